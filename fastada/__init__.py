@@ -1,0 +1,1 @@
+"""Adaptive optimizers as fused Numba kernels, and a SciPy-style ``minimize``."""

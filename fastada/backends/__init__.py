@@ -1,0 +1,1 @@
+"""Where plain functions become machine code. No optimizer is named here."""

@@ -1,0 +1,48 @@
+"""The one home of the CPU's compile flags and disk cache."""
+
+import contextlib
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from fastada.backends.linking import Function, link
+
+
+def kernel(function: Function, **bindings: Any) -> Any:
+    """Compile `function` on its first call, and keep the result on disk.
+
+    It runs without the GIL and cannot allocate. It must not close over a function,
+    which would defeat the cache: pass those as `bindings` (see `link`).
+    """
+    return link(function, _callee, bindings, entry=_cached)
+
+
+def _jit(function: Function, **options: Any) -> Any:
+    # Never fastmath=True: it deletes the checks for NaN and infinity.
+    reorder = {"reassoc", "contract"} if getattr(function, "reorder_sums", False) else False
+    return numba.njit(function, error_model="numpy", fastmath=reorder, _nrt=False, **options)
+
+
+def _callee(function: Function) -> Any:
+    inline = getattr(function, "inline", False)
+    return _jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=inline)
+
+
+def _cached(function: Function) -> Any:
+    # Numba notices edits to the entry point's own file only, not to its callees'.
+    function.__qualname__ += f"_{_source_digest()}"
+    dispatcher = _jit(function, nogil=True, no_cfunc_wrapper=True)
+    with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+@cache
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
