@@ -27,7 +27,8 @@ def _jit(function: Function, **options: Any) -> Any:
 
 
 def _callee(function: Function) -> Any:
-    inline = getattr(function, "inline", False)
+    # A loop that calls a rule is vectorised only if the rule is inlined.
+    inline = getattr(function, "inline", function.__module__.startswith("fastada.rules."))
     return _jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=inline)
 
 
