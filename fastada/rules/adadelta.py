@@ -20,6 +20,15 @@ def update(x: float, g: float, state: Floats, c: Floats) -> tuple[float, Floats]
     return step, (v, u)
 
 
+def moments(g: float, step: float, state: Floats, c: Floats) -> tuple[float, float, Floats]:
+    """Average the squares of a step chosen elsewhere, in place of the rule's own."""
+    v, u = state
+    rho, one_minus_rho = c[0], c[1]
+    v = rho * v + one_minus_rho * (g * g)
+    u = rho * u + one_minus_rho * (step * step)
+    return u, v, (v, u)
+
+
 def configure(
     *,
     lr: float | Schedule = 1.0,
@@ -36,7 +45,7 @@ def configure(
         "numerator": choice("numerator", numerator, ("update", "parameter")),
     }
     state = {"mean_square": 0.0, f"mean_square_{numerator}": 0.0}
-    return Rule("adadelta", update, state, options, _derive)
+    return Rule("adadelta", update, state, options, _derive, moments=moments)
 
 
 def _derive(now: Options, t: int) -> Floats:

@@ -50,6 +50,16 @@ def rule_update(x: float, g: float, state: Floats, c: Floats) -> tuple[float, Fl
     raise NotImplementedError("compile with Rule.bindings")
 
 
+def rule_moments(g: float, step: float, state: Floats, c: Floats) -> tuple[float, float, Floats]:
+    """Take in a gradient and a step that the solver chose; return the rule's rate.
+
+    The rate is ``sqrt(top / bottom)``, and the result ``(top, bottom, new state)``. This
+    form serves every rule that divides by the root of the first entry of its state.
+    """
+    _, state = rule_update(step, g, state, c)
+    return 1.0, state[0], state
+
+
 def read_state(states: Any, i: int) -> Floats:
     """Stand in for the one of `STATE_READERS` that fits the rule."""
     raise NotImplementedError("compile with Rule.bindings")

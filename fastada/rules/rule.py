@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fastada.rules.element import STATE_READERS, VECTOR_SIZE, Floats
+from fastada.rules.element import STATE_READERS, VECTOR_SIZE, Floats, rule_moments
 
 Options = Mapping[str, Any]
 Update = Callable[[float, float, Floats, Floats], tuple[float, Floats]]
@@ -32,6 +32,8 @@ class Rule:
         Maps the options' values at step t, and t, to ``(lr, weight_decay, *c)``.
     uses_t
         Whether `derive` depends on t even when no option is a schedule.
+    moments
+        Gives the rule's rate to the "secant" control: see `element.rule_moments`.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Rule:
     options: Options
     derive: Callable[[Options, int], Floats]
     uses_t: bool = False
+    moments: Callable[..., tuple[float, float, Floats]] = rule_moments
 
     def __post_init__(self) -> None:
         for field in ("state", "options"):
@@ -53,7 +56,11 @@ class Rule:
     @property
     def bindings(self) -> dict[str, Any]:
         """What a back end must bind to compile code that calls `element.advance`."""
-        return {"rule_update": self.update, "read_state": STATE_READERS[len(self.state)]}
+        return {
+            "rule_update": self.update,
+            "rule_moments": self.moments,
+            "read_state": STATE_READERS[len(self.state)],
+        }
 
     def coefficients(self, t: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """Return the vector for `element.unpack` at step `t`, which counts from 1."""
