@@ -44,7 +44,7 @@ def configure(
         "eps_in_sqrt": flag("eps_in_sqrt", eps_in_sqrt),
     }
     state = {"sum_square": initial}
-    return Rule("adagrad", update, state, options, _derive, uses_t=options["lr_decay"] > 0)
+    return Rule("adagrad", update, state, options, _derive, uses_t=bool(lr_decay > 0))
 
 
 def _derive(now: Options, t: int) -> Floats:

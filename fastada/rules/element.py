@@ -32,17 +32,15 @@ def advance(
     g = sign * g
     if weight_decay:
         g += weight_decay * x
-    old = read_state(states, i)
-    step, new = rule_update(x, g, old, c)
+    step, new = rule_update(x, g, read_state(states, i), c)
     step *= lr
 
-    # `&` and unconditional stores leave no branch in the way of vectorising the caller's loop.
+    # `&` and `_select` leave no branch in the way of vectorising the caller's loop.
     finite = math.isfinite(g * g) & math.isfinite(step)
     for k in range(len(new)):
         finite &= math.isfinite(new[k])
-    for k in range(len(new)):
-        states[k, i] = _flush(new[k], tiny) if finite else old[k]
-    return (_clip(x - step, lower, upper) if finite else x), finite
+    write_state(states, i, new, finite, tiny)
+    return _select(finite, _clip(x - step, lower, upper), x), finite
 
 
 def rule_update(x: float, g: float, state: Floats, c: Floats) -> tuple[float, Floats]:
@@ -61,7 +59,12 @@ def rule_moments(g: float, step: float, state: Floats, c: Floats) -> tuple[float
 
 
 def read_state(states: Any, i: int) -> Floats:
-    """Stand in for the one of `STATE_READERS` that fits the rule."""
+    """Stand in for the reader in `STATE_ACCESS` that fits the rule."""
+    raise NotImplementedError("compile with Rule.bindings")
+
+
+def write_state(states: Any, i: int, new: Floats, accept: bool, tiny: float) -> None:
+    """Stand in for the writer in `STATE_ACCESS` that fits the rule."""
     raise NotImplementedError("compile with Rule.bindings")
 
 
@@ -77,8 +80,31 @@ def _read_three(states: Any, i: int) -> Floats:
     return states[0, i], states[1, i], states[2, i]
 
 
-# Compiled code cannot build a tuple in a loop.
-STATE_READERS = {1: _read_one, 2: _read_two, 3: _read_three}
+def _write_one(states: Any, i: int, new: Floats, accept: bool, tiny: float) -> None:
+    states[0, i] = _select(accept, _flush(new[0], tiny), states[0, i])
+
+
+def _write_two(states: Any, i: int, new: Floats, accept: bool, tiny: float) -> None:
+    _write_one(states, i, new, accept, tiny)
+    states[1, i] = _select(accept, _flush(new[1], tiny), states[1, i])
+
+
+def _write_three(states: Any, i: int, new: Floats, accept: bool, tiny: float) -> None:
+    _write_two(states, i, new, accept, tiny)
+    states[2, i] = _select(accept, _flush(new[2], tiny), states[2, i])
+
+
+# By the number of states. Compiled code cannot build a tuple in a loop, and a loop over
+# the stores makes LLVM suspect that the rows overlap, so that it falls back to scalar code.
+STATE_ACCESS = {
+    1: {"read_state": _read_one, "write_state": _write_one},
+    2: {"read_state": _read_two, "write_state": _write_two},
+    3: {"read_state": _read_three, "write_state": _write_three},
+}
+
+
+def _select(condition: bool, if_true: float, if_false: float) -> float:
+    return if_true if condition else if_false
 
 
 def _flush(value: float, tiny: float) -> float:

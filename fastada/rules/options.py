@@ -52,6 +52,11 @@ UP_TO_ONE = Domain("in [0, 1]", 0.0, 1.0)
 BELOW_ONE = Domain("in [0, 1)", 0.0, math.nextafter(1.0, 0.0))
 
 
+def as_given(option: Any) -> Any:
+    """Return an option without the check that wraps a schedule."""
+    return option.schedule if isinstance(option, CheckedSchedule) else option
+
+
 def flag(name: str, value: Any) -> bool:
     """Return `value` as a bool, refusing what is merely truthy, such as "False"."""
     if value not in (True, False):

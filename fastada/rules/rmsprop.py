@@ -71,7 +71,7 @@ def configure(
         "momentum": BELOW_ONE.number("momentum", momentum),
         "eps_in_sqrt": flag("eps_in_sqrt", eps_in_sqrt),
     }
-    update, state = _FORMS[options["centered"], options["momentum"] > 0]
+    update, state = _FORMS[bool(centered), bool(momentum > 0)]
     name = "centered-rmsprop" if centered else "rmsprop"
     return Rule(name, update, dict.fromkeys(state, 0.0), options, _derive)
 

@@ -6,9 +6,9 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from fastada.rules.element import STATE_READERS, VECTOR_SIZE, Floats, rule_moments
+from fastada.rules.element import STATE_ACCESS, VECTOR_SIZE, Floats, rule_moments
 
 Options = Mapping[str, Any]
 Update = Callable[[float, float, Floats, Floats], tuple[float, Floats]]
@@ -59,17 +59,17 @@ class Rule:
         return {
             "rule_update": self.update,
             "rule_moments": self.moments,
-            "read_state": STATE_READERS[len(self.state)],
+            **STATE_ACCESS[len(self.state)],
         }
 
-    def coefficients(self, t: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    def coefficients(self, t: int, dtype: Any = np.float64) -> NDArray[Any]:
         """Return the vector for `element.unpack` at step `t`, which counts from 1."""
         now = {name: value(t) if callable(value) else value for name, value in self.options.items()}
         lr, weight_decay, *own = self.derive(now, t)
         sign = -1.0 if now["maximize"] else 1.0
-        values = [lr, sign, weight_decay, np.finfo(np.dtype(dtype)).tiny, *own]
+        values = [lr, sign, weight_decay, np.finfo(dtype).tiny, *own]
         return np.array(values + [0.0] * (VECTOR_SIZE - len(values)), dtype)
 
-    def initial_state(self, size: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    def initial_state(self, size: int, dtype: Any = np.float64) -> NDArray[Any]:
         """Return the state of `size` elements before any step, one row for each name."""
         return np.array(list(self.state.values()), dtype)[:, None].repeat(size, axis=1)
