@@ -1,0 +1,62 @@
+"""What an array must be to serve as a parameter or a gradient on the CPU."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+_TYPES = (np.float32, np.float64, np.complex64, np.complex128)
+
+
+def as_parameter(label: str, value: Any) -> NDArray[Any]:
+    """Return a plain view of `value`, or say why it cannot be updated in place."""
+    if not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value):
+        raise TypeError(
+            f"{label} must be a NumPy array, to be updated in place, got {type(value).__name__}"
+        )
+    if value.dtype.type not in _TYPES:
+        raise TypeError(
+            f"{label} must be float32, float64, complex64 or complex128, got {value.dtype}"
+        )
+    if _may_overlap_itself(value):
+        raise ValueError(f"{label} has elements that overlap in memory; pass a copy")
+    if not value.flags.writeable:
+        raise ValueError(f"{label} is read-only; pass a copy")
+    return value.view(np.ndarray)
+
+
+def as_gradient(label: str, value: Any, parameter: NDArray[Any]) -> NDArray[Any]:
+    """Return `value` as an array, or say why it cannot be the gradient of `parameter`."""
+    subject = f"the gradient of {label}"
+    if np.ma.is_masked(value) and np.ma.isMaskedArray(value):
+        raise ValueError(f"{subject} has masked elements; fill them, as with .filled(0)")
+    array = np.asarray(value)
+    if not np.can_cast(array.dtype, parameter.dtype, "same_kind"):
+        got = f"{type(value).__name__} of dtype {array.dtype}"
+        raise TypeError(f"{subject} must be convertible to {parameter.dtype}, got {got}")
+    if array.shape != parameter.shape:
+        raise ValueError(f"{subject} must have shape {parameter.shape}, got {array.shape}")
+    return array
+
+
+def require_disjoint(arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Raise if two arrays share an element. Interleaved views do not."""
+    reaching: list[tuple[int, str]] = []
+    for (start, end), label in sorted((byte_bounds(a), label) for label, a in arrays.items()):
+        reaching = [(other_end, other) for other_end, other in reaching if other_end > start]
+        for _, other in reaching:
+            if np.shares_memory(arrays[other], arrays[label]):
+                raise ValueError(f"{other} and {label} overlap in memory; pass each element once")
+        reaching.append((end, label))
+
+
+def _may_overlap_itself(array: NDArray[Any]) -> bool:
+    axes = sorted(zip(map(abs, array.strides), array.shape, strict=True))
+    extent = array.itemsize
+    for stride, length in axes:
+        if length > 1 and stride < extent:
+            return array.size > 0
+        extent += stride * (length - 1)
+    return False
