@@ -35,10 +35,11 @@ def advance(
     step, new = rule_update(x, g, read_state(states, i), c)
     step *= lr
 
-    # `&` and `_select` leave no branch in the way of vectorising the caller's loop.
-    finite = math.isfinite(g * g) & math.isfinite(step)
+    # One test for all: zero times a finite number is zero, and times any other is NaN.
+    zero = g * g - g * g
     for k in range(len(new)):
-        finite &= math.isfinite(new[k])
+        zero *= new[k]
+    finite = not math.isnan(zero * step)
     write_state(states, i, new, finite, tiny)
     return _select(finite, _clip(x - step, lower, upper), x), finite
 
@@ -104,12 +105,13 @@ STATE_ACCESS = {
 
 
 def _select(condition: bool, if_true: float, if_false: float) -> float:
+    # As a call, this leaves no branch in the way of vectorising the loop around it.
     return if_true if condition else if_false
 
 
 def _flush(value: float, tiny: float) -> float:
     # Under zero gradients an average would stay denormal, and slow, for good.
-    return value - value if math.fabs(value) < tiny else value
+    return tiny - tiny if math.fabs(value) < tiny else value
 
 
 def _clip(value: float, lower: float, upper: float) -> float:

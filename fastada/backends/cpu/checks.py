@@ -11,7 +11,7 @@ _TYPES = (np.float32, np.float64, np.complex64, np.complex128)
 
 
 def as_parameter(label: str, value: Any) -> NDArray[Any]:
-    """Return a plain view of `value`, or say why it cannot be updated in place."""
+    """Return `value` as a plain array, or say why it cannot be updated in place."""
     if not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value):
         raise TypeError(
             f"{label} must be a NumPy array, to be updated in place, got {type(value).__name__}"
@@ -23,8 +23,13 @@ def as_parameter(label: str, value: Any) -> NDArray[Any]:
     if _may_overlap_itself(value):
         raise ValueError(f"{label} has elements that overlap in memory; pass a copy")
     if not value.flags.writeable:
-        raise ValueError(f"{label} is read-only; pass a copy")
-    return value.view(np.ndarray)
+        raise read_only_error(label)
+    return np.asarray(value)
+
+
+def read_only_error(label: str) -> ValueError:
+    """Return the error for a parameter that may not be written."""
+    return ValueError(f"{label} is read-only, so it cannot be updated in place")
 
 
 def as_gradient(label: str, value: Any, parameter: NDArray[Any]) -> NDArray[Any]:

@@ -3,33 +3,32 @@
 import math
 from typing import Any
 
-from numpy import int32
-
-from fastada.backends.cpu.pointers import array_at
+from fastada.backends.cpu.intrinsics import array_at, stack_bytes
+from fastada.backends.linking import marked
 from fastada.rules.element import VECTOR_SIZE, Coefficients, advance, unpack
 
 # The columns of a table that has a row for each array: four addresses, and sizes in reals.
 X, GRADIENT, STATES, BOX, SIZE, STATE_STRIDE = COLUMNS = range(6)
 
-# Indices within a block fit in 32 bits. With 64, a vector would hold half as many float32s.
-BLOCK = 2**30
+# An array has no bounds, one pair for all its elements, or a pair for each.
+UNBOUNDED, UNIFORM, ELEMENTWISE = range(3)
 
-# Bound when compiling: 1 if each element has its own bounds, 0 if an array's share one pair.
-BOUNDS_STRIDE = 0
-# Bound when compiling: the number of states that the rule keeps.
+# Bound when compiling: one of those three, and the number of states that the rule keeps.
+BOUNDS = UNIFORM
 STATE_COUNT = 1
+
+BLOCK = 16384
 
 
 def sweep_array(
     x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any
 ) -> int:
-    """Update the 1-D array `x`. Return the lowest skipped index modulo BLOCK, or else BLOCK."""
-    first_skipped = int32(BLOCK)
-    for i in range(len(x)):
-        at = i * BOUNDS_STRIDE
-        x[i], finite = advance(x[i], g[i], states, i, coefficients, lower[at], upper[at])
-        first_skipped = min(first_skipped, int32(BLOCK) if finite else int32(i & (BLOCK - 1)))
-    return int(first_skipped)
+    """Update the 1-D array `x`. Return the index of the first element skipped, or its size."""
+    lr, sign, weight_decay, tiny, c = coefficients
+    if sign > 0 and not weight_decay:  # The usual case gets a loop with these compiled away.
+        usual = lr, x.dtype.type(1), x.dtype.type(0), tiny, c
+        return _sweep_blocks(x, g, states, usual, lower, upper)
+    return _sweep_blocks(x, g, states, coefficients, lower, upper)
 
 
 def step_array(
@@ -45,44 +44,30 @@ def step_array(
     if not lower <= upper:
         raise ValueError("the bounds must have lower <= upper, and no NaN")
     real = x.dtype.type
-    if sweep_array(x, g, states, unpack(vector), (real(lower),), (real(upper),)) < BLOCK:
+    if sweep_array(x, g, states, unpack(vector), (real(lower),), (real(upper),)) < len(x):
         raise FloatingPointError(
             "a gradient is not finite, or its update overflows. "
             "Every such element kept its value and state; the others were updated."
         )
 
 
-def sweep_table(table: Any, lr_scales: Any, vector: Any, start: int, stop: int) -> int:
+def sweep_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int, stop: int) -> int:
     """Update elements `start` to `stop` of the table's arrays, numbered end to end.
 
-    Return the number of the first element skipped, or -1.
+    Return the number of the first element skipped, or else `size`, the count of them all.
     """
     lr, sign, weight_decay, tiny, c = unpack(vector)
-    first_skipped = -1
+    first_skipped = size
     offset = 0
     for j in range(len(table)):
-        coefficients = lr * lr_scales[j], sign, weight_decay, tiny, c
-        end = min(stop - offset, table[j, SIZE])
-        for at in range(max(start - offset, 0), end, BLOCK):
-            skipped = _sweep_row(table, j, at, min(end - at, BLOCK), coefficients, vector)
-            if skipped < BLOCK and first_skipped < 0:
-                first_skipped = offset + at + skipped
+        low, high = max(start - offset, 0), min(stop - offset, table[j, SIZE])
+        if low < high:
+            coefficients = lr * lr_scales[j], sign, weight_decay, tiny, c
+            skipped = low + _sweep_row(table, j, low, high - low, coefficients, vector)
+            if skipped < high:
+                first_skipped = min(first_skipped, offset + skipped)
         offset += table[j, SIZE]
     return first_skipped
-
-
-def _sweep_row(
-    table: Any, j: int, start: int, size: int, coefficients: Coefficients, like: Any
-) -> int:
-    skip = start * like.itemsize
-    x = array_at(table[j, X] + skip, (size,), like)
-    g = array_at(table[j, GRADIENT] + skip, (size,), like)
-    # Only the distance between rows is used in indexing, not their number.
-    states = array_at(table[j, STATES] + skip, (1, table[j, STATE_STRIDE]), like)
-    lower_at = table[j, BOX] + skip * BOUNDS_STRIDE
-    upper_at = lower_at + (table[j, SIZE] if BOUNDS_STRIDE else 1) * like.itemsize
-    lower, upper = array_at(lower_at, (size,), like), array_at(upper_at, (size,), like)
-    return sweep_array(x, g, states, coefficients, lower, upper)
 
 
 def enter_gradient(row: Any, g: Any, edges: Any) -> bool:
@@ -97,3 +82,52 @@ def enter_gradient(row: Any, g: Any, edges: Any) -> bool:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if edges[middle] <= start else (low, middle)
     return low % 2 == 1 or (low < len(edges) and edges[low] < start + g.size * g.itemsize)
+
+
+def _sweep_row(
+    table: Any, j: int, start: int, size: int, coefficients: Coefficients, like: Any
+) -> int:
+    skip = start * like.itemsize
+    x = array_at(table[j, X] + skip, (size,), like)
+    g = array_at(table[j, GRADIENT] + skip, (size,), like)
+    # Indexing uses only the distance between rows, not their number.
+    states = array_at(table[j, STATES] + skip, (1, table[j, STATE_STRIDE]), like)
+    box_skip, box_width = (skip, table[j, SIZE]) if BOUNDS == ELEMENTWISE else (0, 1)
+    lower = array_at(table[j, BOX] + box_skip, (size,), like)
+    upper = array_at(table[j, BOX] + box_skip + box_width * like.itemsize, (size,), like)
+    return sweep_array(x, g, states, coefficients, lower, upper)
+
+
+@marked(inline=True)
+def _sweep_blocks(
+    x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any
+) -> int:
+    # Tracking the skipped index in the inner loop would cost a fifth; noting a byte costs little.
+    stepped = stack_bytes(BLOCK)
+    first_skipped = len(x)
+    for start in range(0, len(x), BLOCK):
+        all_stepped = True
+        for k in range(min(BLOCK, len(x) - start)):
+            i = max(start, 0) + k  # Shows LLVM that the index never counts from the end.
+            low, high = _bounds_at(i, lower, upper, x)
+            x[i], finite = advance(x[i], g[i], states, i, coefficients, low, high)
+            stepped[k] = finite
+            all_stepped &= finite
+        if not all_stepped:
+            first_skipped = min(first_skipped, start + _first_zero(stepped))
+    return first_skipped
+
+
+@marked(inline=True)
+def _bounds_at(i: int, lower: Any, upper: Any, like: Any) -> tuple[float, float]:
+    if BOUNDS == UNBOUNDED:  # Constants, so that the clipping compiles away.
+        return like.dtype.type(-math.inf), like.dtype.type(math.inf)
+    at = i if BOUNDS == ELEMENTWISE else 0
+    return lower[at], upper[at]
+
+
+def _first_zero(flags: Any) -> int:
+    k = 0
+    while flags[k]:
+        k += 1
+    return k

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.checks import as_gradient
+from fastada.backends.cpu.checks import as_gradient, read_only_error
 from fastada.rules import Rule
 
 Array = NDArray[Any]
@@ -42,9 +42,11 @@ class Parameter:
 
     def flat_gradient(self, g: Any) -> Array:
         """Check `g`, and return its elements in the order of `flat`: a view if possible."""
-        if type(g) is np.ndarray and (g.dtype, g.shape, g.strides) == self._layout:  # noqa: SIM102
-            if g.flags.aligned:
-                return g.ravel("K")
+        if not self.array.flags.writeable:
+            raise read_only_error(self.label)
+        in_order = type(g) is np.ndarray and (g.dtype, g.shape, g.strides) == self._layout
+        if in_order and g.flags.aligned:
+            return g.ravel("K")
         return self._flatten(as_gradient(self.label, g, self.dense), self.dtype)
 
     def unflatten(self, reals: Array) -> Array:

@@ -1,6 +1,7 @@
 """One fused pass of a rule over any number of arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ from numpy.lib.array_utils import byte_bounds
 
 from fastada.backends.cpu import loops
 from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.crew import Crew
 from fastada.backends.cpu.parameter import Array, Parameter
-from fastada.backends.cpu.threads import map_ranges, thread_count
+from fastada.backends.cpu.threads import thread_count
 from fastada.rules import Rule
+from fastada.rules.element import VECTOR_SIZE
 
 # An array's label, and an index in that array.
 Place = tuple[str, tuple[int, ...]]
 
-# With less than this to update, a thread takes longer to wake than it saves.
-BYTES_PER_THREAD = 2**19
-HEAD_START = 2**19
+# With less than this to update, a thread costs more than it saves.
+BYTES_PER_THREAD = 2**17
 
 
 class Sweep:
@@ -48,7 +50,7 @@ class Sweep:
     def set_coefficients(self, rule: Rule, t: int) -> None:
         """Take the coefficients that `rule` has at step `t`."""
         for group in self._groups:
-            group.vector = rule.coefficients(t, group.vector.dtype)
+            group.vector[:] = rule.coefficients(t, group.vector.dtype)
 
     def set_lr_scales(self, scales: Sequence[float]) -> None:
         """Take a factor on the learning rate for each array."""
@@ -63,8 +65,10 @@ class Sweep:
             parameter.dense[...] = parameter.array
         skipped = None
         for group in self._groups:
-            place = group.run(held)
-            skipped = skipped or place
+            position = group.run()
+            if position < group.size and not skipped:
+                skipped = group.locate(position)
+        del held  # Until here, it kept the memory behind the tables' addresses alive.
         for parameter in self._stand_ins:
             parameter.array[...] = parameter.dense
         return skipped
@@ -82,36 +86,27 @@ class Sweep:
 
 
 class _Group:
-    """The arrays that one kernel can update, in one call for each thread."""
+    """The arrays that one kernel can update, in one call."""
 
-    def __init__(self, rule: Rule, parameters: list[Parameter], bounds_stride: int) -> None:
+    def __init__(self, rule: Rule, parameters: list[Parameter], bounds: int) -> None:
         dtype = parameters[0].flat.dtype
         self.parameters = parameters
         self.table = np.array([_table_row(p) for p in parameters], np.int64)
         self.lr_scales = np.ones(len(parameters), dtype)
-        self.vector = np.empty(0, dtype)
-        self._size = sum(p.flat.size for p in parameters)
-        self._threads = min(thread_count(), self._size * dtype.itemsize // BYTES_PER_THREAD)
-        self._kernel = kernel(loops.sweep_table, BOUNDS_STRIDE=bounds_stride, **rule.bindings)
+        self.vector = np.zeros(VECTOR_SIZE, dtype)
+        self.size = size = sum(p.flat.size for p in parameters)
 
-    def run(self, gradients: list[Array]) -> Place | None:
-        if self._threads > 1:
-            skipped = self._run_threaded(gradients)
-        else:
-            skipped = self._kernel(self.table, self.lr_scales, self.vector, 0, self._size)
-        return None if skipped < 0 else self._locate(skipped)
-
-    def _run_threaded(self, gradients: list[Array]) -> int:
-        # `held` keeps the gradients' memory alive for a thread that outlasts a Ctrl-C.
-        def run_part(start: int, stop: int, held: list[Array] = gradients) -> int:
-            return self._kernel(self.table, self.lr_scales, self.vector, start, stop)
-
-        skipped = map_ranges(
-            run_part, self._size, self._threads, HEAD_START // self.vector.itemsize
+        arguments = self.table, self.lr_scales, self.vector, size
+        bindings = {"BOUNDS": bounds, **rule.bindings}
+        threads = min(thread_count(), size * dtype.itemsize // BYTES_PER_THREAD)
+        self.run: Callable[[], int] = (
+            Crew(loops.sweep_table, arguments, size, threads, **bindings).run
+            if threads > 1
+            else partial(kernel(loops.sweep_table, **bindings), *arguments, 0, size)
         )
-        return next((position for position in skipped if position >= 0), -1)
 
-    def _locate(self, position: int) -> Place:
+    def locate(self, position: int) -> Place:
+        """Return the place of an element, given its number among the whole group's."""
         for parameter in self.parameters:
             if position < parameter.flat.size:
                 break
@@ -122,8 +117,14 @@ class _Group:
 def _group_by_kernel(rule: Rule, parameters: list[Parameter]) -> list[_Group]:
     members: dict[tuple[Any, int], list[Parameter]] = {}
     for p in parameters:
-        members.setdefault((p.flat.dtype, int(p.box.shape[1] > 1)), []).append(p)
-    return [_Group(rule, group, bounds_stride) for (_, bounds_stride), group in members.items()]
+        members.setdefault((p.flat.dtype, _kind_of_bounds(p)), []).append(p)
+    return [_Group(rule, group, bounds) for (_, bounds), group in members.items()]
+
+
+def _kind_of_bounds(p: Parameter) -> int:
+    if np.isinf(p.box).all():
+        return loops.UNBOUNDED
+    return loops.UNIFORM if p.box.shape[1] == 1 else loops.ELEMENTWISE
 
 
 def _table_row(p: Parameter) -> list[int]:

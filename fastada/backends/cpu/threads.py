@@ -1,4 +1,4 @@
-"""A pool of threads for kernels that release the GIL.
+"""The pool of threads for kernels that release the GIL.
 
 Numba's own parallel layers either kill a forked child or abort under concurrent callers.
 `concurrent.futures` takes longer to hand over a task, and refuses work once the main
@@ -8,14 +8,15 @@ thread has ended.
 import os
 from collections.abc import Callable
 from functools import cache
-from itertools import pairwise
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Generic, TypeVar
 
 import numba
+import numpy as np
 
 T = TypeVar("T")
+Job = Callable[[], object]
 
 
 def thread_count() -> int:
@@ -23,22 +24,17 @@ def thread_count() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def map_ranges(
-    function: Callable[[int, int], T], size: int, parts: int, head_start: int = 0
-) -> list[T]:
+def map_ranges(function: Callable[[int, int], T], size: int, parts: int) -> list[T]:
     """Cut ``range(size)`` into `parts`, and return ``function(start, stop)`` for each.
 
     The caller works too, and never waits for a part that no thread has begun, so calls
-    may be concurrent or nested. After an exception no more parts begin, and it is
-    raised when those under way have ended. The first part is longer by `head_start`:
-    what the caller can do while the other threads wake.
+    may be concurrent or nested. After an exception the caller begins no more parts, and
+    raises it when those under way have ended.
     """
-    rest = max(size - head_start, 0)
-    stops = [size - rest + rest * k // parts for k in range(1, parts + 1)]
-    tasks = [_Task(function, start, stop) for start, stop in pairwise([0, *stops])]
+    tasks = [_Task(function, size * k // parts, size * (k + 1) // parts) for k in range(parts)]
     try:
-        # The pool starts at the far end, so that a range tends to stay in one core's cache.
-        _offer(tasks[:0:-1])
+        for task in tasks[1:]:
+            pool().offer(task.run_unless_claimed)
         for task in tasks:
             task.run_unless_claimed()
             if task.error:
@@ -51,6 +47,50 @@ def map_ranges(
     return [task.result for task in tasks]
 
 
+class Pool:
+    """Threads that help their callers. No caller may depend on its job being run.
+
+    Attributes
+    ----------
+    backlog
+        One integer that compiled code can watch: the jobs that no thread has begun.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.backlog = np.zeros(1, np.int64)
+        self._size = size
+        self._queue: SimpleQueue[Job] = SimpleQueue()
+        self._unfinished: set[Job] = set()
+        for _ in range(size):
+            Thread(target=self._serve, name="fastada", daemon=True).start()
+
+    def offer(self, job: Job) -> None:
+        """Queue `job`, which must not raise, unless it is already queued or running."""
+        if self._size and job not in self._unfinished:
+            self._unfinished.add(job)
+            self._queue.put(job)
+            self.backlog[0] = self._queue.qsize()
+
+    def _serve(self) -> None:
+        while True:
+            self._run(self._queue.get())
+
+    def _run(self, job: Job) -> None:
+        self.backlog[0] = self._queue.qsize()
+        job()
+        self._unfinished.discard(job)
+
+
+@cache
+def pool() -> Pool:
+    """Return this process's pool, which starts on first use."""
+    return Pool(thread_count() - 1)
+
+
+if hasattr(os, "register_at_fork"):  # A forked child inherits no threads.
+    os.register_at_fork(after_in_child=pool.cache_clear)
+
+
 class _Task(Generic[T]):
     """One call, made by whichever thread claims it first."""
 
@@ -58,7 +98,7 @@ class _Task(Generic[T]):
     error: BaseException | None = None
 
     def __init__(self, function: Callable[[int, int], T], start: int, stop: int) -> None:
-        # Popping is the claim. It also lets go of the function, and of the arrays it holds.
+        # Emptying this is the claim. It also lets go of the function, and of its arrays.
         self.unclaimed = [(function, start, stop)]
         self.running = Lock()
 
@@ -75,32 +115,8 @@ class _Task(Generic[T]):
             self.running.release()
 
 
-def _offer(tasks: list[_Task[T]]) -> None:
-    helpers = thread_count() - 1
-    if helpers and tasks:
-        queue = _start_helpers(helpers)
-        for task in tasks:
-            queue.put(task)
-
-
 def _withdraw(tasks: list[_Task[T]]) -> None:
-    for task in tasks:
+    # Last first, so that no thread moves on to another part while this waits for it.
+    for task in reversed(tasks):
         with task.running:
             task.unclaimed.clear()
-
-
-@cache
-def _start_helpers(count: int) -> SimpleQueue[_Task]:
-    queue: SimpleQueue[_Task] = SimpleQueue()
-    for _ in range(count):
-        Thread(target=_serve, args=(queue,), name="fastada", daemon=True).start()
-    return queue
-
-
-def _serve(queue: SimpleQueue[_Task]) -> None:
-    while True:
-        queue.get().run_unless_claimed()
-
-
-if hasattr(os, "register_at_fork"):  # A forked child inherits no threads.
-    os.register_at_fork(after_in_child=_start_helpers.cache_clear)

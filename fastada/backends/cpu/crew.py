@@ -1,0 +1,123 @@
+"""Share out a short pass that is repeated often, without returning to Python.
+
+Waking a thread takes as long as updating some 1e5 elements, and so does being woken by
+it. Here the caller starts at once and never sleeps. Threads join when they can, claim
+pieces through atomic counters, and linger briefly in case another pass follows.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.intrinsics import (
+    atomic_add,
+    atomic_exchange,
+    atomic_load,
+    atomic_min,
+    yield_core,
+)
+from fastada.backends.cpu.threads import pool
+from fastada.backends.linking import Function
+
+# The board's counters each have a cache line: pieces not finished, the lowest result,
+# then for each thread the pieces of its own share that nobody has claimed.
+LINE = 16
+UNFINISHED, LOWEST, UNCLAIMED = 0, LINE, 2 * LINE
+
+# How many times an idle thread looks for work before it sleeps: about 0.1 ms.
+PATIENCE = 400
+
+# More pieces even out the threads' loads; each costs a little to start.
+MAX_PIECES_PER_THREAD = 32
+MIN_PIECE = 8192
+
+
+class Crew:
+    """Runs ``work(*arguments, start, stop)`` over ``range(size)``, for one caller at a time.
+
+    `work` is a plain function that returns an integer, at most `size`. The arrays in
+    `arguments` may be rewritten between runs, and no thread uses them in between.
+    """
+
+    def __init__(
+        self, work: Function, arguments: tuple[Any, ...], size: int, threads: int, **bindings: Any
+    ) -> None:
+        pieces = min(max(size // (threads * MIN_PIECE), 1), MAX_PIECES_PER_THREAD)
+        board = np.zeros(UNCLAIMED + threads * LINE, np.int64)
+        compiled = kernel(_take_part, crew_work=work, **bindings)
+        self._take_part = partial(compiled, board, (size, threads, pieces), arguments)
+        self._jobs = [partial(_assist, self._take_part, seat) for seat in range(1, threads)]
+        self._is_compiled = False
+
+    def run(self) -> int:
+        """Cover the whole range, and return the lowest result of any piece."""
+        helpers = pool()
+        if not self._is_compiled:  # Here, so that a fork never finds the pool compiling.
+            self._take_part(1, np.ones_like(helpers.backlog))
+            self._is_compiled = True
+        for job in self._jobs:
+            helpers.offer(job)
+        return self._take_part(0, helpers.backlog)
+
+
+def crew_work(*arguments: Any) -> int:
+    """Stand in for a crew's `work`."""
+    raise NotImplementedError("bind crew_work")
+
+
+def _assist(take_part: Function, seat: int) -> None:
+    take_part(seat, pool().backlog)
+
+
+def _take_part(board: Any, plan: Any, arguments: Any, seat: int, backlog: Any) -> int:
+    """Seat 0 starts a run and sees it through. The others help until they are idle."""
+    if seat == 0:
+        _open(board, plan)
+    idle = 0
+    while True:
+        idle = 0 if _do_pieces(board, plan, arguments, seat) else idle + 1
+        if seat == 0 and atomic_load(board, UNFINISHED) == 0:
+            return atomic_load(board, LOWEST)
+        if seat > 0 and (idle > PATIENCE or atomic_load(backlog, 0) > 0):
+            return 0
+        yield_core()
+
+
+def _open(board: Any, plan: Any) -> None:
+    size, threads, pieces = plan
+    atomic_exchange(board, LOWEST, size)
+    atomic_exchange(board, UNFINISHED, threads * pieces)
+    for seat in range(threads):
+        atomic_exchange(board, UNCLAIMED + seat * LINE, pieces)
+
+
+def _do_pieces(board: Any, plan: Any, arguments: Any, seat: int) -> bool:
+    """Do this seat's share, which its cache may still hold, then the others'. Was there any?"""
+    size, threads, pieces = plan
+    worked = False
+    for k in range(threads):
+        share = (seat + k) % threads
+        while True:
+            left = _claim(board, UNCLAIMED + share * LINE)
+            if left <= 0:
+                break
+            piece = (share + 1) * pieces - left
+            start = _edge(piece, threads * pieces, size)
+            stop = _edge(piece + 1, threads * pieces, size)
+            call = arguments + (start, stop)  # noqa: RUF005 (Numba cannot mix * with more)
+            atomic_min(board, LOWEST, crew_work(*call))
+            atomic_add(board, UNFINISHED, -1)
+            worked = True
+    return worked
+
+
+def _claim(board: Any, counter: int) -> int:
+    # Looking first keeps idle threads from fighting over the cache line.
+    return atomic_add(board, counter, -1) if atomic_load(board, counter) > 0 else 0
+
+
+def _edge(piece: int, pieces: int, size: int) -> int:
+    # Multiples of 128 leave no slow scalar tail after a piece's vector loop.
+    return size if piece == pieces else size * piece // pieces // 128 * 128

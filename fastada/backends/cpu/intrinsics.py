@@ -1,0 +1,87 @@
+"""What the step needs of the machine and Numba does not offer: addresses, atomics, yielding."""
+
+import sys
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+@intrinsic
+def array_at(typing_context: Any, address: Any, shape: Any, like: Any) -> Any:
+    """View the memory at an integer `address` as a C-order array with the dtype of `like`.
+
+    `numba.carray` does not compile in kernels that cannot allocate.
+    """
+    array_type = types.Array(like.dtype, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(array_type)(context, builder)
+        lengths = cgutils.unpack_tuple(builder, arguments[1])
+        strides = [context.get_constant(types.intp, like.dtype.bitwidth // 8)]
+        for length in reversed(lengths[1:]):
+            strides.insert(0, builder.mul(length, strides[0]))
+        data = builder.inttoptr(arguments[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return array_type(address, shape, like), generate
+
+
+@intrinsic(prefer_literal=True)
+def stack_bytes(typing_context: Any, count: Any) -> Any:
+    """Return a pointer to a constant number of bytes that last until the caller returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.IntType(8), size=count.literal_value)
+
+    return types.CPointer(types.uint8)(count), generate
+
+
+@intrinsic
+def atomic_load(typing_context: Any, array: Any, index: Any) -> Any:
+    """Read ``array[index]`` afresh, and see what its writer wrote before it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_element(context, builder, array, arguments), "seq_cst", 8)
+
+    return types.int64(array, types.intp), generate
+
+
+def _read_modify_write(operation: str) -> Any:
+    """Make ``f(array, index, value)``, which returns the int64 that was there before."""
+
+    def atomic(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            element = _element(context, builder, array, arguments)
+            return builder.atomic_rmw(operation, element, arguments[2], "seq_cst")
+
+        return types.int64(array, types.intp, types.int64), generate
+
+    return intrinsic(atomic)
+
+
+atomic_add = _read_modify_write("add")
+atomic_min = _read_modify_write("min")
+atomic_exchange = _read_modify_write("xchg")
+
+
+@intrinsic
+def yield_core(typing_context: Any) -> Any:
+    """Let any other thread that is ready use this core."""
+    name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        prototype = ir.FunctionType(ir.IntType(32), [])
+        return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), [])
+
+    return types.int32(), generate
+
+
+def _element(context: Any, builder: Any, array_type: Any, arguments: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, arguments[0]).data
+    return builder.gep(data, [arguments[1]])
