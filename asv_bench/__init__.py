@@ -1,0 +1,1 @@
+"""Benchmarks for asv, and a command that prints them beside their peers."""
