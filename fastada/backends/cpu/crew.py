@@ -5,7 +5,9 @@ it. Here the caller starts at once and never sleeps. Threads join when they can,
 pieces through atomic counters, and linger briefly in case another pass follows.
 """
 
+import math
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -26,8 +28,12 @@ from fastada.backends.linking import Function
 LINE = 16
 UNFINISHED, LOWEST, UNCLAIMED = 0, LINE, 2 * LINE
 
-# How many times an idle thread looks for work before it sleeps: about 0.1 ms.
+# How many times an idle thread looks for work before it sleeps, and about how long that is.
 PATIENCE = 400
+PATIENCE_SECONDS = 1e-4
+
+# A run this short is over before a sleeping thread can repay the cost of waking it.
+SHORT_RUN_SECONDS = 5e-5
 
 # More pieces even out the threads' loads; each costs a little to start.
 MAX_PIECES_PER_THREAD = 32
@@ -50,6 +56,7 @@ class Crew:
         self._take_part = partial(compiled, board, (size, threads, pieces), arguments)
         self._jobs = [partial(_assist, self._take_part, seat) for seat in range(1, threads)]
         self._is_compiled = False
+        self._began, self._ended = -math.inf, 0.0
 
     def run(self) -> int:
         """Cover the whole range, and return the lowest result of any piece."""
@@ -57,9 +64,18 @@ class Crew:
         if not self._is_compiled:  # Here, so that a fork never finds the pool compiling.
             self._take_part(1, np.ones_like(helpers.backlog))
             self._is_compiled = True
-        for job in self._jobs:
-            helpers.offer(job)
-        return self._take_part(0, helpers.backlog)
+        if self._is_worth_waking():
+            for job in self._jobs:
+                helpers.offer(job)
+        self._began = perf_counter()
+        lowest = self._take_part(0, helpers.backlog)
+        self._ended = perf_counter()
+        return lowest
+
+    def _is_worth_waking(self) -> bool:
+        """Was the last run long, or so recent that a thread would stay awake for the next?"""
+        was_long = self._ended - self._began > SHORT_RUN_SECONDS
+        return was_long or perf_counter() - self._ended < PATIENCE_SECONDS
 
 
 def crew_work(*arguments: Any) -> int:
