@@ -2,6 +2,7 @@
 
 import re
 
+import numba
 import numpy as np
 import pytest
 
@@ -17,7 +18,8 @@ from fastada.rules import RULES
 def test_float32_is_vectorised_and_never_promoted(method, options):
     rule = RULES[method](**options)
     # Not `kernel`: code from the disk cache cannot be inspected.
-    sweep = link(loops.sweep_table, compiler._callee, rule.bindings, entry=compiler._callee)
+    uncached = numba.njit(error_model="numpy", _nrt=False)
+    sweep = link(loops.sweep_table, compiler._callee, rule.bindings, entry=uncached)
     table, vector = np.zeros((0, 0), np.int64), np.zeros(0, np.float32)
     sweep.compile(tuple(map(sweep.typeof_pyval, (table, vector, vector, 0, 0, 0))))
     code = sweep.inspect_llvm(sweep.signatures[0])
