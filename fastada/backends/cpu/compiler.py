@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 
+from fastada.backends.cpu.subroutines import register_subroutine
 from fastada.backends.linking import Function, link
 
 
@@ -20,22 +21,27 @@ def kernel(function: Function, **bindings: Any) -> Any:
     return link(function, _callee, bindings, entry=_cached)
 
 
-def _jit(function: Function, **options: Any) -> Any:
+def subroutine(function: Function, **bindings: Any) -> Any:
+    """Return `function` in a form that ``@njit`` code can call."""
+    return link(function, _callee, bindings)
+
+
+def _flags(function: Function) -> dict[str, Any]:
     # Never fastmath=True: it deletes the checks for NaN and infinity.
     reorder = {"reassoc", "contract"} if getattr(function, "reorder_sums", False) else False
-    return numba.njit(function, error_model="numpy", fastmath=reorder, _nrt=False, **options)
+    return {"error_model": "numpy", "fastmath": reorder, "_nrt": False}
 
 
 def _callee(function: Function) -> Any:
     # A loop that calls a rule is vectorised only if the rule is inlined.
     inline = getattr(function, "inline", function.__module__.startswith("fastada.rules."))
-    return _jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=inline)
+    return register_subroutine(function, forceinline=inline, **_flags(function))
 
 
 def _cached(function: Function) -> Any:
     # Numba notices edits to the entry point's own file only, not to its callees'.
     function.__qualname__ += f"_{_source_digest()}"
-    dispatcher = _jit(function, nogil=True, no_cfunc_wrapper=True)
+    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_flags(function))
     with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
         dispatcher.enable_caching()
     return dispatcher
