@@ -1,6 +1,16 @@
 """Adaptive optimizers as fused Numba kernels, and a SciPy-style ``minimize``."""
 
+from fastada import schedules
+from fastada.optimize import methods, minimize, minimize_many
 from fastada.optimizers import AdaDelta, AdaGrad, JitRule, RMSProp
-from fastada.rules import schedules
 
-__all__ = ["AdaDelta", "AdaGrad", "JitRule", "RMSProp", "schedules"]
+__all__ = [
+    "AdaDelta",
+    "AdaGrad",
+    "JitRule",
+    "RMSProp",
+    "methods",
+    "minimize",
+    "minimize_many",
+    "schedules",
+]

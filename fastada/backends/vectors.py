@@ -1,0 +1,20 @@
+"""The two words in which the solver describes work on vectors.
+
+A vector operation takes the work array, then scalars. It loops over `lanes`, and returns
+nothing or sums over that loop. One thread can then run all lanes, or a GPU can share them
+out and add up what its threads return.
+"""
+
+from typing import Any
+
+from fastada.backends.linking import marked
+
+vector_op = marked(vector_op=True)
+# The same, where the order of additions is free, which lets a CPU vectorise the sums.
+summing_op = marked(vector_op=True, reorder_sums=True)
+
+
+@marked(inline=True)
+def lanes(work: Any) -> range:
+    """Return the columns of `work` that the calling thread handles."""
+    return range(work.shape[1])

@@ -1,0 +1,10 @@
+"""Minimization with SciPy's conventions."""
+
+from fastada.optimize import methods
+from fastada.optimize.inside_njit import register_with_numba
+from fastada.optimize.many import minimize_many
+from fastada.optimize.single import minimize
+
+__all__ = ["methods", "minimize", "minimize_many"]
+
+register_with_numba(minimize)

@@ -1,0 +1,160 @@
+"""Work through the rows of `minimize_many` on the CPU."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from threading import Event
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends.cpu.compiler import subroutine
+from fastada.backends.cpu.objectives import rows_of
+from fastada.backends.cpu.pacing import budgets
+from fastada.backends.cpu.threads import map_ranges, thread_count
+from fastada.optimize.compiled import compile_driver
+from fastada.optimize.inputs import FloatArray
+from fastada.optimize.interpreted import interpreted_loop
+from fastada.optimize.kernels import cpu_solver
+from fastada.optimize.session import Session
+from fastada.optimize.settings import Settings
+from fastada.solvers.rows import load_row, store_row
+from fastada.solvers.state import FIRST_PAIR
+from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, LIMIT, NOISY, RAISED
+
+Progress = Callable[[int], Any]
+
+
+class Batch:
+    """The problems, and the arrays that their answers go into."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        starts: NDArray[Any],
+        bounds: tuple[FloatArray, FloatArray] | None,
+        jac: Any,
+        args: tuple[Any, ...],
+        batched: tuple[Any, ...],
+    ) -> None:
+        self.settings, self.starts, self.jac = settings, starts, jac
+        self.args, self.batched, self.bounded = args, batched, bounds is not None
+        count = len(starts)
+        x = starts.reshape(count, int(np.prod(starts.shape[1:]))).view(np.float64).copy()
+        self.lower, self.upper = (np.broadcast_to(b, x.shape) for b in bounds or (-np.inf, np.inf))
+        self.results = x, np.empty_like(x), np.empty(count), np.zeros((4, count), np.int64)
+        self.status = self.results[3][0]
+        self.status[:] = np.where(np.isfinite(x).all(axis=1), EVALUATE, BAD_START)
+        self.annealed = np.zeros(count, bool)
+        self.error: Exception | None = None
+
+    def fail(self, row: int, error: Exception) -> None:
+        self.status[row], self.error = RAISED, error
+
+
+def solve_interpreted(batch: Batch, fun: Any, progress: Progress) -> None:
+    for row in map(int, np.flatnonzero(batch.status == EVALUATE)):
+        bounds = (batch.lower[row], batch.upper[row]) if batch.bounded else None
+        session = Session(batch.settings, batch.starts[row], bounds, batch.jac)
+        loop = interpreted_loop(fun, batch.jac, batch.args + rows_of(batch.batched, row))
+        try:
+            status = session.solve(loop)
+        except Exception as error:
+            batch.fail(row, error)
+        else:
+            store_row(session.runs.view(np.recarray)[0], session.work, status, batch.results, row)
+            batch.annealed[row] = session.control == "anneal"
+        progress(1)
+
+
+def solve_compiled(batch: Batch, fun: Any, progress: Progress) -> None:
+    _solve_rows(batch, fun, batch.settings.control, batch.status == EVALUATE, progress)
+    batch.annealed = batch.status == NOISY
+    _solve_rows(batch, fun, "anneal", batch.annealed, lambda count: None)
+
+
+def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Progress) -> None:
+    rows = np.flatnonzero(chosen)
+    if not rows.size:
+        return
+    size, settings = batch.results[0].shape[1], batch.settings
+    template = settings.new_run(control, size, batch.bounded, batch.jac)
+    shared = (
+        cpu_solver(settings.rule(control), control).address,
+        template,
+        settings.coefficient_table(control),
+        (batch.lower, batch.upper),
+        batch.args,
+        batch.batched,
+        batch.results,
+    )
+    solve, stop = _compile_rows(fun, batch.jac), Event()
+
+    def work_through(first: int, last: int) -> None:
+        w = np.empty((FIRST_PAIR + 2 * settings.memory(size), size))
+        own = template.copy(), w, np.empty_like(batch.starts[0])
+        cursor, pace = np.array([first, 0]), budgets()
+        solve(*shared, *own, rows, cursor, last, 0)  # An error in compiling is no row's.
+        try:
+            while (done := cursor[0]) < last and not stop.is_set():
+                try:
+                    solve(*shared, *own, rows, cursor, last, next(pace))
+                except Exception as error:
+                    batch.fail(rows[cursor[0]], error)
+                    cursor[:] = cursor[0] + 1, 0
+                progress(int(cursor[0] - done))
+        except BaseException:
+            stop.set()
+            raise
+
+    try:
+        # Several parts a thread, as problems differ in how long they take.
+        map_ranges(work_through, rows.size, min(16 * thread_count(), rows.size))
+    finally:
+        stop.set()
+
+
+@lru_cache(maxsize=64)
+def _compile_rows(fun: Any, jac: Any) -> Any:
+    drive, load, store = compile_driver(fun, jac), subroutine(load_row), subroutine(store_row)
+
+    @numba.njit(nogil=True)
+    def solve(
+        address: int,
+        template: Any,
+        table: Any,
+        bounds: Any,
+        args: Any,
+        batched: Any,
+        results: Any,
+        runs: Any,
+        w: Any,
+        x: Any,
+        rows: Any,
+        cursor: Any,
+        last: int,
+        budget: int,
+    ) -> None:
+        """Spend `budget` evaluations. `cursor` is the place in `rows`, and 1 if it is begun."""
+        run, varies = runs[0], len(table) > 1
+        while budget > 0 and cursor[0] < last:
+            row = rows[cursor[0]]
+            if not cursor[1]:
+                runs[0], cursor[1] = template[0], 1
+                run.maxfun -= results[3][2, row]  # Spent before the noise was noticed.
+                load(w, results[0], bounds[0], bounds[1], row)
+            status = LIMIT
+            if run.maxfun > 0:
+                if varies:
+                    for k, c in enumerate(table[min(run.nit + run.stepped, len(table) - 1)]):
+                        run.coefficients[k] = c
+                extra = args + rows_of(batched, row)
+                status, budget = drive(address, runs, w, x, extra, varies, budget)
+                if status in (EVALUATE, ITERATED):
+                    continue
+                store(run, w, status, results, row)
+            results[3][0, row] = status
+            cursor[0], cursor[1] = cursor[0] + 1, 0
+
+    return solve

@@ -1,0 +1,134 @@
+"""Let ``@njit`` code call `minimize`."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba.core import types
+from numba.extending import overload
+
+from fastada.backends.cpu.objectives import constant_address
+from fastada.backends.linking import Function
+from fastada.optimize.compiled import compile_driver
+from fastada.optimize.kernels import cpu_solver
+from fastada.optimize.settings import Settings, default_memory
+from fastada.solvers.state import FIRST_PAIR, LOWER, TRIAL, UPPER, G, X
+from fastada.solvers.status import BAD_START, CONVERGED, NOISY
+
+_default_memory = numba.njit(default_memory)
+
+
+class CompiledResult(NamedTuple):
+    """What `minimize` returns to compiled code."""
+
+    x: Any
+    fun: float
+    jac: Any
+    success: bool
+    status: int
+    nit: int
+    nfev: int
+    njev: int
+
+
+def register_with_numba(minimize: Function) -> None:
+    overload(minimize, prefer_literal=True, strict=False)(_specialise)
+
+
+def _specialise(
+    fun: Any,
+    x0: Any,
+    args: Any = (),
+    method: Any = "adadelta",
+    jac: Any = None,
+    bounds: Any = None,
+    tol: Any = None,
+    options: Any = None,
+) -> Function:
+    jac = _constant("jac", jac)
+    jac = None if jac in (False, "2-point") else jac
+    drive = compile_driver(_constant("fun", fun), jac)
+    settings = Settings(_constant("method", method), {})
+    first, second = (settings.new_run(name, 1, False, jac) for name in ("secant", "anneal"))
+    secant, anneal = (
+        constant_address(cpu_solver(settings.rule(name), name).address)
+        for name in ("secant", "anneal")
+    )
+
+    def solve(
+        fun: Any,
+        x0: Any,
+        args: Any = (),
+        method: Any = "adadelta",
+        jac: Any = None,
+        bounds: Any = None,
+        tol: Any = None,
+        options: Any = None,
+    ) -> CompiledResult:
+        x = np.empty(x0.shape)
+        w = _prepare_work(x0, bounds)
+        runs = _prepare_run(first, x.size, bounds is not None, tol, options)
+        status, _ = drive(secant(), runs, w, x, args, False, 2**62)
+        if status == NOISY:
+            before = runs[0]
+            runs = _prepare_run(second, x.size, bounds is not None, tol, options)
+            runs[0].nit, runs[0].nfev, runs[0].njev = before.nit, before.nfev, before.njev
+            for i in range(x.size):
+                w[TRIAL, i] = w[X, i]
+            status, _ = drive(anneal(), runs, w, x, args, False, 2**62)
+        if status == BAD_START:
+            raise ValueError("The objective or its gradient is NaN or infinite at x0.")
+        run, best, slope = runs[0], w[X].copy().reshape(x.shape), w[G].copy().reshape(x.shape)
+        return CompiledResult(
+            best, run.value, slope, status == CONVERGED, status, run.nit, run.nfev, run.njev
+        )
+
+    return solve
+
+
+def _constant(name: str, value: Any) -> Any:
+    """Return what an argument is at compile time, from its type."""
+    if isinstance(value, types.Dispatcher):
+        return value.dispatcher
+    if isinstance(value, types.Literal):
+        return value.literal_value
+    if isinstance(value, types.Omitted):
+        return value.value
+    if isinstance(value, types.NoneType):
+        return None
+    if isinstance(value, types.Type):
+        raise numba.TypingError(f"in compiled code, {name} must be a constant or @njit function")
+    return value
+
+
+@numba.njit
+def _prepare_work(x0: Any, bounds: Any) -> Any:
+    w = np.empty((FIRST_PAIR + 2 * _default_memory(x0.size), x0.size))
+    if bounds is not None and len(bounds) != x0.size:
+        raise ValueError("bounds must have one (lower, upper) pair a variable")
+    for i, start in enumerate(x0.flat):
+        lower, upper = -np.inf, np.inf
+        if bounds is not None:
+            lower, upper = float(bounds[i][0]), float(bounds[i][1])
+        if not (lower <= upper and np.isfinite(start)):
+            raise ValueError("x0 must be finite, and no lower bound above its upper bound")
+        w[LOWER, i], w[UPPER, i], w[TRIAL, i] = lower, upper, min(max(start, lower), upper)
+    return w
+
+
+@numba.njit
+def _prepare_run(template: Any, size: int, bounded: bool, tol: Any, options: Any) -> Any:
+    runs = template.copy()
+    run = runs[0]
+    run.memory, run.bounded = _default_memory(size), bounded
+    if tol is not None:
+        run.tol = tol
+    if options is not None:
+        for name, value in options.items():
+            if name == "maxiter":
+                run.maxiter = value
+            elif name == "maxfun":
+                run.maxfun = value
+            else:
+                raise ValueError("in compiled code the only options are maxiter and maxfun")
+    return runs

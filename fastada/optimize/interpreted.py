@@ -1,0 +1,82 @@
+"""Drive the solver with an objective written in Python."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.optimize.inputs import as_numbers
+from fastada.optimize.session import Loop, Session
+from fastada.solvers.state import TRIAL, TRIAL_G
+from fastada.solvers.status import EVALUATE, ITERATED
+
+
+def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
+    together, separate = jac is True, callable(jac)
+
+    def loop(session: Session, watch: bool) -> int:
+        # Local names and exact-type shortcuts: this costs as much as the solver itself.
+        runs, work, advance = session.runs, session.work, session.solver.advance
+        copy_trial, slot = session.view(TRIAL).copy, session.view(TRIAL_G)
+        shape, dtype, lowest = slot.shape, slot.dtype, EVALUATE if watch else ITERATED
+        status, gradient = EVALUATE, None
+        while lowest <= status <= EVALUATE:
+            value = fun(copy_trial(), *args)
+            if together:
+                value, gradient = (
+                    value if type(value) is tuple and len(value) == 2 else _pair(value)
+                )
+            if not isinstance(value, float):
+                value = _read_value(value, session)
+            if separate and not math.isfinite(value):
+                runs["njev"] -= 1  # `jac` may well raise here.
+            elif separate or (together and math.isfinite(value)):
+                if separate:
+                    gradient = jac(copy_trial(), *args)
+                clean = type(gradient) is np.ndarray and gradient.dtype is dtype
+                slot[...] = (
+                    gradient
+                    if clean and gradient.shape == shape
+                    else _read_gradient(gradient, session)
+                )
+            status = advance(runs, work, value)
+        return status
+
+    return loop
+
+
+def _pair(returned: Any) -> Any:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise ValueError("with jac=True, fun must return (value, gradient)")
+    return returned
+
+
+def _read_value(value: Any, session: Session) -> float:
+    if isinstance(value, tuple) and len(value) == 2:
+        raise ValueError("fun must return one number; pass jac=True if it returns a gradient too")
+    _note_precision(value, session)
+    array = as_numbers("the value of fun", np.nan if value is np.ma.masked else value)
+    if array.size != 1:
+        raise ValueError(f"fun must return one number, got an array of shape {array.shape}")
+    number = array.item()
+    if abs(number.imag) > 1e-12 * abs(number.real):
+        raise ValueError(f"fun must return a real number, got {number}")
+    return float(number.real)
+
+
+def _read_gradient(gradient: Any, session: Session) -> Any:
+    _note_precision(gradient, session)
+    array, slot = as_numbers("the gradient", gradient), session.view(TRIAL_G)
+    # A flat gradient is unambiguous; a transposed one is a mistake.
+    if array.size != slot.size or array.squeeze().shape not in (slot.squeeze().shape, (slot.size,)):
+        raise ValueError(f"the gradient has shape {array.shape}, but x0 has shape {slot.shape}")
+    if array.dtype.kind == "c" and slot.dtype.kind != "c":
+        raise ValueError("the gradient is complex, but x0 is real")
+    return array.reshape(slot.shape)
+
+
+def _note_precision(value: Any, session: Session) -> None:
+    """Spare the solver from finding out by experiment that the objective is float32."""
+    dtype = np.asarray(value).dtype
+    if dtype.kind in "fc" and np.finfo(dtype).eps > session.runs["precision"][0]:
+        session.runs["precision"] = np.finfo(dtype).eps

@@ -1,0 +1,118 @@
+"""`minimize_many`: one independent problem for each row."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import OptimizeResult
+
+from fastada.optimize.batch import Batch, solve_compiled, solve_interpreted
+from fastada.optimize.compiled import is_compiled
+from fastada.optimize.inputs import as_arguments, as_numbers, read_bounds, read_objective
+from fastada.optimize.observers import progress_bar
+from fastada.optimize.settings import read_settings
+from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
+
+
+def minimize_many(
+    fun: Callable[..., Any],
+    x0: ArrayLike,
+    args: Any = (),
+    batched_args: Any = (),
+    method: Any = "adadelta",
+    jac: Callable[..., Any] | bool | str | None = None,
+    bounds: Any = None,
+    tol: float | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> OptimizeResult:
+    """Solve one problem for each row of `x0`, each as `minimize` would.
+
+    Parameters
+    ----------
+    fun : callable
+        ``fun(x, *args, *rows)``, with one row of each of `batched_args`. An ``@njit``
+        function runs compiled, on all cores; any other runs in a Python loop.
+    x0 : array_like
+        The starts, of shape (problems, ...). Shape (problems,) means one variable each.
+    args : tuple, optional
+        Arguments that all problems share.
+    batched_args : tuple of array_like, optional
+        Arguments with one row for each problem.
+    method, jac, tol, options : optional
+        As for `minimize`, without `history` and `resume`. Limits apply to each problem.
+    bounds : optional
+        As for `minimize`, or with a leading axis to give each problem its own.
+
+    Returns
+    -------
+    OptimizeResult
+        `x`, `jac`, `fun`, `success`, `status`, `nit`, `nfev`, `njev` and `control` have one
+        row for each problem, and `message` counts the ways in which they ended. A problem
+        that cannot start, or whose objective raises, has its own status and NaN results.
+        If every objective raises, so does this.
+
+    Examples
+    --------
+    >>> import numba
+    >>> distance = numba.njit(lambda x, target: (x[0] - target) ** 2)
+    >>> minimize_many(distance, [[0.0], [0.0]], batched_args=([1.0, 2.0],)).x.round(6)
+    array([[1.],
+           [2.]])
+    """
+    settings = read_settings(method, tol, options)
+    if unusable := sorted(settings.options.keys() & {"history", "resume"}):
+        raise ValueError(f"minimize_many has no option {unusable[0]!r}")
+    starts = as_numbers("x0", x0)
+    starts = starts[:, None] if starts.ndim == 1 else starts
+    size = int(np.prod(starts.shape[1:]))
+    if size == 0:
+        raise ValueError(f"x0 of shape {starts.shape} has no variables")
+    fun, jac = read_objective(fun, jac, size)
+    batched = tuple(_read_batched(array, len(starts)) for array in as_arguments(batched_args))
+    sides = None if bounds is None else read_bounds(bounds, starts, leading=1)
+    batch = Batch(settings, starts, sides, jac, as_arguments(args), batched)
+
+    solve = solve_compiled if is_compiled(fun, jac) else solve_interpreted
+    with progress_bar(settings.disp, total=len(starts), unit="problem") as bar:
+        solve(batch, fun, bar.update)
+    return _result(batch)
+
+
+def _read_batched(value: Any, problems: int) -> Any:
+    if np.ma.is_masked(value):
+        raise ValueError("batched_args has masked elements: fill them, or pass the mask too")
+    array = np.asarray(value)
+    if array.shape[:1] != (problems,):
+        raise ValueError(
+            f"each of batched_args needs {problems} rows, as x0 has; got shape {array.shape}"
+        )
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+
+
+def _result(batch: Batch) -> OptimizeResult:
+    x, jac, fun, (status, nit, nfev, njev) = batch.results
+    if batch.error is not None and (status == RAISED).all():
+        raise batch.error
+    failed = (status == RAISED) | (status == BAD_START)
+    x[failed] = jac[failed] = fun[failed] = np.nan
+    if batch.bounded and not (batch.jac is True or callable(batch.jac)):
+        jac[batch.lower == batch.upper] = np.nan
+    counts = np.bincount(status)
+    lines = [
+        f"{counts[code]} of {len(x)}: {MESSAGES[code]}" for code in map(int, counts.nonzero()[0])
+    ]
+    if batch.error is not None:
+        lines.append(f"One such exception: {batch.error!r}")
+    return OptimizeResult(
+        message="\n".join(lines),
+        success=status == CONVERGED,
+        status=status,
+        fun=fun,
+        x=x.view(batch.starts.dtype).reshape(batch.starts.shape),
+        nit=nit,
+        jac=jac.view(batch.starts.dtype).reshape(batch.starts.shape),
+        nfev=nfev,
+        njev=njev,
+        control=np.where(batch.annealed, "anneal", batch.settings.control),
+    )

@@ -1,0 +1,129 @@
+"""One run of the solver, from its start to its result."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import OptimizeResult
+
+from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.optimize.kernels import Solver, cpu_solver
+from fastada.optimize.settings import Settings
+from fastada.solvers.controls import CONTROLS
+from fastada.solvers.state import FIRST_PAIR, LOWER, TRIAL, UPPER, G, X
+from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
+
+# Evaluates and advances until the run ends or, if the flag is set, an iteration does.
+Loop = Callable[["Session", bool], int]
+
+
+class Session:
+    """The solver's whole state, with the settings that it runs under."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        x0: NDArray[Any],
+        bounds: tuple[FloatArray, FloatArray] | None,
+        jac: Any,
+    ) -> None:
+        start = as_reals(x0)
+        self.settings, self.control = settings, settings.control
+        self.shape, self.dtype = x0.shape, x0.dtype
+        self._problem = start.size, bounds is not None, True if callable(jac) else jac
+        self.runs = settings.new_run(self.control, *self._problem)
+        self.work = w = np.empty((FIRST_PAIR + 2 * settings.memory(start.size), start.size))
+        w[LOWER], w[UPPER] = bounds or (-np.inf, np.inf)
+        w[TRIAL] = start.clip(*bounds) if bounds else start
+
+    def __repr__(self) -> str:
+        return f"<a paused {self.settings.method} run>"
+
+    @property
+    def solver(self) -> Solver:
+        return cpu_solver(self.settings.rule(self.control), self.control)
+
+    def view(self, row: int) -> NDArray[Any]:
+        """Return a row of the work array in the shape and type of `x0`."""
+        return self.work[row].view(self.dtype).reshape(self.shape)
+
+    def latest(self) -> tuple[NDArray[Any], float]:
+        """Return a view of the latest iterate, and its value."""
+        (row, field), run = CONTROLS[self.control].latest, self.runs[0]
+        return self.view(row), float(run["sign"] * run[field])
+
+    def solve(self, loop: Loop, observe: Callable[["Session"], bool] | None = None) -> int:
+        """Run to the end and return the status. `observe` sees each iteration, and may stop."""
+        rule, run = self.settings.rule(self.control), self.runs[0]
+        varies = self.control == "fixed" and rule.varies
+        watch = varies or observe is not None
+        status = -1
+        while status < 0:
+            iterations = run["nit"]
+            if varies:
+                # Step 1 is taken at the start, and step t + 1 when iteration t ends.
+                run["coefficients"] = rule.coefficients(int(iterations + 1 + run["stepped"]))
+            status = loop(self, watch)
+            if status == NOISY:
+                self._switch_to_anneal()
+                return self.solve(loop, observe) if self._has_budget() else LIMIT
+            if observe and run["nit"] > iterations and observe(self):
+                return STOPPED
+        return status
+
+    def _switch_to_anneal(self) -> None:
+        before, self.control = self.runs[0], "anneal"
+        self.runs = self.settings.new_run(self.control, *self._problem)
+        for field in ("nit", "nfev", "njev", "value", "noise", "precision", "maxfun"):
+            self.runs[field] = before[field]
+        self.runs["maxiter"] += before["resumed_at"]
+        self.work[TRIAL] = self.work[X]
+
+    def _has_budget(self) -> bool:
+        return bool(self.runs["nfev"] < self.runs["maxfun"])
+
+    def resumed(self, fresh: "Session") -> "Session":
+        """Return a copy that goes on, under the limits of `fresh`, a session for the same job."""
+        same = (
+            (self.settings.method, self.shape, self.dtype, self._problem)
+            == (fresh.settings.method, fresh.shape, fresh.dtype, fresh._problem)
+        ) and np.array_equal(self.work[LOWER : UPPER + 1], fresh.work[LOWER : UPPER + 1])
+        if not same:
+            raise ValueError("resume needs the same method, bounds, kind of jac and shape of x0")
+        changed = fresh.settings.options.keys() - {"maxiter", "maxfun", "tol", "disp", "history"}
+        for name in changed:
+            if fresh.settings.options[name] != self.settings.options.get(name):
+                raise ValueError(f"a resumed run cannot change the option {name!r}")
+        session = copy.copy(self)
+        kept = {k: v for k, v in self.settings.options.items() if k not in ("maxiter", "maxfun")}
+        session.settings = Settings(self.settings.method, kept | fresh.settings.options)
+        session.runs, session.work = self.runs.copy(), self.work.copy()
+        run, limits = session.runs[0], session.settings.new_run(self.control, *self._problem)[0]
+        run["tol"], run["resumed_at"] = limits["tol"], run["nit"]
+        run["maxiter"] = run["nit"] + limits["maxiter"]
+        run["maxfun"] = run["nfev"] + limits["maxfun"]
+        return session
+
+    def result(self, status: int) -> OptimizeResult:
+        run = self.runs[0]
+        sign = run["sign"]
+        jac = self.view(G) * sign
+        if run["differencing"] and run["bounded"]:  # No room, so no difference.
+            jac.flat[self.work[LOWER] == self.work[UPPER]] = np.nan
+        result = OptimizeResult(
+            message=MESSAGES[status],
+            success=status == CONVERGED,
+            status=status,
+            fun=float(sign * run["value"]),
+            x=self.view(X).copy(),
+            nit=int(run["nit"]),
+            jac=jac,
+            nfev=int(run["nfev"]),
+            njev=int(run["njev"]),
+            control=self.control,
+        )
+        if status in (LIMIT, STOPPED):
+            result["state"] = self
+        return result

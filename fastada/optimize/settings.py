@@ -1,0 +1,156 @@
+"""Check a method and its options, and turn them into the solver's settings."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import OptimizeWarning
+
+from fastada.rules import RULES, Rule
+from fastada.rules.options import NON_NEGATIVE, POSITIVE, choice, flag
+from fastada.solvers.controls import CONTROLS
+from fastada.solvers.state import EPS, MAX_PAIRS, RUN
+
+_GENERAL = {
+    *("control", "tol", "maxiter", "maxfun", "memory", "maximize", "weight_decay"),
+    *("disp", "history", "resume"),
+}
+# These shape the rule's rate, which every control uses. Its other options set the step.
+_SHAPING = {"rho", "decay", "centered"}
+_UNLIMITED = 2**62
+MAX_SCHEDULED = 10**6
+
+
+class Settings:
+    """A method and its options, checked."""
+
+    def __init__(self, method: str, options: Mapping[str, Any]) -> None:
+        if not isinstance(method, str) or method.lower() not in RULES:
+            raise ValueError(f"method must be one of {tuple(RULES)}, got {method!r}")
+        self.method = method.lower()
+        known = _GENERAL | _rule_option_names(self.method)
+        if unknown := sorted(options.keys() - known):
+            message = f"Unknown solver options: {', '.join(unknown)}"
+            warnings.warn(message, OptimizeWarning, stacklevel=4)
+        self.options = {k: v for k, v in options.items() if k in known and v is not None}
+        self._rule_options = {k: v for k, v in self.options.items() if k not in _GENERAL}
+        self.control = self._choose_control()
+        self.disp = bool(self.options.get("disp"))
+        self.history = flag("history", self.options.get("history", False))
+        self._built: dict[str, tuple[Rule, NDArray[Any]]] = {}
+        self._build(self.control)
+
+    def rule(self, control: str) -> Rule:
+        return self._build(control)[0]
+
+    def new_run(self, control: str, size: int, bounded: bool, jac: Any) -> NDArray[Any]:
+        """Return an array of one record, ready to start a problem of `size` variables."""
+        runs = self._build(control)[1].copy()
+        run = runs[0]
+        run["memory"] = self.memory(size)
+        if bounded:
+            run["bounded"] = True
+        if jac is None or jac == "3-point":
+            run["differencing"] = True
+            run["central"] |= jac is not None
+        return runs
+
+    def memory(self, size: int) -> int:
+        return int(self.options.get("memory") or default_memory(size))
+
+    def coefficient_table(self, control: str) -> NDArray[Any]:
+        """Return the coefficients of each step that may be taken, or one row if they are fixed."""
+        rule, runs = self._build(control)
+        steps = int(runs["maxiter"][0]) + 1 if control == "fixed" and rule.varies else 1
+        if steps > MAX_SCHEDULED + 1:
+            raise ValueError(f"with a schedule, a batch's maxiter is limited to {MAX_SCHEDULED}")
+        return np.array([rule.coefficients(t) for t in range(1, steps + 1)])
+
+    def _choose_control(self) -> str:
+        stepping = {k for k, v in self._rule_options.items() if k not in _SHAPING or callable(v)}
+        default = "fixed" if stepping else "secant"
+        control = choice("control", self.options.get("control", default), tuple(CONTROLS))
+        ignored = set() if control == "fixed" else stepping
+        if control == "anneal" and not callable(self.options.get("lr")):
+            ignored = ignored - {"lr"}
+        if control != "secant":
+            ignored = ignored | (self.options.keys() & {"memory"})
+        if ignored:
+            raise ValueError(f"the {control!r} control would ignore {', '.join(sorted(ignored))}")
+        return control
+
+    def _build(self, name: str) -> tuple[Rule, NDArray[Any]]:
+        if name not in self._built:
+            control, names = CONTROLS[name], _rule_option_names(self.method)
+            defaults = {k: v for k, v in control.rule_defaults.items() if k in names}
+            rule = RULES[self.method](**defaults | self._rule_options)
+            runs = np.zeros(1, RUN)
+            for field, value in {**control.fields, **self._fields(name, rule)}.items():
+                runs[field] = value
+            self._built[name] = rule, runs
+        return self._built[name]
+
+    def _fields(self, control: str, rule: Rule) -> dict[str, Any]:
+        given = self.options
+        fields = {
+            "precision": EPS,
+            "maxfun": _UNLIMITED,
+            "sign": -1.0 if flag("maximize", given.get("maximize", False)) else 1.0,
+            "weight_decay": NON_NEGATIVE.number("weight_decay", given.get("weight_decay", 0.0)),
+            "watch_noise": control == "secant" and "control" not in given,
+            "coefficients": rule.coefficients(1),
+            "initial_state": [*rule.state.values(), 0.0, 0.0][:3],
+        }
+        for name, least, most in (
+            ("maxiter", 0, None),
+            ("maxfun", 1, None),
+            ("memory", 1, MAX_PAIRS),
+        ):
+            if name in given:
+                fields[name] = whole_number(name, given[name], least, most)
+        if "tol" in given:
+            fields["tol"] = NON_NEGATIVE.number("tol", given["tol"])
+        if control == "anneal" and "lr" in given:
+            fields["first_length"] = POSITIVE.number("lr", given["lr"])
+        return fields
+
+
+def default_memory(size: int) -> int:
+    # Pairs are cheap in a small problem, and enough of them make its surveys complete.
+    return min(max(size + 6, 10), MAX_PAIRS) if size <= 200 else 10
+
+
+def read_settings(method: Any, tol: float | None, options: Mapping[str, Any] | None) -> Settings:
+    """Return the settings for `minimize`'s arguments of these names."""
+    if not options and tol is None and isinstance(method, str):
+        return _default_settings(method)
+    options = dict(options or {})
+    options.setdefault("tol", tol)
+    # `fastada.methods.adadelta` names a method as well as "adadelta" does.
+    return Settings(getattr(method, "rule_name", method), options)
+
+
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """Return a count as an int. 1e4 is one, and so is infinity, if there is no `most`."""
+    if most is None and value == math.inf:
+        return _UNLIMITED
+    number = NON_NEGATIVE.number(name, value)
+    if number % 1 or not least <= number <= (most or math.inf):
+        span = f"from {least} to {most}" if most else f"of at least {least}"
+        raise ValueError(f"{name} must be a whole number {span}, got {value!r}")
+    return min(int(number), _UNLIMITED)
+
+
+@lru_cache
+def _default_settings(method: str) -> Settings:
+    return Settings(method, {})
+
+
+@cache
+def _rule_option_names(method: str) -> frozenset[str]:
+    return frozenset(inspect.signature(RULES[method]).parameters)

@@ -1,0 +1,138 @@
+"""`minimize`, with the arguments of `scipy.optimize.minimize`."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import OptimizeResult
+
+from fastada.optimize.compiled import compiled_loop, is_compiled
+from fastada.optimize.inputs import as_arguments, as_numbers, as_reals, read_bounds, read_objective
+from fastada.optimize.interpreted import interpreted_loop
+from fastada.optimize.observers import Observer
+from fastada.optimize.session import Session
+from fastada.optimize.settings import Settings, read_settings
+from fastada.solvers.status import BAD_START, MESSAGES
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: ArrayLike,
+    args: Any = (),
+    method: Any = "adadelta",
+    jac: Callable[..., Any] | bool | str | None = None,
+    hess: Any = None,
+    hessp: Any = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    tol: float | None = None,
+    callback: Callable[..., Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> OptimizeResult:
+    """Find a local minimum of a function, as `scipy.optimize.minimize` does.
+
+    Parameters
+    ----------
+    fun : callable
+        ``fun(x, *args) -> float``. If it is an ``@njit`` function, and `jac` is not a Python
+        one, the whole loop runs compiled.
+    x0 : array_like
+        The start, real or complex, of any shape. `fun` gets float64 or complex128 arrays of
+        that shape.
+    args : tuple, optional
+        Further arguments for `fun` and `jac`.
+    method : {"adadelta", "rmsprop", "centered-rmsprop", "adagrad"}, optional
+        The rule that sets each variable's rate.
+    jac : callable, bool, "2-point" or "3-point", optional
+        The gradient ``jac(x, *args)``, or True if `fun` returns ``(value, gradient)``. For
+        complex x it is ``df/dRe(x) + 1j * df/dIm(x)``. By default, finite differences.
+    hess, hessp : optional
+        Not used.
+    bounds : sequence of (lower, upper) or `scipy.optimize.Bounds`, optional
+        None is no bound. `fun` is never evaluated outside them.
+    constraints : optional
+        Not supported.
+    tol : float, optional
+        The relative accuracy of the value, 1e-11 by default. Under ``"anneal"``, the
+        accuracy of the mean gradient as a share of its noise, 0.01 by default.
+    callback : callable, optional
+        ``callback(x)`` or ``callback(intermediate_result)``, after each iteration. It may
+        raise StopIteration.
+    options : dict, optional
+        control : {"secant", "anneal", "fixed"}
+            How steps are taken. By default ``"fixed"``, the published algorithm, if an
+            option such as `lr` sets the step; ``"anneal"`` if `fun` is noisy; else
+            ``"secant"``.
+        maxiter, maxfun : int
+            Limits on iterations and on calls of `fun`.
+        memory : int
+            The pairs that ``"secant"`` keeps, up to 32.
+        maximize : bool
+            Find a maximum.
+        weight_decay : float
+            Add ``weight_decay / 2 * sum(abs(x)**2)`` to what is minimized.
+        disp, history : bool
+            Show a progress bar; record each iteration in ``result.history``.
+        resume : OptimizeResult
+            Go on from this result, in place of `x0`.
+
+        The rest are those of the method's optimizer object, such as `lr` and `rho`.
+
+    Returns
+    -------
+    OptimizeResult
+        With `x`, `fun`, `jac`, `success`, `status`, `message`, `nit`, `nfev`, `njev`, and
+        the `control` that ran.
+
+    Raises
+    ------
+    ValueError
+        If the objective is not finite at `x0`, or an argument cannot be used.
+
+    Examples
+    --------
+    >>> from scipy.optimize import rosen
+    >>> minimize(rosen, [-1.2, 1.0]).x.round(6)
+    array([1., 1.])
+    """
+    if constraints is not None and (not isinstance(constraints, tuple | list) or constraints):
+        raise ValueError("constraints are not supported, only bounds: try SciPy's SLSQP")
+    if hess is not None or hessp is not None:
+        warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
+    settings = read_settings(method, tol, options)
+    start = as_numbers("x0", x0)
+    fun, jac = read_objective(fun, jac, start.size)
+    session = _open_session(settings, start, bounds, jac)
+    make_loop = compiled_loop if is_compiled(fun, jac) else interpreted_loop
+    loop = make_loop(fun, jac, as_arguments(args))
+
+    if callback is None and not (settings.disp or settings.history):
+        return _finish(session, session.solve(loop))
+    with closing(Observer(callback, settings)) as observer:
+        result = _finish(session, session.solve(loop, observer))
+    if settings.history:
+        result["history"] = observer.history(result.x)
+    return result
+
+
+def _open_session(settings: Settings, start: Any, bounds: Any, jac: Any) -> Session:
+    earlier = settings.options.get("resume")
+    if earlier is not None:
+        # Kept there, each result would hold on to all before it.
+        del settings.options["resume"]
+        if not isinstance(earlier, OptimizeResult) or earlier.x.shape != start.shape:
+            raise ValueError("resume must be an earlier result, with x of the shape of x0")
+        start = as_numbers("x0", earlier.x)
+    if start.size == 0 or not np.isfinite(as_reals(start)).all():
+        raise ValueError("x0 must be finite and not empty")
+    session = Session(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
+    return earlier.state.resumed(session) if earlier and "state" in earlier else session
+
+
+def _finish(session: Session, status: int) -> OptimizeResult:
+    if status == BAD_START:
+        raise ValueError(f"{MESSAGES[BAD_START]} Its value there is {session.runs['value'][0]}.")
+    return session.result(status)

@@ -1,0 +1,101 @@
+"""Find variables of a large problem that are scaled far from the rest, and rescale them.
+
+Under a random step that suits all variables, each does about the same work, |s * y|. This
+is Ruiz's equilibration, applied to the Hessian through differences of gradients.
+"""
+
+import math
+
+from fastada.backends.vectors import lanes, vector_op
+from fastada.solvers.pairs import reset_rates
+from fastada.solvers.points import fill_row, place_trial, scatter
+from fastada.solvers.state import (
+    BALANCING,
+    DIRECTION,
+    FREE,
+    LOWER,
+    ORIGIN,
+    ORIGIN_G,
+    RATE,
+    SCRATCH,
+    SIZE,
+    TRIAL,
+    TRIAL_G,
+    UPPER,
+    Run,
+    Work,
+)
+from fastada.solvers.status import EVALUATE
+
+WORK_DONE = SCRATCH
+_MAX_ROUNDS = 8
+_TOLERATED = 1e3
+
+
+def begin_balance(run: Run, w: Work) -> int:
+    run.phase, run.rounds, run.trials = BALANCING, 0, 0
+    return _aim(run, w)
+
+
+def _aim(run: Run, w: Work) -> int:
+    if run.trials == 0:
+        fill_row(w, WORK_DONE, 0.0)
+    length = math.sqrt(run.height * run.gamma / w.shape[1])
+    _aim_inward(w, length if length > 0.0 and run.pairs else 1e-7, run.nfev)
+    place_trial(w, 1.0)
+    return EVALUATE
+
+
+@vector_op
+def _aim_inward(w: Work, length: float, salt: int) -> None:
+    for i in lanes(w):
+        d = w[FREE, i] * length * math.sqrt(w[RATE, i]) * scatter(i, salt)
+        inside = w[LOWER, i] <= w[ORIGIN, i] + d and w[ORIGIN, i] + d <= w[UPPER, i]
+        w[DIRECTION, i] = d if inside else -d
+
+
+def continue_balance(run: Run, w: Work) -> bool:
+    """Take the result of a random step. Return True when the variables are balanced."""
+    total, count = _add_work(w)
+    if not (count > 0.0 and math.isfinite(total)):
+        return True
+    # A round is two steps, as in one a variable's work can cancel by chance.
+    run.trials = 1 - run.trials
+    if run.trials == 0:
+        if _count_outliers(w, math.exp(total / count)) == 0.0:
+            return True
+        _rescale(w)
+        reset_rates(w)
+        run.rounds += 1
+        if run.rounds == _MAX_ROUNDS:
+            return True
+    _aim(run, w)
+    return False
+
+
+@vector_op
+def _add_work(w: Work) -> tuple[float, float]:
+    total = count = 0.0
+    for i in lanes(w):
+        w[WORK_DONE, i] += abs((w[TRIAL, i] - w[ORIGIN, i]) * (w[TRIAL_G, i] - w[ORIGIN_G, i]))
+        if w[WORK_DONE, i] != 0.0:
+            total += math.log(w[WORK_DONE, i])
+            count += 1.0
+    return total, count
+
+
+@vector_op
+def _count_outliers(w: Work, typical: float) -> float:
+    outliers = 0.0
+    for i in lanes(w):
+        ratio = w[WORK_DONE, i] / typical
+        idle = w[FREE, i] == 0.0 or (ratio == 0.0 and w[ORIGIN_G, i] == 0.0)
+        w[WORK_DONE, i] = 1.0 if idle else min(max(ratio, 1e-8), 1e16)
+        outliers += 0.0 if 1.0 / _TOLERATED < w[WORK_DONE, i] < _TOLERATED else 1.0
+    return outliers
+
+
+@vector_op
+def _rescale(w: Work) -> None:
+    for i in lanes(w):
+        w[SIZE, i] = math.sqrt(w[RATE, i] / w[WORK_DONE, i])

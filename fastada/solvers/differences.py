@@ -1,0 +1,151 @@
+"""Finite differences, one evaluation at a time, with a step fitted to each variable.
+
+A step is right when the objective's response stands clear of its noise but is still
+local. That needs no knowledge of units. Differences are forward until the solver asks for
+central ones, whose second difference measures the response.
+"""
+
+import math
+
+from fastada.backends.vectors import lanes, vector_op
+from fastada.solvers.points import clip, fill_row
+from fastada.solvers.scales import value_noise, working_scale
+from fastada.solvers.state import DIFFERENCE, EPS, LOWER, TRIAL, TRIAL_G, UPPER, Run, Work
+
+_MAX_ATTEMPTS = 10
+_FORWARD, _NEAR, _FAR = 0, 1, 2
+
+
+def take_difference(run: Run, w: Work, value: float) -> bool:
+    """Take one value. Return True when the gradient at the trial is complete."""
+    if run.coordinate < 0:
+        if run.tracks_noise and not _track_noise(run, value):
+            return False
+        run.centre = value
+        if not (value <= run.ceiling and math.isfinite(value)):
+            fill_row(w, TRIAL_G, math.nan)  # A rejected point needs no gradient.
+            return True
+        run.njev += 1
+    elif not _take_offset(run, w, value):
+        return False
+    else:
+        w[TRIAL, run.coordinate] = run.base
+
+    for j in range(run.coordinate + 1, w.shape[1]):
+        w[TRIAL_G, j] = 0.0
+        if w[LOWER, j] < w[UPPER, j]:
+            run.coordinate, run.base, run.attempts, run.resized = j, w[TRIAL, j], 0, 0
+            run.room_up, run.room_down = w[UPPER, j] - run.base, run.base - w[LOWER, j]
+            _offset(run, w, _NEAR if run.central else _FORWARD)
+            return False
+    run.coordinate = -1
+    return True
+
+
+def _track_noise(run: Run, value: float) -> bool:
+    """Take the first of two values at one point and return False, or the second and True."""
+    run.repeated = not run.repeated
+    if run.repeated:
+        run.centre = value
+    elif math.isfinite(value - run.centre):
+        run.noise += (abs(value - run.centre) - run.noise) / min(run.njev + 1, 20)
+    return not run.repeated
+
+
+def _offset(run: Run, w: Work, side: int) -> None:
+    """Move the current variable to the next point to evaluate."""
+    j = run.coordinate
+    step = w[DIFFERENCE, j]
+    if side == _FORWARD:
+        step *= 2.5e-3 if run.precision <= EPS else run.precision ** (1 / 6)
+    step = max(step, 8.0 * EPS * abs(run.base))
+    if min(run.room_up, run.room_down) >= step:
+        offset = -step if side == _FAR else step
+    else:  # Both points go to the side with more room.
+        offset = min(step, 0.5 * max(run.room_up, run.room_down)) * (2.0 if side == _FAR else 1.0)
+        offset = offset if run.room_up >= run.room_down else -offset
+    x = clip(run.base + offset, w[LOWER, j], w[UPPER, j])
+    w[TRIAL, j] = x
+    run.side, run.near, run.far = side, run.far, x - run.base
+
+
+def _take_offset(run: Run, w: Work, value: float) -> bool:
+    """Return True when the current variable's derivative is known."""
+    j, change = run.coordinate, value - run.centre
+    noise = value_noise(run, run.centre)
+    side, resize = _NEAR, 1.0
+    if not math.isfinite(change):
+        w[TRIAL_G, j] = math.nan
+        resize = 0.03
+        if min(run.room_up, run.room_down) > 0.0 and run.attempts >= 2:
+            run.room_up *= 0.0 if run.far > 0.0 else 1.0
+            run.room_down *= 0.0 if run.far < 0.0 else 1.0
+    elif run.side == _NEAR:
+        run.near_value, side = change, _FAR
+    elif run.side == _FORWARD:
+        w[TRIAL_G, j] = change / run.far if run.far != 0.0 else 0.0
+        if abs(change) > 30.0 * noise:
+            return True
+    else:
+        resize = _take_central(run, w, change, noise)
+        if resize == 1.0:
+            return True
+    if resize != 1.0:
+        run.attempts += 1
+        if run.attempts > _MAX_ATTEMPTS:
+            return True
+        w[DIFFERENCE, j] *= resize
+    _offset(run, w, side)
+    return False
+
+
+def _take_central(run: Run, w: Work, change: float, noise: float) -> float:
+    """Write the slope of the parabola through three points; return a factor for the step."""
+    j, a, b = run.coordinate, run.near, run.far
+    if a == 0.0 or a == b:  # Bounds a rounding error apart.
+        w[TRIAL_G, j] = change / b if b != 0.0 else 0.0
+        return 1.0
+    bend = (change / b - run.near_value / a) / (b - a)
+    slope = run.near_value / a - bend * a
+    w[TRIAL_G, j] = slope
+    return _fit_step(run, w, abs(slope * a), abs(2.0 * bend * a * a), noise)
+
+
+def _fit_step(run: Run, w: Work, first: float, second: float, noise: float) -> float:
+    """From the first and second differences, return a factor to try again with, or 1."""
+    j = run.coordinate
+    if run.tracks_noise and run.noise > 1e3 * run.precision * abs(run.centre):
+        # Averaging removes noise but not bias, so the response is kept at a few times the noise.
+        shortfall = 1.0 - min(max(second, 0.2 * first) / (4.0 * noise), 2.0)
+        step = w[DIFFERENCE, j] * math.exp(shortfall * max(10.0 / (run.njev + 4), 0.02))
+        w[DIFFERENCE, j] = min(step, _longest(run))
+        return 1.0
+    response = max(first, second)
+    scale = max(abs(run.centre), working_scale(run))
+    ideal = max(noise ** (2 / 3) * scale ** (1 / 3), run.precision ** (2 / 3) * scale, 8.0 * noise)
+    enough = min(1e3 * noise, 0.25 * ideal)
+    step = w[DIFFERENCE, j]
+    if response <= enough and run.resized >= 0 and abs(run.near) > 0.9 * step:
+        run.resized = 1
+        if step < _longest(run):
+            return min(math.sqrt(8.0 * enough / response), 100.0) if response > 0.0 else 100.0
+    elif second > 100.0 * ideal > 0.0 and run.resized <= 0 and step > 1e3 * EPS * abs(run.base):
+        run.resized = -1
+        return max(math.sqrt(ideal / second), 1e-3)
+    return 1.0
+
+
+def _longest(run: Run) -> float:
+    return 1e6 * max(abs(run.base), 1.0)
+
+
+@vector_op
+def guess_differences(w: Work, relative: float) -> None:
+    for i in lanes(w):
+        w[DIFFERENCE, i] = relative * (abs(w[TRIAL, i]) if w[TRIAL, i] != 0.0 else 1.0)
+
+
+@vector_op
+def shorten_differences(w: Work) -> None:
+    for i in lanes(w):
+        w[DIFFERENCE, i] *= 0.1

@@ -1,0 +1,145 @@
+"""The "secant" control: limited-memory BFGS steps from the rule's rates."""
+
+import math
+
+from fastada.backends.vectors import lanes, summing_op
+from fastada.solvers.balance import begin_balance, continue_balance
+from fastada.solvers.differences import shorten_differences
+from fastada.solvers.linesearch import begin_search, continue_search
+from fastada.solvers.noise import answers_differently, begin_sampling, continue_sampling
+from fastada.solvers.pairs import find_direction, learn_from_step, reset_rates, update_face
+from fastada.solvers.points import fill_row, keep_trial, revisit
+from fastada.solvers.scales import count_grown, guess_sizes, is_negligible
+from fastada.solvers.state import (
+    BALANCING,
+    DIRECTION,
+    FREE,
+    POLISHING,
+    PROBING,
+    RECHECKING,
+    REFRESHING,
+    SAMPLING_NOISE,
+    SEARCHING,
+    SIZE,
+    STARTING,
+    Run,
+    Work,
+)
+from fastada.solvers.status import (
+    EVALUATE,
+    JUDGE,
+    NOISY,
+    PLAN,
+    REVIEW,
+    SEARCH,
+    STEPPED,
+    SURVEY,
+    UNBOUNDED,
+)
+from fastada.solvers.survey import continue_probe, next_probe, prepare_survey
+from fastada.solvers.verdict import continue_polish, judge
+
+
+def secant(run: Run, w: Work, value: float) -> int:
+    """Take the value and gradient at the trial; return a request or a final status."""
+    return carry_out(run, w, receive(run, w, value))
+
+
+def carry_out(run: Run, w: Work, action: int) -> int:
+    """Do what can be done without another evaluation."""
+    while action <= PLAN:
+        if action == STEPPED:
+            run.nit += 1
+            run.met_nonfinite = False
+            if run.bounded:
+                update_face(run, w)
+            learn_from_step(run, w)
+            action = _plan(run, w)
+        elif action == PLAN:
+            action = _plan(run, w)
+        elif action == REVIEW:
+            action = _review(run, w)
+        elif action == SURVEY:
+            action = next_probe(run, w)
+        elif action == JUDGE:
+            action = judge(run, w)
+        elif run.may_search:
+            action = begin_search(run, w)
+        else:
+            break
+    return action
+
+
+def receive(run: Run, w: Work, value: float) -> int:
+    """Hand an evaluation to the part that asked for it."""
+    if run.phase == SEARCHING:
+        return continue_search(run, w, value)
+    if run.phase == PROBING:
+        return continue_probe(run, w, value)
+    if run.phase == POLISHING:
+        return continue_polish(run, w, value)
+    if run.phase == STARTING:
+        start_secant(run, w)
+        return PLAN
+    if run.phase == BALANCING:
+        if not continue_balance(run, w):
+            return EVALUATE
+        run.surveyed_at = run.nit
+        return PLAN if run.due and run.rounds == 0 else SURVEY
+    if run.phase == RECHECKING:
+        noisy = run.watch_noise and answers_differently(run, w, value)
+        return NOISY if noisy else begin_sampling(run, w)
+    if run.phase == SAMPLING_NOISE:
+        if not continue_sampling(run, w, value):
+            return EVALUATE
+        if not run.differencing:
+            return REVIEW
+        shorten_differences(w)  # They grow back if noise was the trouble, not truncation.
+        return revisit(run, w, REFRESHING, math.inf)
+    if math.isfinite(value):
+        keep_trial(run, w, value)
+    return PLAN if run.may_search and run.strikes == 0 else REVIEW
+
+
+def start_secant(run: Run, w: Work) -> None:
+    guess_sizes(w)
+    reset_rates(w)
+    fill_row(w, FREE, 1.0)
+    run.gamma, run.surveyed_value, run.pairs = 1.0, math.inf, 0
+    update_face(run, w)
+
+
+def _plan(run: Run, w: Work) -> int:
+    run.slope, run.length, run.due = find_direction(run, w), 1.0, False
+    if count_grown(w, 1e60, 1.0) > 0.0:
+        return UNBOUNDED
+    if not -math.inf < run.slope < 0.0:
+        return REVIEW
+    if run.pairs == 0:
+        # Move by the variables' size at most, and no further than a minimum of zero can be.
+        longest = 1.0 / math.sqrt(_sized_square(w))
+        to_zero = 2.0 * abs(run.value) / -run.slope
+        run.length = max(min(longest, to_zero), 1e-6 * longest) if to_zero else longest
+        return SEARCH
+    # Forward differences are too coarse for the last digits.
+    coarse = run.differencing and not run.central
+    if is_negligible(run, w, -0.5 * run.slope, max(run.tol, 1e-8) if coarse else run.tol):
+        return REVIEW
+    # A long run may be badly scaled, which a survey finds out.
+    run.due = run.nit - run.surveyed_at >= 50 + 3 * min(w.shape[1], run.memory)
+    return REVIEW if run.due else SEARCH
+
+
+@summing_op
+def _sized_square(w: Work) -> float:
+    total = 0.0
+    for i in lanes(w):
+        total += (w[DIRECTION, i] / w[SIZE, i]) ** 2
+    return total
+
+
+def _review(run: Run, w: Work) -> int:
+    if run.differencing and not run.central:
+        run.central = True
+        return revisit(run, w, REFRESHING, math.inf)
+    return SURVEY if prepare_survey(run, w) else begin_balance(run, w)

@@ -1,0 +1,100 @@
+"""All that the solver remembers: scalars in a record, and vectors in the rows of one array."""
+
+from typing import Any
+
+import numpy as np
+
+from fastada.rules.element import VECTOR_SIZE
+
+Run = Any  # One record of RUN.
+Work = Any  # float64, of shape (FIRST_PAIR + 2 * memory, n).
+
+EPS = float(np.finfo(np.float64).eps)
+MAX_PAIRS = 32
+
+TRIAL = 0  # The caller evaluates the objective here,
+TRIAL_G = 1  # and writes the gradient here.
+X = 2  # The answer so far, and its gradient.
+G = 3
+LOWER = 4
+UPPER = 5
+START = 6
+SIZE = 7  # The typical length of each variable.
+DIFFERENCE = 8  # The step of each central difference.
+RULE_STATE = 9  # Three rows.
+ORIGIN = 12  # Where the current line search or survey began, and its gradient.
+ORIGIN_G = 13
+DIRECTION = 14
+FREE = 15  # 0 for a variable that is held at a bound, else 1.
+RATE = 16
+SCRATCH = 17
+ITERATE = 18  # The point that the rule's own steps have reached,
+ITERATE_STATE = 19  # and their state, in three rows.
+PENDING = 22  # The trial that a limit interrupted.
+FIRST_PAIR = 23  # Then a step and the change in gradient over it, for each pair.
+
+# What the evaluation under way is for.
+STARTING = 0
+REPEATING = 1
+SEARCHING = 2
+PROBING = 3
+BALANCING = 4
+SAMPLING_NOISE = 5
+REFRESHING = 6
+POLISHING = 7
+STEPPING = 8
+CHECKING = 9
+RECHECKING = 10
+
+
+def _fields(dtype: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, dtype) for name in names.split()]
+
+
+RUN = np.dtype(
+    [
+        # The caller's settings.
+        *_fields("f8", "tol precision sign weight_decay"),
+        *_fields("i8", "maxiter maxfun reserve memory"),
+        *_fields("?", "bounded differencing central watch_noise tracks_noise may_search"),
+        ("coefficients", "f8", VECTOR_SIZE),
+        ("initial_state", "f8", 3),
+        # Progress.
+        *_fields("f8", "value first_value noise stiffness"),
+        *_fields("i8", "phase nit nfev njev resumed_at"),
+        *_fields("?", "started met_nonfinite closing"),
+        # differences
+        *_fields("f8", "ceiling centre base near far near_value room_up room_down"),
+        *_fields("i8", "coordinate side attempts resized"),
+        *_fields("?", "repeated"),
+        # pairs
+        *_fields("f8", "gamma"),
+        *_fields("i8", "pairs newest"),
+        ("curvature", "f8", MAX_PAIRS),
+        ("weight", "f8", MAX_PAIRS),
+        # linesearch
+        *_fields("f8", "origin_value slope length"),
+        *_fields("f8", "low low_change low_slope high high_change high_slope"),
+        *_fields("i8", "trials"),
+        # survey
+        *_fields(
+            "f8", "height gain too_short too_long heading diagonal excess bend surveyed_value"
+        ),
+        *_fields("i8", "probe probes rounds surveyed_at strikes quadratic"),
+        *_fields(
+            "?", "turned level_side unclipped one_sided degenerate kinked contradicted responded"
+        ),
+        *_fields("?", "due"),
+        # noise
+        ("samples", "f8", 3),
+        *_fields("f8", "roughness"),
+        # fixed
+        *_fields("f8", "trigger latest"),
+        *_fields("?", "stepped"),
+        # anneal
+        *_fields("f8", "first_length value_sum"),
+        *_fields("i8", "window taken"),
+        ("reference", "f8", (3, 1)),
+    ],
+    align=True,
+)

@@ -1,0 +1,102 @@
+"""Decide from a survey whether to stop, and why."""
+
+import math
+
+from fastada.solvers.pairs import find_direction
+from fastada.solvers.points import keep_trial, place_trial, revisit, set_origin
+from fastada.solvers.scales import (
+    count_grown,
+    count_moving,
+    is_negligible,
+    value_noise,
+    value_scale,
+    working_scale,
+)
+from fastada.solvers.state import EPS, POLISHING, RECHECKING, Run, Work
+from fastada.solvers.status import (
+    CONVERGED,
+    EVALUATE,
+    FLAT,
+    NOT_FINITE,
+    NOT_SMOOTH,
+    SEARCH,
+    STALLED,
+    WRONG_GRADIENT,
+)
+from fastada.solvers.survey import adopt_curvatures
+
+
+def judge(run: Run, w: Work) -> int:
+    """End the run, take the survey's Newton step, or look into the objective's noise."""
+    if run.probe >= 0 and run.probes:
+        adopt_curvatures(run, w)
+    run.slope, run.length = find_direction(run, w), 1.0
+    noise = max(value_noise(run, run.value), EPS * EPS * run.stiffness)
+    fall = run.origin_value - run.value
+    gain = max(-0.5 * run.slope + (fall if fall > 10.0 * noise else 0.0), run.gain)
+    progress = run.surveyed_value - run.origin_value
+    run.surveyed_value, run.surveyed_at = run.value, run.nit
+
+    # At a kink the Newton step is as short as the probes, and differences are blurred.
+    trusted = (
+        not run.kinked if run.differencing else not (run.contradicted or (run.kinked and gain))
+    )
+    if trusted and is_negligible(run, w, gain, 10.0 * run.tol):
+        return _settle(run, w)
+    if not run.may_search:
+        return SEARCH
+
+    downhill = -math.inf < run.slope < 0.0
+    if downhill and progress > max(10.0 * noise, 1e-10 * working_scale(run)):
+        run.strikes = 0
+        return SEARCH
+
+    # The last survey's Newton step led nowhere: the objective's own noise may be the limit.
+    run.strikes += 1
+    if trusted and gain <= max(10.0 * noise, 1e-9 * value_scale(run)):
+        scale = max(abs(run.value), 1e-3 * (run.first_value - run.value), run.stiffness)
+        return STALLED if noise > 1e-4 * scale else _settle(run, w)
+    if run.strikes == 1:
+        return revisit(run, w, RECHECKING, -math.inf)
+    return SEARCH if run.strikes == 2 and downhill else _diagnose(run)
+
+
+def _settle(run: Run, w: Work) -> int:
+    # A valley that leads to infinity flattens out until it passes for a minimum.
+    runaway = run.degenerate and count_grown(w, 1e5, 0.0) > 0.0
+    if not run.responded or ((run.one_sided or runaway) and not _is_zero(run)):
+        return FLAT
+    run.trials = 0
+    return _polish(run, w) if run.probe >= 0 and run.may_search else CONVERGED
+
+
+def _is_zero(run: Run) -> bool:
+    return abs(run.value) <= 1e-20 * min(run.stiffness, run.first_value - run.value)
+
+
+def _polish(run: Run, w: Work) -> int:
+    """Take the Newton step that a complete survey leaves, for the digits that it adds."""
+    set_origin(run, w)
+    if count_moving(w, 1e-2) > 0.0 or place_trial(w, 1.0)[0] == 0.0:
+        return CONVERGED
+    run.phase, run.ceiling = POLISHING, run.value
+    return EVALUATE
+
+
+def continue_polish(run: Run, w: Work, value: float) -> int:
+    if value > run.value:
+        return CONVERGED
+    keep_trial(run, w, value)
+    run.trials += 1
+    # A minimum that is tiny but not zero needs more steps than x alone shows.
+    gain = -0.5 * find_direction(run, w)
+    unfinished = gain > max(1e-6 * abs(value), 10.0 * EPS * EPS * run.stiffness)
+    return _polish(run, w) if unfinished and run.trials < 3 else CONVERGED
+
+
+def _diagnose(run: Run) -> int:
+    if run.contradicted and not run.differencing:
+        return WRONG_GRADIENT
+    if run.met_nonfinite:
+        return NOT_FINITE
+    return NOT_SMOOTH if run.kinked else STALLED
