@@ -87,7 +87,7 @@ def _memory() -> Iterator[list[str]]:
 
 
 def _peak_in_arrays(library: str, rule: str) -> float:
-    make_step(library, rule, "float32", WORKLOADS["1e2"])()  # Imports and compilers do not count.
+    make_step(library, rule, "float32", WORKLOADS["1e5"])()  # Imports and compilers do not count.
     before = common.peak_bytes()
     make_step(library, rule, "float32", LARGEST)()
     return (common.peak_bytes() - before) / (sum(LARGEST) * np.dtype("float32").itemsize)
