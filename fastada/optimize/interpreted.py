@@ -24,10 +24,10 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
             value = fun(copy_trial(), *args)
             if together:
                 value, gradient = (
-                    value if type(value) is tuple and len(value) == 2 else _pair(value)
+                    value if type(value) is tuple and len(value) == 2 else read_pair(value)
                 )
             if not isinstance(value, float):
-                value = _read_value(value, session)
+                value = read_value(value, session)
             if separate and not math.isfinite(value):
                 runs["njev"] -= 1  # `jac` may well raise here.
             elif separate or (together and math.isfinite(value)):
@@ -37,7 +37,7 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
                 slot[...] = (
                     gradient
                     if clean and gradient.shape == shape
-                    else _read_gradient(gradient, session)
+                    else read_gradient(gradient, session)
                 )
             status = advance(runs, work, value)
         return status
@@ -45,13 +45,13 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
     return loop
 
 
-def _pair(returned: Any) -> Any:
+def read_pair(returned: Any) -> Any:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ValueError("with jac=True, fun must return (value, gradient)")
     return returned
 
 
-def _read_value(value: Any, session: Session) -> float:
+def read_value(value: Any, session: Session) -> float:
     if isinstance(value, tuple) and len(value) == 2:
         raise ValueError("fun must return one number; pass jac=True if it returns a gradient too")
     _note_precision(value, session)
@@ -64,7 +64,7 @@ def _read_value(value: Any, session: Session) -> float:
     return float(number.real)
 
 
-def _read_gradient(gradient: Any, session: Session) -> Any:
+def read_gradient(gradient: Any, session: Session) -> Any:
     _note_precision(gradient, session)
     array, slot = as_numbers("the gradient", gradient), session.view(TRIAL_G)
     # A flat gradient is unambiguous; a transposed one is a mistake.

@@ -12,7 +12,7 @@ from fastada.optimize.inputs import FloatArray, as_reals
 from fastada.optimize.kernels import Solver, cpu_solver
 from fastada.optimize.settings import Settings
 from fastada.solvers.controls import CONTROLS
-from fastada.solvers.state import FIRST_PAIR, LOWER, TRIAL, UPPER, G, X
+from fastada.solvers.state import FIRST_PAIR, LOWER, REFRESHING, TRIAL, UPPER, G, X
 from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 
 # Evaluates and advances until the run ends or, if the flag is set, an iteration does.
@@ -83,6 +83,13 @@ class Session:
 
     def _has_budget(self) -> bool:
         return bool(self.runs["nfev"] < self.runs["maxfun"])
+
+    def change_objective(self) -> None:
+        """Go on from X under "secant", on a like objective, keeping the pairs and the rates."""
+        run = self.runs[0]
+        run["phase"], run["ceiling"], run["coordinate"] = REFRESHING, np.inf, -1
+        run["strikes"], run["surveyed_value"], run["surveyed_at"] = 0, np.inf, run["nit"]
+        self.work[TRIAL] = self.work[X]
 
     def resumed(self, fresh: "Session") -> "Session":
         """Return a copy that goes on, under the limits of `fresh`, a session for the same job."""

@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -29,12 +29,12 @@ def write(path: PathLike, checkpoint: Mapping[str, Any]) -> None:
         np.savez(file, header=header, **arrays)
 
 
-def read(path: PathLike) -> dict[str, Any]:
-    """Return the checkpoint that `write` put at `path`."""
+def read(path: PathLike, check: Callable[[Any], None] = check_version) -> dict[str, Any]:
+    """Return the checkpoint that `write` put at `path`, if `check` accepts its header."""
     try:
         with open(path, "rb") as file, NpzFile(file) as arrays:
             header = json.loads(str(arrays["header"]))
-            check_version(header)
+            check(header)
             states = {
                 label: {name: arrays[member] for name, member in members.items()}
                 for label, members in header["state"].items()
