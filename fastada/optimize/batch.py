@@ -102,7 +102,7 @@ def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Pro
                     solve(*shared, *own, rows, cursor, last, next(pace))
                 except Exception as error:
                     batch.fail(rows[cursor[0]], error)
-                    cursor[:] = cursor[0] + 1, 0
+                    cursor[:], pace = (cursor[0] + 1, 0), budgets()
                 progress(int(cursor[0] - done))
         except BaseException:
             stop.set()

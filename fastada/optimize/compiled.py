@@ -18,11 +18,11 @@ def is_compiled(fun: Any, jac: Any) -> bool:
 
 
 def compiled_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
-    drive, pace = compile_driver(fun, jac), budgets()
+    drive = compile_driver(fun, jac)
 
     def loop(session: Session, watch: bool) -> int:
         x, address = np.empty(session.shape, session.dtype), session.solver.address
-        status = EVALUATE
+        status, pace = EVALUATE, budgets()
         while status == EVALUATE:
             status, _ = drive(address, session.runs, session.work, x, args, watch, next(pace))
         return int(status)

@@ -56,7 +56,7 @@ def minimize(
     constraints : optional
         Not supported.
     tol : float, optional
-        The relative accuracy of the value, 1e-11 by default. Under ``"anneal"``, the
+        The relative accuracy of the value, 1e-9 by default. Under ``"anneal"``, the
         accuracy of the mean gradient as a share of its noise, 0.01 by default.
     callback : callable, optional
         ``callback(x)`` or ``callback(intermediate_result)``, after each iteration. It may

@@ -26,7 +26,7 @@ class Control:
 CONTROLS = {
     "secant": Control(
         {"control": secant},
-        {"tol": 1e-11, "maxiter": 15_000, "may_search": True},
+        {"tol": 1e-9, "maxiter": 15_000, "may_search": True},
         {"rho": 0.9},
     ),
     "anneal": Control(
@@ -36,6 +36,6 @@ CONTROLS = {
         {"rho": 0.999},
     ),
     "fixed": Control(
-        {"control": fixed}, {"tol": 1e-11, "maxiter": 15_000}, {}, latest=(LATEST, "latest")
+        {"control": fixed}, {"tol": 1e-9, "maxiter": 15_000}, {}, latest=(LATEST, "latest")
     ),
 }

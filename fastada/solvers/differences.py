@@ -1,8 +1,8 @@
 """Finite differences, one evaluation at a time, with a step fitted to each variable.
 
 A step is right when the objective's response stands clear of its noise but is still
-local. That needs no knowledge of units. Differences are forward until the solver asks for
-central ones, whose second difference measures the response.
+local. That needs no knowledge of units. Central differences measure the response, so the
+first gradient uses them; then they are forward until the solver needs more digits.
 """
 
 import math
@@ -36,7 +36,7 @@ def take_difference(run: Run, w: Work, value: float) -> bool:
         if w[LOWER, j] < w[UPPER, j]:
             run.coordinate, run.base, run.attempts, run.resized = j, w[TRIAL, j], 0, 0
             run.room_up, run.room_down = w[UPPER, j] - run.base, run.base - w[LOWER, j]
-            _offset(run, w, _NEAR if run.central else _FORWARD)
+            _offset(run, w, _NEAR if run.central or run.njev == 1 else _FORWARD)
             return False
     run.coordinate = -1
     return True

@@ -54,7 +54,7 @@ def _step(run: Run, w: Work, value: float) -> int:
     if failures > 0.0:
         return NOT_FINITE
     if run.phase == STARTING:
-        run.trigger = run.tol * square
+        run.trigger = 0.01 * run.tol * square
     if square > run.trigger or run.tol == 0.0:
         return SEARCH
     run.trigger = 0.1 * square if square > 0.0 else -1.0

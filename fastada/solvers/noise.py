@@ -27,11 +27,15 @@ _STRETCH = 7  # Points in each of two stretches. A kink can spoil only one of th
 
 def answers_differently(run: Run, w: Work, value: float) -> bool:
     """Whether a second evaluation at X differs by more than a reordered sum could."""
-    differs = abs(value - run.value) > 1e-6 * abs(run.value)
-    if differs:
+    change, size = (0.0, 0.0) if run.differencing else _gradient_change(w)
+    run.first_slope = max(run.first_slope, size)
+    share = max(1e-6, 100.0 * run.precision)
+    rounding = share * abs(run.value) + 1e-24 * (run.first_value - run.value)
+    if abs(value - run.value) > rounding:
         run.noise = abs(value - run.value)
-    change, size = _gradient_change(w)
-    return differs or (not run.differencing and change > 1e-12 * size)
+        return True
+    # Near a minimum a gradient is all rounding, on the scale that it had at the start.
+    return change > share**2 * size + (100.0 * run.precision) ** 2 * run.first_slope
 
 
 @summing_op

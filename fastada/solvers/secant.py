@@ -111,6 +111,7 @@ def start_secant(run: Run, w: Work) -> None:
 
 def _plan(run: Run, w: Work) -> int:
     run.slope, run.length, run.due = find_direction(run, w), 1.0, False
+    run.least_height = 0.0
     if count_grown(w, 1e60, 1.0) > 0.0:
         return UNBOUNDED
     if not -math.inf < run.slope < 0.0:
@@ -123,7 +124,9 @@ def _plan(run: Run, w: Work) -> int:
         return SEARCH
     # Forward differences are too coarse for the last digits.
     coarse = run.differencing and not run.central
-    if is_negligible(run, w, -0.5 * run.slope, max(run.tol, 1e-8) if coarse else run.tol):
+    # The matrix tends to underestimate what is left to gain, hence the margin.
+    if is_negligible(run, w, -0.5 * run.slope, max(0.01 * run.tol, 1e-8 if coarse else 0.0)):
+        run.least_height = -100.0 * run.slope  # The probes must reach past the minimum.
         return REVIEW
     # A long run may be badly scaled, which a survey finds out.
     run.due = run.nit - run.surveyed_at >= 50 + 3 * min(w.shape[1], run.memory)

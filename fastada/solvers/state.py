@@ -60,7 +60,7 @@ RUN = np.dtype(
         ("coefficients", "f8", VECTOR_SIZE),
         ("initial_state", "f8", 3),
         # Progress.
-        *_fields("f8", "value first_value noise stiffness"),
+        *_fields("f8", "value first_value first_slope noise stiffness"),
         *_fields("i8", "phase nit nfev njev resumed_at"),
         *_fields("?", "started met_nonfinite closing"),
         # differences
@@ -78,13 +78,14 @@ RUN = np.dtype(
         *_fields("i8", "trials"),
         # survey
         *_fields(
-            "f8", "height gain too_short too_long heading diagonal excess bend surveyed_value"
+            "f8",
+            "height least_height gain too_short too_long heading diagonal excess bend surveyed_value",
         ),
         *_fields("i8", "probe probes rounds surveyed_at strikes quadratic"),
         *_fields(
             "?", "turned level_side unclipped one_sided degenerate kinked contradicted responded"
         ),
-        *_fields("?", "due"),
+        *_fields("?", "complete met_level due"),
         # noise
         ("samples", "f8", 3),
         *_fields("f8", "roughness"),

@@ -54,13 +54,15 @@ def prepare_survey(run: Run, w: Work) -> bool:
     run.one_sided = run.kinked = run.contradicted = run.degenerate = False
     run.responded = run.nit > 0 or free < w.shape[1]
     run.probes, run.quadratic = 0, 0
-    # `probe` is the variable being probed, or else counts up to -1.
-    run.probe = -1 if free <= run.memory else -2 - min(_LANCZOS_PROBES, run.memory)
-    return free <= run.memory
+    run.complete, run.met_level = free <= run.memory, False
+    # `probe` is the variable being probed, or counts the Lanczos probes up to -1.
+    run.probe = -1 if run.complete else -2 - _LANCZOS_PROBES
+    return run.complete
 
 
 def _set_height(run: Run) -> None:
     run.height = max(1e-8 * working_scale(run), 1e3 * value_noise(run, run.value))
+    run.height = max(run.height, run.least_height)
 
 
 def next_probe(run: Run, w: Work) -> int:
@@ -69,6 +71,8 @@ def next_probe(run: Run, w: Work) -> int:
     if run.probe >= 0:
         while run.probe < w.shape[1] and w[FREE, run.probe] == 0.0:
             run.probe += 1
+    if run.probe == w.shape[1] and run.met_level and run.probe > 1:
+        run.probe = -1 - _LANCZOS_PROBES  # x * y is level along both axes, yet a saddle.
     if run.probe == -1 or run.probe == w.shape[1]:
         return JUDGE
     if run.probe >= 0:
@@ -79,7 +83,7 @@ def next_probe(run: Run, w: Work) -> int:
         norm = math.sqrt(_rated_square(w, seed))
         _aim_lanczos(w, seed, 1.0 / norm if norm > 0.0 else 0.0, run.nfev)
     run.diagonal = 0.0
-    for age in range(run.probes - 1, -1, -1):
+    for age in range(min(run.probes, run.memory) - 1, -1, -1):
         slot = slot_of(run, age)
         if run.quadratic >> slot & 1:
             overlap = dot(w, DIRECTION, step_row(slot) + 1) / run.curvature[slot]
@@ -91,7 +95,9 @@ def next_probe(run: Run, w: Work) -> int:
     relative, reach = _relative_lengths(w)
     # Along a valley, go no further than the valley's walls would be high.
     walls = 10.0 * max(abs(run.value), run.stiffness, 1e8 * run.height)
-    run.high = min(1e9 / math.sqrt(reach), math.sqrt(walls / max(run.diagonal, 1e-300)) or math.inf)
+    run.high = 1e9 / math.sqrt(reach)
+    if run.diagonal > 0.0 and walls > 0.0:
+        run.high = min(run.high, math.sqrt(walls / run.diagonal))
     run.excess = run.bend = 0.0
     run.length = math.sqrt(2.0 * run.height * run.gamma)
     if not (run.length > 0.0 and run.pairs):
@@ -163,7 +169,7 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
         return SEARCH
     if not (finite and response > 0.01 * run.height):
         run.level_side |= finite and run.unclipped
-        run.degenerate = True
+        run.degenerate = run.met_level = True
         return SURVEY if run.turned else _turn(run, w)
 
     quadratic = _compare_with_parabola(run, change, before, after, noise)
@@ -233,8 +239,8 @@ def _record(run: Run, w: Work, curvature: float, quadratic: bool) -> None:
     note_stiffness(run, curvature, relative_square(w, step_row(run.newest)))
     _set_height(run)
     run.probes += 1
-    run.quadratic |= int(quadratic) << run.newest
-    if run.probe < 0 and run.probes == 1:
+    run.quadratic = run.quadratic & ~(1 << run.newest) | int(quadratic) << run.newest
+    if not run.complete and run.probes == 1:
         run.gamma = curvature / _rated_square(w, step_row(run.newest) + 1)
 
 

@@ -28,20 +28,20 @@ from fastada.solvers.survey import adopt_curvatures
 
 def judge(run: Run, w: Work) -> int:
     """End the run, take the survey's Newton step, or look into the objective's noise."""
-    if run.probe >= 0 and run.probes:
+    if run.complete and run.probes:
         adopt_curvatures(run, w)
     run.slope, run.length = find_direction(run, w), 1.0
     noise = max(value_noise(run, run.value), EPS * EPS * run.stiffness)
     fall = run.origin_value - run.value
     gain = max(-0.5 * run.slope + (fall if fall > 10.0 * noise else 0.0), run.gain)
     progress = run.surveyed_value - run.origin_value
-    run.surveyed_value, run.surveyed_at = run.value, run.nit
+    run.surveyed_value, run.surveyed_at, run.least_height = run.value, run.nit, 0.0
 
     # At a kink the Newton step is as short as the probes, and differences are blurred.
     trusted = (
         not run.kinked if run.differencing else not (run.contradicted or (run.kinked and gain))
     )
-    if trusted and is_negligible(run, w, gain, 10.0 * run.tol):
+    if trusted and is_negligible(run, w, gain, 0.1 * run.tol):
         return _settle(run, w)
     if not run.may_search:
         return SEARCH
@@ -65,9 +65,11 @@ def _settle(run: Run, w: Work) -> int:
     # A valley that leads to infinity flattens out until it passes for a minimum.
     runaway = run.degenerate and count_grown(w, 1e5, 0.0) > 0.0
     if not run.responded or ((run.one_sided or runaway) and not _is_zero(run)):
-        return FLAT
+        run.strikes += 1
+        # Noise can pass for a plateau.
+        return revisit(run, w, RECHECKING, -math.inf) if run.strikes == 1 else FLAT
     run.trials = 0
-    return _polish(run, w) if run.probe >= 0 and run.may_search else CONVERGED
+    return _polish(run, w) if run.complete and run.may_search else CONVERGED
 
 
 def _is_zero(run: Run) -> bool:

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+
+from fastada import minimize
+from fastada.rules import RULES
+
+
+def noisy_parabola(seed, centre=1.0, width=1.0, height=1.0):
+    rng = np.random.default_rng(seed)
+
+    def fun(x):
+        z = (x - centre) / width
+        return height * np.sum(z**2), height * (2 * z + rng.normal(size=x.shape)) / width
+
+    return fun
+
+
+@pytest.mark.parametrize("method", RULES)
+@pytest.mark.parametrize("seed", range(3))
+def test_is_chosen_for_a_noisy_gradient_and_ends_within_003(method, seed):
+    result = minimize(noisy_parabola(seed), [5.0 * seed], method=method, jac=True)
+    assert result.control == "anneal"
+    assert result.success
+    assert abs(result.x[0] - 1) < 0.03
+
+
+@pytest.mark.parametrize("height", [1e-12, 1e12])
+@pytest.mark.parametrize("start", [0.0, 1.0])
+def test_needs_no_rate_at_any_scale(height, start):
+    width = np.array([1e-6, 1.0, 1e6])
+    result = minimize(noisy_parabola(0, 3 * width, width, height), np.full(3, start), jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x / width, 3, atol=0.03)
+
+
+def test_variational_inference_recovers_a_normal():
+    rng = np.random.default_rng(0)
+
+    def negative_elbo(x):
+        draw = rng.normal()
+        z = x[0] + np.exp(x[1]) * draw
+        slope = (z - 40) / 0.25
+        return (z - 40) ** 2 / 0.5 - x[1], [slope, slope * np.exp(x[1]) * draw - 1]
+
+    result = minimize(negative_elbo, [0.0, 0.0], jac=True)
+    assert result.success
+    np.testing.assert_allclose([result.x[0], np.exp(result.x[1])], [40, 0.5], atol=0.02)
+
+
+def test_skewed_noise_does_not_bias_the_answer():
+    rng = np.random.default_rng(0)
+    result = minimize(lambda x: (0.0, x - rng.lognormal()), [0.0], jac=True)
+    assert result.x[0] == pytest.approx(np.exp(0.5), abs=0.07)
+
+
+@pytest.mark.parametrize("noise", [1e-3, 0.1])
+def test_noisy_values_without_a_gradient(noise):
+    rng = np.random.default_rng(0)
+    result = minimize(lambda x: np.sum(np.exp(x) - 2 * x) + noise * rng.normal(), [3.0, -1.0])
+    assert (result.control, result.success) == ("anneal", True)
+    np.testing.assert_allclose(result.x, np.log(2), atol=0.06)
+
+
+def test_noise_that_a_far_start_hides_is_still_noticed():
+    rng = np.random.default_rng(0)
+    result = minimize(lambda x: (x[0] - 1) ** 2 + rng.normal(), [1e6])
+    assert result.control == "anneal"
+    assert abs(result.x[0] - 1) < 0.1
+
+
+def test_noise_that_dies_away_gives_a_precise_answer():
+    rng = np.random.default_rng(0)
+    result = minimize(lambda x: (0.0, (x - 1) * (2 + rng.normal())), [5.0], jac=True)
+    assert result.success
+    assert result.x[0] == pytest.approx(1, abs=1e-6)
+
+
+def test_noise_in_one_variable_only():
+    rng = np.random.default_rng(0)
+    hessian = np.array([[2.0, 1.0], [1.0, 2.0]])
+    result = minimize(lambda x: (0.0, hessian @ (x - 1) + [rng.normal(), 0]), [5.0, 0.0], jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x, 1, atol=0.03)
+
+
+def test_a_curved_valley_is_followed_or_reported():
+    from scipy.optimize import rosen, rosen_der
+
+    rng = np.random.default_rng(0)
+    result = minimize(rosen, [-1.2, 1.0], jac=lambda x: rosen_der(x) + 0.1 * rng.normal(size=2))
+    assert not result.success or np.allclose(result.x, 1, atol=0.03)
+    np.testing.assert_allclose(result.x, 1, atol=0.1)
+
+
+def test_many_variables():
+    result = minimize(noisy_parabola(0), np.zeros(200), jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x, 1, atol=0.03)
+
+
+def test_bounds():
+    result = minimize(noisy_parabola(0), [5.0, 5.0], jac=True, bounds=[(2, 9), (0, 9)])
+    assert result.success
+    np.testing.assert_allclose(result.x, [2, 1], atol=0.03)
+
+
+def test_unbounded_is_no_success():
+    rng = np.random.default_rng(0)
+    assert not minimize(lambda x: (x[0], 1 + rng.normal(size=1)), [0.0], jac=True).success
+
+
+@pytest.mark.parametrize("limit", ["maxiter", "maxfun"])
+def test_at_a_limit_the_answer_is_the_average_with_its_own_value(limit):
+    result = minimize(noisy_parabola(0), [5.0], jac=True, options={limit: 3000})
+    assert result.status == 1
+    assert result["nit" if limit == "maxiter" else "nfev"] == 3000
+    assert abs(result.x[0] - 1) < 0.05
+    assert result.fun == (result.x[0] - 1) ** 2
+
+
+def test_reordered_sums_are_not_noise():
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=1000)
+    result = minimize(lambda x: np.sum((rng.permutation(data) - x) ** 2), [3.0])
+    assert (result.control, result.success) == ("secant", True)

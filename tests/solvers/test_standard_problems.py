@@ -1,0 +1,88 @@
+"""The default solver against published minima, beside L-BFGS-B."""
+
+import numpy as np
+import pytest
+from scipy.optimize import Bounds
+
+from asv_bench.problems import bounded_problems, mgh_problems, standard_problems
+from asv_bench.problems.scoring import attempt, geometric_mean_ratio, solve_fastada, solve_lbfgsb
+from fastada import minimize
+
+
+@pytest.fixture(scope="module")
+def problems():
+    return standard_problems()
+
+
+def test_solves_92_percent_with_no_false_success_in_fewer_evaluations(problems):
+    ours = [attempt(solve_fastada, problem) for problem in problems]
+    theirs = [attempt(solve_lbfgsb, problem, ftol=0, gtol=0) for problem in problems]
+    assert np.mean([run.solved for run in ours]) >= 0.92
+    assert [run.name for run in ours if run.success and not run.solved] == []
+    assert geometric_mean_ratio(ours, theirs, "reached") <= 1
+    assert geometric_mean_ratio(ours, theirs, "evaluations") <= 1
+
+
+@pytest.mark.parametrize("method", ["rmsprop", "centered-rmsprop", "adagrad"])
+def test_the_other_rules_solve_92_percent(method):
+    runs = [attempt(solve_fastada, p, method=method) for p in mgh_problems() + bounded_problems()]
+    assert np.mean([run.solved for run in runs]) >= 0.92
+    assert [run.name for run in runs if run.success and not run.solved] == []
+
+
+def solve_in_units(problem, factor, units, exact):
+    def fun(x):
+        value, gradient = problem.fun(x / units)
+        return (factor * value, factor * gradient / units) if exact else factor * value
+
+    bounds = problem.bounds and Bounds(*(side * units for side in problem.bounds))
+    return minimize(fun, problem.x0 * units, jac=exact, bounds=bounds)
+
+
+@pytest.mark.parametrize("exact", [True, False], ids=["jac", "differences"])
+@pytest.mark.parametrize(("factor", "unit"), [(1e-12, 1), (1e12, 1), (1, 1e6), (1, 1e-6)])
+def test_the_answer_does_not_depend_on_units(factor, unit, exact):
+    missed = []
+    for problem in mgh_problems() + bounded_problems():
+        units = np.where(np.arange(problem.x0.size) % 2, unit, 1 / unit)
+        result = solve_in_units(problem, factor, units, exact)
+        if not problem.solved(result.fun / factor):
+            missed.append((problem.name, result.status))
+    assert missed == []
+
+
+@pytest.mark.parametrize("size", [2, 10, 300])
+@pytest.mark.parametrize("start", [0.0, 1.0])
+def test_finds_mixed_scales_that_the_start_does_not_reveal(size, start):
+    rng = np.random.default_rng(size)
+    units = np.where(np.arange(size) % 2, 1e6, 1e-6)
+    design = rng.normal(size=(3 * size, size))
+    truth = rng.uniform(1, 2, size)
+
+    def fun(x):
+        residual = design @ (x / units - truth)
+        return residual @ residual + 1, 2 * design.T @ residual / units
+
+    result = minimize(fun, np.full(size, start), jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x / units, truth, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_bounded_least_squares_match_an_active_set_solver(seed):
+    from scipy.optimize import lsq_linear
+
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(1, 60))
+    design = rng.normal(size=(2 * size + 3, size)) * 10 ** rng.uniform(-2, 2, size)
+    y = rng.normal(size=len(design))
+    lower, upper = -rng.exponential(0.1, size), rng.exponential(0.1, size)
+
+    def fun(x):
+        assert np.all((lower <= x) & (x <= upper))
+        residual = design @ x - y
+        return residual @ residual / 2, design.T @ residual
+
+    result = minimize(fun, rng.normal(size=size), jac=True, bounds=Bounds(lower, upper))
+    assert result.success
+    assert result.fun == pytest.approx(lsq_linear(design, y, (lower, upper), "bvls").cost, rel=1e-8)

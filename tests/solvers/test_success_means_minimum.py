@@ -1,0 +1,242 @@
+"""Objectives on which optimizers claim a minimum that they have not found."""
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog, rosen, rosen_der
+
+from fastada import minimize
+from fastada.solvers import status
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+either_gradient = pytest.mark.parametrize("exact", [True, False], ids=["jac", "differences"])
+
+
+def solve(fun, jac, x0, exact, **keywords):
+    return minimize(fun, x0, jac=jac if exact else None, **keywords)
+
+
+# name: objective, gradient, start, the minimum's x, and the error allowed in it
+SMOOTH = {
+    "domain edge": (lambda x: x - np.log(x), lambda x: 1 - 1 / x, 5.0, 1, 1e-7),
+    "starts by the edge": (lambda x: x - np.log(x), lambda x: 1 - 1 / x, 1e-12, 1, 1e-7),
+    "infinite wall": (
+        lambda x: (x[0] - 1) ** 2 if x[0] > 0.9 else np.inf,
+        lambda x: 2 * (x - 1),
+        30.0,
+        1,
+        1e-7,
+    ),
+    "starts at the minimum": (rosen, rosen_der, [1.0, 1.0], 1, 1e-9),
+    "starts at a minimum at zero": (lambda x: x @ x, lambda x: 2 * x, [0.0, 0.0], 0, 1e-12),
+    "starts at a maximum": (
+        lambda x: (x[0] ** 2 - 1) ** 2,
+        lambda x: 4 * x * (x**2 - 1),
+        0.0,
+        1,
+        1e-7,
+    ),
+    "runs into a saddle": (
+        lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2,
+        lambda x: [2 * x[0], 4 * x[1] * (x[1] ** 2 - 1)],
+        [3.0, 0.0],
+        [0, 1],
+        1e-7,
+    ),
+    "starts at an inflection": (
+        lambda x: x**3 + 0.75 * x**4,
+        lambda x: 3 * x**2 + 3 * x**3,
+        0.0,
+        1,
+        1e-6,
+    ),
+    "large offset": (lambda x: 1e9 + (x - 1) ** 2, lambda x: 2 * (x - 1), 5.0, 1, 1e-3),
+    "huge start": (lambda x: np.exp(x) - x, lambda x: np.exp(x) - 1, 200.0, 0, 1e-6),
+    "far start": (rosen, rosen_der, [-1e3, 1e5], 1, 1e-6),
+    "timestamp": (
+        lambda x: np.cosh(x - 1.7e9),
+        lambda x: np.sinh(x - 1.7e9),
+        1.7e9 + 3,
+        1.7e9,
+        1e-4,
+    ),
+    "tiny minimum": (
+        lambda x: np.cosh(x * 1e9 - 2),
+        lambda x: 1e9 * np.sinh(x * 1e9 - 2),
+        0.0,
+        2e-9,
+        1e-15,
+    ),
+    "huge minimum": (
+        lambda x: np.cosh(x / 1e9 - 2),
+        lambda x: np.sinh(x / 1e9 - 2) / 1e9,
+        0.0,
+        2e9,
+        1e3,
+    ),
+    "quartic": (lambda x: np.sum((x - 1) ** 4), lambda x: 4 * (x - 1) ** 3, [3.0, -2.0], 1, 1e-4),
+    "cancelling": (lambda x: x * x - 2 * x + 1, lambda x: 2 * x - 2, 7.3, 1, 1e-7),
+    "cancelling at zero": (lambda x: 1 - np.cos(x), np.sin, 1.0, 0, 1e-7),
+    "far tail of a well": (
+        lambda x: -np.exp(-((x - 1) ** 2)),
+        lambda x: 2 * (x - 1) * np.exp(-((x - 1) ** 2)),
+        7.0,
+        1,
+        1e-6,
+    ),
+    "idle variable": (
+        lambda x: (x[0] - 2) ** 2 + 1,
+        lambda x: [2 * x[0] - 4, 0],
+        [0.0, 2.0],
+        2,
+        1e-7,
+    ),
+    "float32": (lambda x: np.float32((x[0] - 3) ** 2), lambda x: 2 * (x - 3), 1.0, 3, 1e-6),
+    "float32 in disguise": (
+        lambda x: 3 * float(np.float32(1 + (x[0] - 3) ** 2)),
+        lambda x: 6 * (x - 3),
+        1.0,
+        3,
+        1e-3,
+    ),
+    "x rounded to float32": (
+        lambda x: rosen(x.astype(np.float32)),
+        lambda x: rosen_der(x.astype(np.float32)),
+        [-1.2, 1.0],
+        1,
+        1e-3,
+    ),
+    "rounded to 8 places": (lambda x: round(1 + rosen(x), 8), rosen_der, [-1.2, 1.0], 1, 2e-3),
+}
+
+
+@either_gradient
+@pytest.mark.parametrize("name", SMOOTH)
+def test_finds_the_minimum(name, exact):
+    fun, jac, x0, answer, error = SMOOTH[name]
+    result = solve(fun, jac, x0, exact)
+    np.testing.assert_allclose(np.abs(result.x), answer, rtol=0, atol=error)
+    assert result.success, result.message
+
+
+@either_gradient
+@pytest.mark.parametrize("rows", [2, 30])
+def test_leaves_the_saddle_of_a_factorisation_started_at_zero(rows, exact):
+    target = np.outer(np.linspace(1, 2, rows), np.linspace(-1, 2, rows))
+
+    def jac(x):
+        error = np.outer(*x) - target
+        return 2 * np.array([error @ x[1], error.T @ x[0]])
+
+    result = solve(lambda x: np.sum((np.outer(*x) - target) ** 2), jac, np.zeros((2, rows)), exact)
+    assert result.success
+    np.testing.assert_allclose(np.outer(*result.x), target, atol=1e-6)
+
+
+@either_gradient
+@pytest.mark.parametrize(
+    ("fun", "jac"),
+    [
+        (np.sum, np.ones_like),
+        (lambda x: -x @ x, lambda x: -2 * x),
+        (lambda x: np.sum(x**3), lambda x: 3 * x**2),
+        (lambda x: -np.exp(x).sum(), lambda x: -np.exp(x)),
+        (lambda x: -np.log(x).sum(), lambda x: -1 / x),
+        (lambda x: x[0] ** 2 - x[1], lambda x: [2 * x[0], -1]),
+    ],
+)
+def test_reports_an_objective_that_is_unbounded_below(fun, jac, exact):
+    result = solve(fun, jac, [1.0, 2.0], exact)
+    assert not result.success
+    assert "unbounded" in result.message
+
+
+@pytest.mark.parametrize("size", [2, 5, 100])
+@pytest.mark.parametrize(
+    "jac",
+    [
+        lambda x: -2 * (x - 1),
+        lambda x: 2 * (x - 1.5),
+        lambda x: np.r_[0, 2 * (x[1:] - 1)],
+        np.zeros_like,
+        np.ones_like,
+    ],
+    ids=["sign", "shifted", "one missing", "zero", "constant"],
+)
+def test_reports_a_wrong_gradient(jac, size):
+    result = minimize(lambda x: np.sum((x - 1) ** 2), np.linspace(2, 4, size), jac=jac)
+    assert result.status == status.WRONG_GRADIENT
+    assert "gradient" in result.message
+
+
+@either_gradient
+@pytest.mark.parametrize(
+    ("fun", "jac", "x0"),
+    [
+        (lambda x: 4.0, np.zeros_like, 1.0),
+        (lambda x: 1 + np.exp(-x), lambda x: -np.exp(-x), 1.0),
+        (lambda x: 1 + 1 / x**2, lambda x: -2 / x**3, 1.0),
+        (np.floor, np.zeros_like, 3.5),
+    ],
+    ids=["constant", "asymptote", "slow asymptote", "staircase"],
+)
+def test_a_plateau_is_no_success(fun, jac, x0, exact):
+    assert not solve(fun, jac, x0, exact).success
+
+
+@either_gradient
+@pytest.mark.parametrize("seed", range(30))
+def test_at_a_kink_reaches_the_minimum_or_says_so(seed, exact):
+    rng = np.random.default_rng(seed)
+    size = [1, 2, 3, 6, 40][seed % 5]
+    design, y = rng.normal(size=(3 * size, size)), rng.normal(size=3 * size)
+    if seed % 2:
+        design, y = np.eye(size), np.ones(size)
+    dual = linprog(-y, A_eq=design.T, b_eq=np.zeros(size), bounds=(-1, 1))
+
+    def jac(x):
+        return design.T @ np.sign(design @ x - y)
+
+    x0, limit = rng.normal(size=size), {"maxfun": 20_000}
+    result = solve(lambda x: np.abs(design @ x - y).sum(), jac, x0, exact, options=limit)
+    assert not result.success or result.fun == pytest.approx(-dual.fun, rel=1e-6, abs=1e-6)
+
+
+@either_gradient
+@pytest.mark.parametrize("seed", range(12))
+def test_with_an_l1_penalty_reaches_the_minimum_or_says_so(seed, exact):
+    rng = np.random.default_rng(seed)
+    centre = rng.normal(size=[2, 8, 50][seed % 3])
+    answer = np.sign(centre) * np.maximum(np.abs(centre) - 0.5, 0)
+
+    def fun(x):
+        return np.sum((x - centre) ** 2 + np.abs(x))
+
+    x0, limit = rng.normal(size=centre.size) * (seed % 2), {"maxfun": 20_000}
+    result = solve(fun, lambda x: 2 * (x - centre) + np.sign(x), x0, exact, options=limit)
+    assert not result.success or result.fun == pytest.approx(fun(answer), rel=1e-6)
+
+
+def test_names_a_kink():
+    result = minimize(lambda x: 10 * abs(x[0] - x[1]) + (x[0] + x[1] - 2) ** 2 + 1, [3.0, -0.3])
+    assert result.status == status.NOT_SMOOTH
+
+
+@either_gradient
+def test_a_slope_into_nan_is_no_success(exact):
+    result = solve(lambda x: x[0] if x[0] > 1 else np.nan, np.ones_like, 3.0, exact)
+    assert result.status == status.NOT_FINITE
+
+
+@either_gradient
+@pytest.mark.parametrize("degree", [4, 7, 10])
+def test_ill_conditioned_fits_are_solved_or_reported(degree, exact):
+    t = np.linspace(1, 3, 60)
+    design, y = np.vander(t, degree), np.sin(3 * t) + 0.01 * np.cos(50 * t)
+    least = np.sum((design @ np.linalg.lstsq(design, y, rcond=1e-18)[0] - y) ** 2)
+
+    def jac(x):
+        return 2 * design.T @ (design @ x - y)
+
+    result = solve(lambda x: np.sum((design @ x - y) ** 2), jac, np.zeros(degree), exact)
+    assert result.success or degree > 7
+    assert not result.success or result.fun == pytest.approx(least, rel=1e-6)
