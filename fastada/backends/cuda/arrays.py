@@ -1,0 +1,85 @@
+"""Take the device arrays of CuPy, torch, Numba and others as they are, and give them back."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.cuda.driver import DEFAULT_STREAM, Device, device_holding
+from fastada.backends.cuda.memory import DeviceArray, Shape, dense_strides, empty
+from fastada.backends.cuda.package import cuda
+from fastada.backends.devices import is_device_array
+
+
+def view_of(label: str, value: Any, device: Device | None = None) -> DeviceArray:
+    """Describe a device array, with no copy and no wait. It must be on `device`, if given."""
+    if not is_device_array(value):
+        raise TypeError(f"{label} must be on {device or 'a GPU'}, got {_describe(value)}")
+    resolved = value
+    if is_tensor(value):
+        # A lazily conjugated or negated tensor does not hold what it shows.
+        resolved = value.detach().resolve_conj().resolve_neg()
+    interface = resolved.__cuda_array_interface__
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    strides = tuple(interface.get("strides") or dense_strides(shape, dtype))
+    address, read_only = interface["data"]
+    if interface.get("mask") is not None:
+        raise ValueError(f"{label} has a mask; fill it")
+    if dtype.kind not in "biufc" or not dtype.isnative:
+        raise TypeError(f"{label} must hold numbers that NumPy knows, got {value.dtype}")
+    if any(offset % dtype.alignment for offset in (address, *strides)):
+        raise ValueError(f"{label} is not aligned to its elements; pass a copy")
+    if is_tensor(value):
+        read_only = value.is_conj() or value.is_neg()
+    home = device_holding(address) if address or device is None else device
+    if device not in (None, home):
+        raise ValueError(f"{label} is on {home}, but must be on {device}")
+    stream = stream_of(resolved)
+    return DeviceArray(home, address, shape, strides, dtype, resolved, stream, not read_only)
+
+
+def stream_of(value: Any) -> int:
+    """Return the stream in whose order the array's library would now work on it."""
+    if is_tensor(value):
+        # The interface omits it. This is the quick way that torch's own compiler uses.
+        stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(value.get_device())
+    else:
+        stream = value.__cuda_array_interface__.get("stream")
+    return stream or DEFAULT_STREAM
+
+
+def empty_like(like: DeviceArray, shape: Shape, dtype: Any) -> tuple[Any, DeviceArray]:
+    """Allocate an array of the library that `like` came from. Return it, and its view."""
+    if is_tensor(like.owner):
+        kind = getattr(sys.modules["torch"], np.dtype(dtype).name)
+        array = like.owner.new_empty(shape, dtype=kind)
+    elif is_cupy(like.owner):
+        with like.owner.device:
+            array = sys.modules["cupy"].empty(shape, dtype)
+    else:
+        view = empty(like.device, shape, dtype, like.stream)
+        with like.device:
+            return cuda.as_cuda_array(view, sync=False), view
+    return array, view_of("the result", array, like.device)
+
+
+def is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_cupy(value: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray)
+
+
+def as_reals(array: DeviceArray) -> DeviceArray:
+    """View complex numbers as pairs of reals, along a further axis."""
+    if array.dtype.kind != "c":
+        return array
+    real = np.finfo(array.dtype).dtype
+    shape, strides = (*array.shape, 2), (*array.strides, real.itemsize)
+    return replace(array, shape=shape, strides=strides, dtype=real)
+
+
+def _describe(value: Any) -> str:
+    return "None" if value is None else f"{type(value).__name__} in host memory"

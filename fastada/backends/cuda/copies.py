@@ -1,0 +1,84 @@
+"""Copy between device arrays of any layout and type."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends.cuda.arrays import as_reals, view_of
+from fastada.backends.cuda.driver import Device
+from fastada.backends.cuda.kernels import Kernel, Pointer
+from fastada.backends.cuda.memory import DeviceArray, empty, to_device
+from fastada.backends.cuda.package import cuda
+from fastada.backends.devices import is_device_array
+
+
+def copy(source: DeviceArray, target: DeviceArray, stream: int) -> None:
+    """Queue ``target[...] = source``. Both have one shape, and are real or both complex."""
+    source, target = as_reals(source), as_reals(target)
+    if source.shape != target.shape:
+        raise ValueError(f"cannot copy shape {source.shape} to {target.shape}")
+    if source.size:
+        shape, reads, writes = zip(*_merged_axes(source, target), strict=True)
+        arguments = Pointer(source), Pointer(target), source.size, shape, reads, writes
+        _COPY(target.device, stream, source.size, *arguments)
+
+
+def fill(target: DeviceArray, value: float, stream: int) -> None:
+    """Queue ``target[...] = value``, for a contiguous real array."""
+    flat = target.recast((target.size,))
+    _FILL(target.device, stream, target.size, flat, target.dtype.type(value))
+
+
+def contiguous(array: DeviceArray, dtype: Any = None) -> DeviceArray:
+    """Return `array`, or a copy in the order of its stream if it has gaps or another type."""
+    if array.is_contiguous and array.dtype == (dtype or array.dtype):
+        return array
+    dense = empty(array.device, array.shape, dtype or array.dtype, array.stream)
+    copy(array, dense, array.stream)
+    return dense
+
+
+def on_device(label: str, value: Any, device: Device, stream: int) -> DeviceArray:
+    """Return a host or device array, contiguous and ready for work on `stream`."""
+    if not is_device_array(value):
+        return to_device(device, np.asarray(value), stream)
+    array = contiguous(view_of(label, value, device))
+    if array.stream != stream:
+        device.order(array.stream, stream)
+    return array
+
+
+def to_host(label: str, value: Any) -> NDArray[Any]:
+    """Return a copy of any device array."""
+    return contiguous(view_of(label, value)).read()
+
+
+def _merged_axes(source: DeviceArray, target: DeviceArray) -> list[tuple[int, int, int]]:
+    """Return the length and both steps, in elements, of as few axes as will do: inmost first."""
+    reads, writes = ([s // a.dtype.itemsize for s in a.strides] for a in (source, target))
+    axes = [axis for axis in zip(source.shape, reads, writes, strict=True) if axis[0] > 1]
+    merged: list[tuple[int, int, int]] = []
+    for length, read, write in sorted(axes, key=lambda axis: abs(axis[2])):
+        if merged and (read, write) == tuple(merged[-1][0] * step for step in merged[-1][1:]):
+            merged[-1] = (merged[-1][0] * length, *merged[-1][1:])
+        else:
+            merged.append((length, read, write))
+    return merged or [(1, 0, 0)]
+
+
+def _copy(source: Any, target: Any, size: int, shape: Any, reads: Any, writes: Any) -> None:
+    for i in range(cuda.grid(1), size, cuda.gridsize(1)):
+        rest, read, write = i, 0, 0
+        for k in range(len(shape) - 1):
+            index = rest % shape[k]
+            rest, read, write = rest // shape[k], read + index * reads[k], write + index * writes[k]
+        target[write + rest * writes[-1]] = source[read + rest * reads[-1]]
+
+
+def _fill(target: Any, value: float) -> None:
+    for i in range(cuda.grid(1), len(target), cuda.gridsize(1)):
+        target[i] = value
+
+
+_COPY, _FILL = Kernel(_copy), Kernel(_fill)

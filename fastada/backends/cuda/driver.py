@@ -1,0 +1,127 @@
+"""Devices and streams, through the CUDA driver API."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from fastada.backends.cuda.package import api
+
+# A stream is its handle. This one is the legacy default stream, which is also known as 0.
+DEFAULT_STREAM = 1
+
+
+def check(returned: tuple[Any, ...]) -> Any:
+    """Return the result of a driver call, or raise its error."""
+    if error := returned[0]:
+        if error == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError("the GPU is out of memory")
+        raise RuntimeError(f"the CUDA driver reports {error.name}")
+    return returned[-1]
+
+
+class Device:
+    """A GPU. Entered, it is the current one, with the context that torch and CuPy use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._handle = check(api.cuDeviceGet(ordinal))
+        self._context = check(api.cuDevicePrimaryCtxRetain(self._handle))
+        self.capability = (
+            self._attribute("COMPUTE_CAPABILITY_MAJOR"),
+            self._attribute("COMPUTE_CAPABILITY_MINOR"),
+        )
+        self.processors = self._attribute("MULTIPROCESSOR_COUNT")
+
+    def __enter__(self) -> None:
+        check(api.cuCtxPushCurrent(self._context))
+
+    def __exit__(self, *exception: object) -> None:
+        check(api.cuCtxPopCurrent())
+
+    def __str__(self) -> str:
+        return f"cuda:{self.ordinal}"
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Wait for the work on `stream`, or on all streams."""
+        with self:
+            check(api.cuCtxSynchronize() if stream is None else api.cuStreamSynchronize(stream))
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on `stream` is being recorded in a graph, rather than run."""
+        if stream == DEFAULT_STREAM:
+            return False
+        with self:
+            return bool(check(api.cuStreamIsCapturing(stream)))
+
+    def order(self, earlier: int, later: int) -> None:
+        """Make one stream wait for the work now on another. The host does not wait."""
+        with self:
+            event = check(api.cuEventCreate(int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+            try:
+                check(api.cuEventRecord(event, earlier))
+                check(api.cuStreamWaitEvent(later, event, 0))
+            finally:
+                check(api.cuEventDestroy(event))
+
+    @contextmanager
+    def joined(self, stream: int, others: Collection[int]) -> Iterator[None]:
+        """Place the block's work on `stream` in the order of each of the `others` too."""
+        others = set(others) - {stream}
+        for other in others:
+            self.order(other, stream)
+        try:
+            yield
+        finally:
+            for other in others:
+                self.order(stream, other)
+
+    @contextmanager
+    def beside_capture(self) -> Iterator[None]:
+        """Enter the device and allow allocations, which would break a graph's capture."""
+        relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with self:
+            mode = check(api.cuThreadExchangeStreamCaptureMode(relaxed))
+            try:
+                yield
+            finally:
+                check(api.cuThreadExchangeStreamCaptureMode(mode))
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return check(api.cuDeviceGetAttribute(attribute, self._handle))
+
+
+def device_named(name: Any = "cuda") -> Device:
+    """Return a GPU by a name like "cuda:1". Plain "cuda" is this thread's current one."""
+    _device_count()
+    if ordinal := str(name).partition(":")[2]:
+        return _device(int(ordinal))
+    return _device(int(check(api.cuCtxGetDevice())) if int(check(api.cuCtxGetCurrent())) else 0)
+
+
+def device_holding(address: int) -> Device:
+    """Return the GPU whose memory this is. An empty array's address, 0, is anywhere."""
+    if not address:
+        return device_named()
+    _device_count()
+    ordinal = api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return _device(check(api.cuPointerGetAttribute(ordinal, address)))
+
+
+@cache
+def _device(ordinal: int) -> Device:
+    if ordinal >= _device_count():
+        raise ValueError(f"there is no cuda:{ordinal}; the number of GPUs is {_device_count()}")
+    return Device(ordinal)
+
+
+@cache
+def _device_count() -> int:
+    try:
+        check(api.cuInit(0))
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"fastada found no usable NVIDIA GPU and driver; check with nvidia-smi ({error})"
+        ) from error
+    return check(api.cuDeviceGetCount())

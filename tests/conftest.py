@@ -1,0 +1,38 @@
+"""Fixtures for the whole suite."""
+
+import pytest
+
+
+@pytest.fixture(scope="session", params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    """A GPU to hold arrays on. A process has one kind: the real one under ``-m gpu``.
+
+    Import `fastada.backends.cuda` inside the test, as it loads differently for each.
+    """
+    from tests import emulation
+    from tests.emulation import hosts
+
+    if request.param == "emulated":
+        return hosts.Emulated(emulation.install())
+    import cupy
+
+    return hosts.Hardware(cupy)
+
+
+@pytest.fixture
+def driver(gpu):
+    """The imitation of the driver, which counts launches and waits."""
+    return gpu.driver or pytest.skip("looks inside the emulated driver")
+
+
+@pytest.fixture
+def ptx(driver):
+    """The PTX of every kernel compiled so far."""
+    from tests.emulation import PACKAGE
+
+    return driver.ptx if PACKAGE else pytest.skip("needs a CUDA package")
+
+
+def pytest_itemcollected(item):
+    if "gpu" in item.fixturenames:
+        item.add_marker("cuda")
