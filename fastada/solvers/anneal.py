@@ -54,7 +54,7 @@ def anneal(run: Run, w: Work, value: float) -> int:
     if run.phase == CHECKING:
         return _check(run, w, value)
     if run.phase == STARTING:
-        guess_sizes(w)
+        guess_sizes(run, w)
         _first_lengths(w, run.first_length)
         run.window = _FIRST_WINDOW
         _open_window(run, w)

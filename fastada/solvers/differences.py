@@ -9,7 +9,7 @@ import math
 
 from fastada.backends.vectors import lanes, vector_op
 from fastada.solvers.points import clip, fill_row
-from fastada.solvers.scales import value_noise, working_scale
+from fastada.solvers.scales import value_noise
 from fastada.solvers.state import DIFFERENCE, EPS, LOWER, TRIAL, TRIAL_G, UPPER, Run, Work
 
 _MAX_ATTEMPTS = 10
@@ -121,17 +121,22 @@ def _fit_step(run: Run, w: Work, first: float, second: float, noise: float) -> f
         w[DIFFERENCE, j] = min(step, _longest(run))
         return 1.0
     response = max(first, second)
-    scale = max(abs(run.centre), working_scale(run))
+    fall = run.first_value - run.value
+    scale = max(abs(run.centre), min(fall, run.stiffness) if run.measured else fall)
     ideal = max(noise ** (2 / 3) * scale ** (1 / 3), run.precision ** (2 / 3) * scale, 8.0 * noise)
-    enough = min(1e3 * noise, 0.25 * ideal)
+    # Cancellation often makes the noise far larger than assumed, so until it is measured a
+    # step is given the benefit of the doubt.
+    enough, too_much = min(1e3 * noise, 0.25 * ideal), 1e4 * ideal
+    if run.measured:
+        enough, too_much = 0.05 * ideal, 20.0 * ideal
     step = w[DIFFERENCE, j]
     if response <= enough and run.resized >= 0 and abs(run.near) > 0.9 * step:
         run.resized = 1
         if step < _longest(run):
             return min(math.sqrt(8.0 * enough / response), 100.0) if response > 0.0 else 100.0
-    elif second > 100.0 * ideal > 0.0 and run.resized <= 0 and step > 1e3 * EPS * abs(run.base):
+    elif second > too_much > 0.0 and run.resized <= 0 and step > 1e3 * EPS * abs(run.base):
         run.resized = -1
-        return max(math.sqrt(ideal / second), 1e-3)
+        return max(math.sqrt(0.05 * too_much / second), 1e-3)
     return 1.0
 
 
@@ -143,9 +148,3 @@ def _longest(run: Run) -> float:
 def guess_differences(w: Work, relative: float) -> None:
     for i in lanes(w):
         w[DIFFERENCE, i] = relative * (abs(w[TRIAL, i]) if w[TRIAL, i] != 0.0 else 1.0)
-
-
-@vector_op
-def shorten_differences(w: Work) -> None:
-    for i in lanes(w):
-        w[DIFFERENCE, i] *= 0.1

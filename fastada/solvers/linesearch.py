@@ -27,8 +27,12 @@ def continue_search(run: Run, w: Work, value: float) -> int:
     before, after, slope = trial_slopes(w)
     noise = 4.0 * value_noise(run, run.origin_value)
     change = value - run.origin_value
-    if abs(change) <= noise and after > _FLATTENED * before:
-        change = 0.5 * (before + after)  # The gradients resolve what the values cannot.
+    blur = noise if run.differencing else max(noise, 1e-13 * abs(run.origin_value))
+    if abs(change) <= blur:  # The gradients can resolve what the values cannot.
+        if after > _FLATTENED * before:
+            change = 0.5 * (before + after)
+        elif after < 0.0 and run.high == math.inf and run.trials < 8:
+            return _try(run, w, 30.0 * run.length)
 
     if not (change < run.low_change and math.isfinite(after)):
         run.high, run.high_change, run.high_slope = run.length, change, slope
@@ -43,15 +47,11 @@ def continue_search(run: Run, w: Work, value: float) -> int:
         if run.high == math.inf:
             return _try(run, w, _extrapolate(run, previous, previous_slope))
     if -run.slope * (run.high - run.low) <= noise or run.high - run.low <= 1e-3 * run.low:
-        return _too_short(run, w, change, after / before)
+        return _give_up(run)
     return _try(run, w, _interpolate(run))
 
 
-def _too_short(run: Run, w: Work, change: float, flattening: float) -> int:
-    # No change, and the same slope: the step was too short to register, not too long.
-    if run.low == 0.0 and change == 0.0 and flattening > _FLATTENED and run.trials < 6:
-        run.high = math.inf
-        return _try(run, w, 100.0 * run.length)
+def _give_up(run: Run) -> int:
     return STEPPED if run.low > 0.0 else REVIEW
 
 
@@ -59,7 +59,7 @@ def _try(run: Run, w: Work, length: float) -> int:
     run.length = length
     if run.trials < _MAX_TRIALS and place_trial(w, length)[0] > 0.0:
         return EVALUATE
-    return STEPPED if run.low > 0.0 else REVIEW
+    return _give_up(run)
 
 
 def _extrapolate(run: Run, previous: float, previous_slope: float) -> float:

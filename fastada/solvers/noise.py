@@ -69,7 +69,7 @@ def continue_sampling(run: Run, w: Work, value: float) -> bool:
     recent = run.samples
     if not math.isfinite(value):
         return True
-    if run.trials and value == recent[0] and run.rounds < 14:
+    if 0 < run.trials < 4 and value == recent[0] and run.rounds < 14:
         # The points are too close for the objective to tell apart.
         run.length, run.trials, run.rounds, run.roughness = 7.3 * run.length, 0, run.rounds + 1, 0.0
     else:

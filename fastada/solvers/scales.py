@@ -33,7 +33,7 @@ def note_stiffness(run: Run, curvature: float, relative: float) -> None:
     It is the scale that is left when the value is zero. `relative` is the squared length
     against x of a step that met `curvature`; a long step says nothing about here.
     """
-    if 0.0 < relative < 1e-2 and curvature < math.inf:
+    if 0.0 < relative < 1e-2 and 100.0 * run.noise < curvature < math.inf:
         run.stiffness = max(run.stiffness, curvature / relative)
 
 
@@ -52,22 +52,29 @@ def is_negligible(run: Run, w: Work, gain: float, tol: float) -> bool:
         return True
     # At a minimum of zero the gain is the whole value, so x has to tell.
     fall = max(run.first_value - run.value, 1e-17 * run.stiffness)
-    return gain <= tol * fall and count_moving(w, tol**0.75) == 0.0
+    if not 0.01 * abs(run.value) <= gain <= tol * fall:
+        return False
+    return count_moving(w, tol**0.75, run.zero * tol**0.75, run.unit) == 0.0
 
 
 @summing_op
-def count_moving(w: Work, tol: float) -> float:
-    """Count the variables that a step along the direction would change by more than `tol`."""
+def count_moving(w: Work, tol: float, zero: float, unit: float) -> float:
+    """Count the variables that a step along the direction would change by more than `tol`.
+
+    Those within `zero` of zero, against their size at the start (`unit` at most, if that
+    was zero), do not count.
+    """
     count = 0.0
     for i in lanes(w):
         step, x = abs(w[DIRECTION, i]), abs(w[X, i])
         # A variable that tends to zero never settles relative to itself.
-        at_zero = step + x <= tol * max(abs(w[START, i]), w[SIZE, i])
+        start = abs(w[START, i]) if w[START, i] != 0.0 else min(w[SIZE, i], unit)
+        at_zero = step + x <= zero * start
         count += 0.0 if (step <= tol * x) | at_zero else 1.0
     return count
 
 
-def guess_sizes(w: Work) -> None:
+def guess_sizes(run: Run, w: Work) -> None:
     """Take the variables' sizes from the start, as far as the gradient bears them out.
 
     Where x differs in size because of units, the gradient differs inversely. The slope of
@@ -78,6 +85,7 @@ def guess_sizes(w: Work) -> None:
     x, g = x / count, g / count
     spread = max(xx / count - x * x, 0.0)
     power = clip(-1.5 * (xg / count - x * g) / (spread + 0.1), 0.0, 1.0)
+    run.unit = math.exp(x)
     _set_sizes(w, x, g, power, 2.0 * math.sqrt(spread))
 
 

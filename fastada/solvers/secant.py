@@ -4,11 +4,11 @@ import math
 
 from fastada.backends.vectors import lanes, summing_op
 from fastada.solvers.balance import begin_balance, continue_balance
-from fastada.solvers.differences import shorten_differences
 from fastada.solvers.linesearch import begin_search, continue_search
 from fastada.solvers.noise import answers_differently, begin_sampling, continue_sampling
 from fastada.solvers.pairs import find_direction, learn_from_step, reset_rates, update_face
 from fastada.solvers.points import fill_row, keep_trial, revisit
+from fastada.solvers.probe import continue_probe
 from fastada.solvers.scales import count_grown, guess_sizes, is_negligible
 from fastada.solvers.state import (
     BALANCING,
@@ -36,7 +36,7 @@ from fastada.solvers.status import (
     SURVEY,
     UNBOUNDED,
 )
-from fastada.solvers.survey import continue_probe, next_probe, prepare_survey
+from fastada.solvers.survey import next_probe, prepare_survey
 from fastada.solvers.verdict import continue_polish, judge
 
 
@@ -92,20 +92,19 @@ def receive(run: Run, w: Work, value: float) -> int:
     if run.phase == SAMPLING_NOISE:
         if not continue_sampling(run, w, value):
             return EVALUATE
-        if not run.differencing:
-            return REVIEW
-        shorten_differences(w)  # They grow back if noise was the trouble, not truncation.
-        return revisit(run, w, REFRESHING, math.inf)
+        run.measured = True
+        return revisit(run, w, REFRESHING, math.inf) if run.differencing else REVIEW
     if math.isfinite(value):
         keep_trial(run, w, value)
     return PLAN if run.may_search and run.strikes == 0 else REVIEW
 
 
 def start_secant(run: Run, w: Work) -> None:
-    guess_sizes(w)
+    guess_sizes(run, w)
     reset_rates(w)
     fill_row(w, FREE, 1.0)
-    run.gamma, run.surveyed_value, run.pairs = 1.0, math.inf, 0
+    run.gamma, run.zero, run.pairs = 1.0, 1.0, 0
+    run.surveyed_value = math.inf
     update_face(run, w)
 
 
@@ -122,9 +121,8 @@ def _plan(run: Run, w: Work) -> int:
         to_zero = 2.0 * abs(run.value) / -run.slope
         run.length = max(min(longest, to_zero), 1e-6 * longest) if to_zero else longest
         return SEARCH
-    # Forward differences are too coarse for the last digits.
+    # The matrix tends to underestimate the gain, and forward differences lack the last digits.
     coarse = run.differencing and not run.central
-    # The matrix tends to underestimate what is left to gain, hence the margin.
     if is_negligible(run, w, -0.5 * run.slope, max(0.01 * run.tol, 1e-8 if coarse else 0.0)):
         run.least_height = -100.0 * run.slope  # The probes must reach past the minimum.
         return REVIEW

@@ -60,7 +60,7 @@ RUN = np.dtype(
         ("coefficients", "f8", VECTOR_SIZE),
         ("initial_state", "f8", 3),
         # Progress.
-        *_fields("f8", "value first_value first_slope noise stiffness"),
+        *_fields("f8", "value first_value first_slope noise stiffness unit zero"),
         *_fields("i8", "phase nit nfev njev resumed_at"),
         *_fields("?", "started met_nonfinite closing"),
         # differences
@@ -76,16 +76,17 @@ RUN = np.dtype(
         *_fields("f8", "origin_value slope length"),
         *_fields("f8", "low low_change low_slope high high_change high_slope"),
         *_fields("i8", "trials"),
-        # survey
-        *_fields(
-            "f8",
-            "height least_height gain too_short too_long heading diagonal excess bend surveyed_value",
-        ),
-        *_fields("i8", "probe probes rounds surveyed_at strikes quadratic"),
-        *_fields(
-            "?", "turned level_side unclipped one_sided degenerate kinked contradicted responded"
-        ),
-        *_fields("?", "complete met_level due"),
+        # survey and verdict
+        *_fields("f8", "gain descent first_residual surveyed_value"),
+        *_fields("i8", "stage axis aimed probes rounds surveyed_at strikes"),
+        *_fields("i8", "quadratic"),  # A bit for each pair that came from a parabolic probe.
+        *_fields("?", "due complete measured responded met_level one_sided"),
+        *_fields("?", "degenerate kinked contradicted jumpy blurred"),
+        # probe
+        *_fields("f8", "height least_height heading diagonal excess bend"),
+        *_fields("f8", "shortest longest too_short too_long"),
+        *_fields("i8", "refinements"),
+        *_fields("?", "turned unclipped level_side recorded"),
         # noise
         ("samples", "f8", 3),
         *_fields("f8", "roughness"),

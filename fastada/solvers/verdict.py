@@ -31,7 +31,7 @@ def judge(run: Run, w: Work) -> int:
     if run.complete and run.probes:
         adopt_curvatures(run, w)
     run.slope, run.length = find_direction(run, w), 1.0
-    noise = max(value_noise(run, run.value), EPS * EPS * run.stiffness)
+    noise = value_noise(run, run.value)
     fall = run.origin_value - run.value
     gain = max(-0.5 * run.slope + (fall if fall > 10.0 * noise else 0.0), run.gain)
     progress = run.surveyed_value - run.origin_value
@@ -41,8 +41,14 @@ def judge(run: Run, w: Work) -> int:
     trusted = (
         not run.kinked if run.differencing else not (run.contradicted or (run.kinked and gain))
     )
-    if trusted and is_negligible(run, w, gain, 0.1 * run.tol):
-        return _settle(run, w)
+    # Noise can shorten the Newton step too, so a suspect survey waits until that is measured.
+    suspect = (run.jumpy or (run.differencing and run.degenerate)) and not run.strikes
+    trusted &= not (run.blurred or (suspect and run.may_search))
+    lowered = fall > max(10.0 * noise, run.tol * abs(run.value))
+    if trusted and not lowered and is_negligible(run, w, gain, 0.1 * run.tol):
+        if not _is_vanishing(run, w, gain):
+            return _settle(run, w)
+        run.zero *= 1e-9
     if not run.may_search:
         return SEARCH
 
@@ -53,15 +59,32 @@ def judge(run: Run, w: Work) -> int:
 
     # The last survey's Newton step led nowhere: the objective's own noise may be the limit.
     run.strikes += 1
-    if trusted and gain <= max(10.0 * noise, 1e-9 * value_scale(run)):
-        scale = max(abs(run.value), 1e-3 * (run.first_value - run.value), run.stiffness)
-        return STALLED if noise > 1e-4 * scale else _settle(run, w)
+    if (
+        trusted
+        and (run.measured or not run.differencing)
+        and (gain <= 10.0 * noise or is_negligible(run, w, gain, 3e-8))
+    ):
+        return _settle(run, w)
     if run.strikes == 1:
         return revisit(run, w, RECHECKING, -math.inf)
-    return SEARCH if run.strikes == 2 and downhill else _diagnose(run)
+    if run.strikes == 2 and downhill:
+        return SEARCH
+    return CONVERGED if _is_zero(run) and not run.contradicted else _diagnose(run)
+
+
+def _is_vanishing(run: Run, w: Work, gain: float) -> bool:
+    """Whether the value still falls with some variables that only look like zero.
+
+    In ``a * exp(k * t)`` with k too large, the right a is far below any share of its start.
+    """
+    if not run.complete or gain <= max(run.tol * value_scale(run), 1e-12 * run.stiffness):
+        return False
+    return count_moving(w, run.tol**0.5, 0.0, 0.0) > 0.0 and count_grown(w, 1e-3, 0.0) > 0.0
 
 
 def _settle(run: Run, w: Work) -> int:
+    if run.noise > 1e-4 * max(abs(run.value), 1e-9 * (run.first_value - run.value), run.stiffness):
+        return STALLED
     # A valley that leads to infinity flattens out until it passes for a minimum.
     runaway = run.degenerate and count_grown(w, 1e5, 0.0) > 0.0
     if not run.responded or ((run.one_sided or runaway) and not _is_zero(run)):
@@ -73,13 +96,14 @@ def _settle(run: Run, w: Work) -> int:
 
 
 def _is_zero(run: Run) -> bool:
-    return abs(run.value) <= 1e-20 * min(run.stiffness, run.first_value - run.value)
+    """Whether the value is zero, against both its start and what x can resolve."""
+    return abs(run.value) <= min(1e-14 * run.stiffness, 1e-20 * (run.first_value - run.value))
 
 
 def _polish(run: Run, w: Work) -> int:
     """Take the Newton step that a complete survey leaves, for the digits that it adds."""
     set_origin(run, w)
-    if count_moving(w, 1e-2) > 0.0 or place_trial(w, 1.0)[0] == 0.0:
+    if count_moving(w, 1e-2, 1e-2, run.unit) > 0.0 or place_trial(w, 1.0)[0] == 0.0:
         return CONVERGED
     run.phase, run.ceiling = POLISHING, run.value
     return EVALUATE

@@ -216,6 +216,34 @@ def test_with_an_l1_penalty_reaches_the_minimum_or_says_so(seed, exact):
     assert not result.success or result.fun == pytest.approx(fun(answer), rel=1e-6)
 
 
+@either_gradient
+@pytest.mark.parametrize("rate", [0.3, 0.5, 1.0])
+def test_an_amplitude_that_collapses_is_no_minimum(rate, exact):
+    t = np.linspace(0, 100, 30)
+    y = 2 * np.exp(0.03 * t)
+
+    def jac(x):
+        growth = np.exp(x[1] * t)
+        return 2 * (x[0] * growth - y) @ np.c_[growth, x[0] * t * growth]
+
+    result = solve(lambda x: np.sum((x[0] * np.exp(x[1] * t) - y) ** 2), jac, [1.0, rate], exact)
+    assert not result.success or np.allclose(result.x, [2, 0.03])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_finds_shallow_directions_hidden_among_many_steep_ones(seed):
+    rng = np.random.default_rng(seed)
+    design, y = rng.normal(size=(400, 80)), rng.normal(size=400)
+    design[:, :2] = design[:, 2:4] + 1e-5 * design[:, :2]
+
+    def fun(x):
+        residual = design @ x - y
+        return residual @ residual, 2 * residual @ design
+
+    result = minimize(fun, np.zeros(80), jac=True)
+    assert result.fun == pytest.approx(np.linalg.lstsq(design, y)[1][0], rel=1e-6)
+
+
 def test_names_a_kink():
     result = minimize(lambda x: 10 * abs(x[0] - x[1]) + (x[0] + x[1] - 2) ** 2 + 1, [3.0, -0.3])
     assert result.status == status.NOT_SMOOTH
