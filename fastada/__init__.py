@@ -1,7 +1,7 @@
 """Adaptive optimizers as fused Numba kernels, and a SciPy-style ``minimize``."""
 
 from fastada import schedules
-from fastada.optimize import methods, minimize, minimize_many
+from fastada.optimize import methods, minimize, minimize_many, minimize_sum
 from fastada.optimizers import AdaDelta, AdaGrad, JitRule, RMSProp
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "methods",
     "minimize",
     "minimize_many",
+    "minimize_sum",
     "schedules",
 ]

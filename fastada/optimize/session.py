@@ -12,7 +12,17 @@ from fastada.optimize.inputs import FloatArray, as_reals
 from fastada.optimize.kernels import Solver, cpu_solver
 from fastada.optimize.settings import Settings
 from fastada.solvers.controls import CONTROLS
-from fastada.solvers.state import FIRST_PAIR, LOWER, REFRESHING, TRIAL, UPPER, G, X
+from fastada.solvers.state import (
+    FIRST_PAIR,
+    LOWER,
+    REFRESHING,
+    RULE_STATE,
+    SIZE,
+    TRIAL,
+    UPPER,
+    G,
+    X,
+)
 from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 
 # Evaluates and advances until the run ends or, if the flag is set, an iteration does.
@@ -90,6 +100,14 @@ class Session:
         run["phase"], run["ceiling"], run["coordinate"] = REFRESHING, np.inf, -1
         run["strikes"], run["surveyed_value"], run["surveyed_at"] = 0, np.inf, run["nit"]
         self.work[TRIAL] = self.work[X]
+
+    def rescale(self, slopes: FloatArray) -> None:
+        """Make the variables' sizes inverse to these typical slopes, where they are known."""
+        known = (slopes > 0.0) & (slopes < np.inf)
+        if known.any():
+            sizes = self.work[SIZE]
+            sizes[known] = np.exp(np.log(sizes[known] * slopes[known]).mean()) / slopes[known]
+            self.work[RULE_STATE : RULE_STATE + 3] = 0.0
 
     def resumed(self, fresh: "Session") -> "Session":
         """Return a copy that goes on, under the limits of `fresh`, a session for the same job."""

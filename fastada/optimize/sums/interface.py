@@ -1,0 +1,149 @@
+"""`minimize_sum`: read its arguments, and run the stages."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import OptimizeResult
+
+from fastada.optimize.inputs import as_arguments, as_numbers, as_reals, read_bounds, read_objective
+from fastada.optimize.observers import Observer
+from fastada.optimize.settings import read_settings, whole_number
+from fastada.optimize.sums.checkpoint import Checkpoint
+from fastada.optimize.sums.job import Job, Progress
+from fastada.optimize.sums.mean import Mean
+from fastada.optimize.sums.stages import Stages, begin
+from fastada.optimize.sums.table import Table
+from fastada.optimizers.archive import PathLike
+from fastada.rules.options import NON_NEGATIVE
+from fastada.solvers.status import BAD_START, LIMIT, MESSAGES
+
+_AT_LIMIT = "Reached the limit on iterations or evaluations. Raise maxiter or maxfun."
+
+
+def minimize_sum(
+    fun: Callable[..., Any],
+    x0: ArrayLike,
+    data: Any,
+    method: Any = "adadelta",
+    jac: Callable[..., Any] | bool | str | None = None,
+    batch_size: int | None = None,
+    rng: Any = None,
+    *,
+    args: Any = (),
+    bounds: Any = None,
+    tol: float | None = None,
+    callback: Callable[..., Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+    checkpoint: PathLike | None = None,
+) -> OptimizeResult:
+    """Minimize a mean over the rows of data, reading a batch at a time.
+
+    By default the solver works through growing samples, and ends on all the rows. With `lr`
+    among the options it takes the rule's published minibatch steps instead.
+
+    Parameters
+    ----------
+    fun : callable
+        ``fun(x, *batch, *args) -> float``, the mean over the rows of one batch.
+    x0 : array_like
+        The start, as for `minimize`.
+    data : tuple of array_like
+        Arrays, memory maps, sparse matrices, pandas objects or lists, with equal numbers of
+        rows, in any order. Anything but a tuple is one array.
+    method : str, optional
+        The rule, as for `minimize`.
+    jac : callable or bool, optional
+        The mean's gradient ``jac(x, *batch, *args)``, or True if `fun` returns
+        ``(value, gradient)``. By default, finite differences.
+    batch_size : int, optional
+        The most rows that `fun` is given at once. By default 256 for minibatch steps, and
+        otherwise as many as fit in the processor's cache.
+    rng : int or `numpy.random.Generator`, optional
+        Chooses the samples. The same seed gives the same result.
+    args : tuple, optional
+        Further arguments for `fun` and `jac`.
+    bounds : sequence of (lower, upper) or `scipy.optimize.Bounds`, optional
+        As for `minimize`.
+    tol : float, optional
+        How far x may be from the minimum over all rows, in standard errors; 0.1 by default.
+        With 0 the solver goes on as far as `minimize` would.
+    callback : callable, optional
+        As for `minimize`. The value that it sees is that of the current sample.
+    options : dict, optional
+        Those of `minimize` but `resume`, and `checkpoint_interval`, the seconds between
+        saves, 10 by default.
+    checkpoint : path, optional
+        A file to save the run in. If it exists, the run goes on from it.
+
+    Returns
+    -------
+    OptimizeResult
+        As from `minimize`, with `fun` and `jac` the means over all rows at `x`. `passes` is
+        the number of rows evaluated over the number in the data.
+
+    Raises
+    ------
+    ValueError
+        If the mean is not finite at `x0`, an argument cannot be used, or the checkpoint is
+        that of another problem.
+
+    Examples
+    --------
+    >>> t = np.linspace(0.0, 1.0, 100_000)
+    >>> y = 1.0 + 2.0 * t + np.random.default_rng(0).normal(0.0, 0.1, t.size)
+    >>> def mse(x, t, y):
+    ...     return np.mean((x[0] + x[1] * t - y) ** 2)
+    >>> minimize_sum(mse, [0.0, 0.0], (t, y), rng=0).x.round(2)
+    array([1., 2.])
+    """
+    options = dict(options or {})
+    interval = NON_NEGATIVE.number("checkpoint_interval", options.pop("checkpoint_interval", 10.0))
+    if options.pop("resume", None) is not None:
+        raise ValueError("minimize_sum resumes from a file: pass checkpoint")
+    tol = options.pop("tol", tol)
+    start = as_numbers("x0", x0)
+    if start.size == 0 or not np.isfinite(as_reals(start)).all():
+        raise ValueError("x0 must be finite and not empty")
+    fun, jac = read_objective(fun, jac, start.size)
+    job = Job(
+        mean=Mean(fun, jac, as_arguments(args)),
+        table=Table(data),
+        x0=start,
+        bounds=None if bounds is None else read_bounds(bounds, start),
+        jac=True if callable(jac) else jac,
+        settings=read_settings(method, None, options),
+        tol=0.1 if tol is None else NON_NEGATIVE.number("tol", tol),
+        batch_size=None if batch_size is None else whole_number("batch_size", batch_size, 1),
+        seed=int(np.random.default_rng(rng).integers(2**63)),
+    )
+    if checkpoint is None:
+        return _run(job, begin(job), callback, lambda progress: None)
+    seed = int(rng) if isinstance(rng, int | np.integer) else None
+    file = Checkpoint(checkpoint, job, seed, interval)
+    progress = file.load() or begin(job)
+    return _run(job, progress, callback, file.save_if_due, file.save)
+
+
+def _run(
+    job: Job,
+    progress: Progress,
+    callback: Callable[..., Any] | None,
+    pause: Callable[[Progress], None],
+    end: Callable[[Progress], None] = lambda progress: None,
+) -> OptimizeResult:
+    stages = Stages(job, progress, pause)
+    watched = callback is not None or job.settings.disp or job.settings.history
+    with closing(Observer(callback, job.settings)) as observer:
+        status = stages.solve(observer if watched else None)
+    if status == BAD_START:
+        raise ValueError(f"{MESSAGES[BAD_START]} Check the data for NaN too.")
+    end(progress)
+    result = stages.result(status)
+    if status == LIMIT:
+        result["message"] = _AT_LIMIT
+    if job.settings.history:
+        result["history"] = observer.history(result.x)
+    return result

@@ -1,0 +1,78 @@
+"""The user's data, read a few rows at a time."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Batch = tuple[Any, ...]
+Indices = NDArray[np.intp]
+
+# A batch of this many numbers stays in cache, yet makes the cost of a call small.
+_BATCH_ELEMENTS = 2**17
+
+
+class Table:
+    """Arrays that share their first axis. A memory map is never read whole."""
+
+    def __init__(self, data: Any) -> None:
+        members = data if isinstance(data, tuple) else (data,)
+        self._arrays = [_as_rows(f"data[{k}]", member) for k, member in enumerate(members)]
+        lengths = [array.shape[0] for array in self._arrays]
+        if len(set(lengths)) != 1 or 0 in lengths:
+            raise ValueError(f"data must be arrays with equal, nonzero row counts, got {lengths}")
+        self.rows: int = lengths[0]
+
+    def natural_batch_size(self) -> int:
+        width = sum(
+            array.nnz / self.rows if _is_sparse(array) else math.prod(array.shape[1:])
+            for array in self._arrays
+        )
+        return max(int(_BATCH_ELEMENTS / max(width, 8)), 32)
+
+    def read(self, rows: slice | Indices) -> Batch:
+        """Return a copy of these rows, C-ordered and in native byte order."""
+        return tuple(_copy(array, rows) for array in self._arrays)
+
+    def checksum(self) -> int:
+        """Return a CRC of the data's shapes and contents."""
+        crc = zlib.crc32(repr([array.shape for array in self._arrays]).encode())
+        step = self.natural_batch_size()
+        for array in self._arrays:
+            dense = (_copy(array, slice(at, at + step)) for at in range(0, self.rows, step))
+            for part in (array.data, array.indices, array.indptr) if _is_sparse(array) else dense:
+                crc = zlib.crc32(part.view(np.uint8), crc)
+        return crc
+
+
+def _is_sparse(array: Any) -> bool:
+    return sparse.issparse(array)
+
+
+def _as_rows(name: str, member: Any) -> Any:
+    if _is_sparse(member):
+        return member.tocsr()
+    if np.ma.is_masked(member):
+        raise ValueError(f"{name} has masked elements: fill them or leave those rows out")
+    array = np.asarray(member)
+    if array.ndim == 0:
+        raise ValueError(f"{name} has no rows: pass constants in args, and arrays as a tuple")
+    try:
+        # pandas makes objects of a frame whose columns differ in type.
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold numbers: {error}") from None
+
+
+def _copy(array: Any, rows: slice | Indices) -> Any:
+    if _is_sparse(array):
+        return array[rows]
+    native = array.dtype.newbyteorder("=")
+    if isinstance(rows, slice):
+        return np.array(array[rows], native, order="C")
+    # `take` is the faster, but would first copy the whole of any other array.
+    plain = array.flags.c_contiguous and array.flags.aligned
+    return np.ascontiguousarray(array.take(rows, 0) if plain else array[rows], native)

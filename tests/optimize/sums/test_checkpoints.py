@@ -1,0 +1,136 @@
+"""A run goes on from its file as if it had never stopped."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastada
+from asv_bench.problems.regression import Regression, make_design, squares
+from fastada.optimizers import archive
+
+PROBLEM = Regression("logistic", *make_design("correlated", 70_000, 3))
+RUNS = {
+    "secant": {},
+    "differences": {"jac": None},
+    "fixed": {"options": {"lr": fastada.schedules.InverseSqrt(1.0), "maxiter": 60}},
+    "anneal": {"options": {"control": "anneal", "maxiter": 60}},
+}
+
+
+def solve(path, before_call=lambda: None, jac=True, options=(), **given):
+    def fun(x, a, y, factor):
+        before_call()
+        value, gradient = PROBLEM.loss(x, a, y)
+        return (factor * value, factor * gradient) if jac else factor * value
+
+    given = {"x0": PROBLEM.x0, "data": (PROBLEM.a, PROBLEM.y), "rng": 0, "args": 1.0} | given
+    options = {"checkpoint_interval": 0.0, **dict(options)}
+    return fastada.minimize_sum(fun, jac=jac, checkpoint=path, options=options, **given)
+
+
+def assert_identical(result, expected):
+    for name in ("x", "fun", "jac", "status", "nit", "nfev", "passes"):
+        np.testing.assert_array_equal(result[name], expected[name], err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("given", RUNS.values(), ids=RUNS)
+def test_a_killed_run_resumes_to_the_identical_result(tmp_path, given):
+    calls = count()
+    expected = solve(tmp_path / "whole.npz", calls.__next__, **given)
+    total = next(calls)
+
+    def die_after(limit):
+        calls = count()
+        solve(path, lambda: next(calls) == limit and os.kill(os.getpid(), signal.SIGKILL), **given)
+
+    for share in (0.02, 0.3, 0.9):
+        path = tmp_path / f"{share}.npz"
+        child = multiprocessing.get_context("fork").Process(
+            target=die_after, args=(max(int(share * total), 20),)
+        )
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGKILL
+        assert path.exists()
+        calls = count()
+        assert_identical(solve(path, calls.__next__, **given), expected)
+        assert next(calls) < total
+
+
+def test_every_iteration_is_a_place_to_stop(tmp_path):
+    expected = solve(None)
+    for limit in range(1, expected.nit):
+        assert solve(tmp_path / "run.npz", options={"maxiter": limit}).nit == limit
+    for _ in range(2):  # The second finds the run finished.
+        np.testing.assert_array_equal(solve(tmp_path / "run.npz").x, expected.x)
+
+
+def test_an_unseeded_run_takes_its_seed_from_the_file(tmp_path):
+    solve(tmp_path / "a.npz", rng=None, options={"maxiter": 2})
+    shutil.copy(tmp_path / "a.npz", tmp_path / "b.npz")
+    assert_identical(solve(tmp_path / "a.npz", rng=None), solve(tmp_path / "b.npz", rng=None))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"data": (PROBLEM.a, np.where(np.arange(70_000) == 4321, 0.5, PROBLEM.y))},
+        {"x0": np.ones(3)},
+        {"args": 2.0},
+        {"rng": 1},
+        {"method": "adagrad"},
+        {"bounds": [(-9, 9)] * 3},
+        {"options": {"weight_decay": 0.1}},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_another_problems_file_is_refused_and_kept(tmp_path, change):
+    path = tmp_path / "run.npz"
+    solve(path, options={"maxiter": 2})
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=f"another problem.*{next(iter(change))}"):
+        solve(path, **change)
+    assert path.read_bytes() == before
+
+
+def test_other_files_are_refused(tmp_path):
+    path = tmp_path / "run.npz"
+    path.write_text("notes")
+    with pytest.raises(ValueError, match="damaged"):
+        solve(path)
+    fastada.AdaGrad(np.zeros(2)).save(path)
+    with pytest.raises(ValueError, match="not a checkpoint of minimize_sum"):
+        solve(path)
+    archive.write(path, {"format": "fastada.minimize_sum", "version": 99, "state": {}})
+    with pytest.raises(ValueError, match="version 99"):
+        solve(path)
+
+
+def test_a_file_from_a_solver_with_other_fields_goes_on_from_its_point(tmp_path):
+    path = tmp_path / "run.npz"
+    stopped = solve(path, options={"maxiter": 12})
+    saved = archive.read(path, lambda header: None)
+    saved["state"]["fields"]["renamed"] = saved["state"]["fields"].pop("gamma")
+    archive.write(path, saved)
+    assert solve(path, options={"maxiter": 12}).x.tolist() == stopped.x.tolist()
+    result = solve(path)
+    assert result.success
+    assert PROBLEM.error(result.x) <= 0.1
+
+
+def test_format_version_1_opens(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "data" / "checkpoint_v1.npz", tmp_path)
+    a, y = np.vander(np.arange(8.0), 2), np.arange(8.0) ** 2
+    visited = []
+    result = fastada.minimize_sum(
+        squares, [0, 0], (a, y), jac=True, rng=0, checkpoint=path, callback=visited.append
+    )
+    np.testing.assert_allclose(result.x, [7.0, -7.0], rtol=1e-6)
+    assert result.nit == len(visited) + 1
