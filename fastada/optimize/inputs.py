@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds
 
+from fastada.backends.devices import on_host
+
 MAX_VARIABLES = 2**31 - 1
 MAX_DIFFERENCED = 10**6
 
@@ -39,6 +41,7 @@ def read_bounds(bounds: Any, x0: NDArray[Any], leading: int = 0) -> tuple[FloatA
     if isinstance(bounds, Bounds):
         sides = [bounds.lb, bounds.ub]
     else:
+        bounds = on_host("bounds", bounds)
         pairs = bounds if isinstance(bounds, np.ndarray) else np.array(list(bounds), dtype=object)
         if pairs.shape[-1] != 2:
             raise ValueError("bounds must be a Bounds, or one (lower, upper) pair a variable")

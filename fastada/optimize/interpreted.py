@@ -11,8 +11,9 @@ from fastada.solvers.state import TRIAL, TRIAL_G
 from fastada.solvers.status import EVALUATE, ITERATED
 
 
-def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
+def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...], readers: Any = None) -> Loop:
     together, separate = jac is True, callable(jac)
+    as_value, as_gradient = readers or (read_value, read_gradient)
 
     def loop(session: Session, watch: bool) -> int:
         # Local names and exact-type shortcuts: this costs as much as the solver itself.
@@ -27,7 +28,7 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
                     value if type(value) is tuple and len(value) == 2 else read_pair(value)
                 )
             if not isinstance(value, float):
-                value = read_value(value, session)
+                value = as_value(value, session)
             if separate and not math.isfinite(value):
                 runs["njev"] -= 1  # `jac` may well raise here.
             elif separate or (together and math.isfinite(value)):
@@ -37,7 +38,7 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
                 slot[...] = (
                     gradient
                     if clean and gradient.shape == shape
-                    else read_gradient(gradient, session)
+                    else as_gradient(gradient, session)
                 )
             status = advance(runs, work, value)
         return status
@@ -54,7 +55,7 @@ def read_pair(returned: Any) -> Any:
 def read_value(value: Any, session: Session) -> float:
     if isinstance(value, tuple) and len(value) == 2:
         raise ValueError("fun must return one number; pass jac=True if it returns a gradient too")
-    _note_precision(value, session)
+    note_precision(np.asarray(value).dtype, session)
     array = as_numbers("the value of fun", np.nan if value is np.ma.masked else value)
     if array.size != 1:
         raise ValueError(f"fun must return one number, got an array of shape {array.shape}")
@@ -65,18 +66,22 @@ def read_value(value: Any, session: Session) -> float:
 
 
 def read_gradient(gradient: Any, session: Session) -> Any:
-    _note_precision(gradient, session)
-    array, slot = as_numbers("the gradient", gradient), session.view(TRIAL_G)
+    note_precision(np.asarray(gradient).dtype, session)
+    array = as_numbers("the gradient", gradient)
+    check_gradient(array, session)
+    return array.reshape(session.shape)
+
+
+def check_gradient(array: Any, session: Session) -> None:
+    given, wanted = ([n for n in shape if n != 1] for shape in (array.shape, session.shape))
     # A flat gradient is unambiguous; a transposed one is a mistake.
-    if array.size != slot.size or array.squeeze().shape not in (slot.squeeze().shape, (slot.size,)):
-        raise ValueError(f"the gradient has shape {array.shape}, but x0 has shape {slot.shape}")
-    if array.dtype.kind == "c" and slot.dtype.kind != "c":
+    if given not in (wanted, [math.prod(wanted)]):
+        raise ValueError(f"the gradient has shape {array.shape}, but x0 has shape {session.shape}")
+    if array.dtype.kind == "c" and session.dtype.kind != "c":
         raise ValueError("the gradient is complex, but x0 is real")
-    return array.reshape(slot.shape)
 
 
-def _note_precision(value: Any, session: Session) -> None:
+def note_precision(dtype: np.dtype[Any], session: Session) -> None:
     """Spare the solver from finding out by experiment that the objective is float32."""
-    dtype = np.asarray(value).dtype
     if dtype.kind in "fc" and np.finfo(dtype).eps > session.runs["precision"][0]:
         session.runs["precision"] = np.finfo(dtype).eps

@@ -1,12 +1,14 @@
 """`minimize_many`: one independent problem for each row."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.devices import choose_gpu, is_device_array, on_host
 from fastada.optimize.batch import Batch, solve_compiled, solve_interpreted
 from fastada.optimize.compiled import is_compiled
 from fastada.optimize.inputs import as_arguments, as_numbers, read_bounds, read_objective
@@ -25,6 +27,7 @@ def minimize_many(
     bounds: Any = None,
     tol: float | None = None,
     options: Mapping[str, Any] | None = None,
+    device: str | None = None,
 ) -> OptimizeResult:
     """Solve one problem for each row of `x0`, each as `minimize` would.
 
@@ -43,6 +46,10 @@ def minimize_many(
         As for `minimize`, without `history` and `resume`. Limits apply to each problem.
     bounds : optional
         As for `minimize`, or with a leading axis to give each problem its own.
+    device : {"cpu", "cuda", "cuda:1", ...}, optional
+        By default, where the arrays are. On a GPU each problem is solved by one thread:
+        `fun` and `jac` must be scalar code that Numba can compile, and give the gradient as
+        a tuple. Arrays on the GPU are used in place. The results are NumPy arrays.
 
     Returns
     -------
@@ -63,17 +70,23 @@ def minimize_many(
     settings = read_settings(method, tol, options)
     if unusable := sorted(settings.options.keys() & {"history", "resume"}):
         raise ValueError(f"minimize_many has no option {unusable[0]!r}")
-    starts = as_numbers("x0", x0)
+    args, batched_args = as_arguments(args), as_arguments(batched_args)
+    gpu = choose_gpu(device, {"x0": x0, "args": args, "batched_args": batched_args})
+    starts = as_numbers("x0", on_host("x0", x0))
     starts = starts[:, None] if starts.ndim == 1 else starts
     size = int(np.prod(starts.shape[1:]))
     if size == 0:
         raise ValueError(f"x0 of shape {starts.shape} has no variables")
     fun, jac = read_objective(fun, jac, size)
-    batched = tuple(_read_batched(array, len(starts)) for array in as_arguments(batched_args))
+    batched = tuple(_read_batched(array, len(starts)) for array in batched_args)
     sides = None if bounds is None else read_bounds(bounds, starts, leading=1)
-    batch = Batch(settings, starts, sides, jac, as_arguments(args), batched)
+    batch = Batch(settings, starts, sides, jac, args, batched)
 
-    solve = solve_compiled if is_compiled(fun, jac) else solve_interpreted
+    solve: Any = solve_compiled if is_compiled(fun, jac) else solve_interpreted
+    if gpu is not None:
+        from fastada.optimize.cuda.batch import solve_on_device
+
+        solve = partial(solve_on_device, device=gpu)
     with progress_bar(settings.disp, total=len(starts), unit="problem") as bar:
         solve(batch, fun, bar.update)
     return _result(batch)
@@ -82,11 +95,13 @@ def minimize_many(
 def _read_batched(value: Any, problems: int) -> Any:
     if np.ma.is_masked(value):
         raise ValueError("batched_args has masked elements: fill them, or pass the mask too")
-    array = np.asarray(value)
+    array = value if is_device_array(value) else np.asarray(value)
     if array.shape[:1] != (problems,):
         raise ValueError(
             f"each of batched_args needs {problems} rows, as x0 has; got shape {array.shape}"
         )
+    if is_device_array(array):
+        return array
     return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 

@@ -29,7 +29,7 @@ class Observer:
         """Return True if the callback asks to stop."""
         (x, value), run = session.latest(), session.runs[0]
         if self._records is not None:
-            kept = x.copy() if x.size <= MAX_RECORDED_VARIABLES else None
+            kept = np.array(x) if x.size <= MAX_RECORDED_VARIABLES else None
             self._records.append((value, run["nfev"], kept))
         self._bar.set_postfix_str(f"fun={value:.10g}", refresh=False)
         self._bar.update()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult
 
-from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.optimize.inputs import FloatArray, as_numbers, as_reals
 from fastada.optimize.kernels import Solver, cpu_solver
 from fastada.optimize.settings import Settings
 from fastada.solvers.controls import CONTROLS
@@ -28,6 +28,8 @@ from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 # Evaluates and advances until the run ends or, if the flag is set, an iteration does.
 Loop = Callable[["Session", bool], int]
 
+UNUSABLE_START = "x0 must be finite and not empty"
+
 
 class Session:
     """The solver's whole state, with the settings that it runs under."""
@@ -39,14 +41,25 @@ class Session:
         bounds: tuple[FloatArray, FloatArray] | None,
         jac: Any,
     ) -> None:
-        start = as_reals(x0)
         self.settings, self.control = settings, settings.control
-        self.shape, self.dtype = x0.shape, x0.dtype
-        self._problem = start.size, bounds is not None, True if callable(jac) else jac
+        self.shape, self.dtype = x0.shape, np.dtype("c16" if x0.dtype.kind == "c" else "f8")
+        size = x0.size * self.dtype.itemsize // 8
+        self._problem = size, bounds is not None, True if callable(jac) else jac
         self.runs = settings.new_run(self.control, *self._problem)
-        self.work = w = np.empty((FIRST_PAIR + 2 * settings.memory(start.size), start.size))
+        self.work = self._new_work(x0, bounds, (FIRST_PAIR + 2 * settings.memory(size), size))
+
+    @staticmethod
+    def read_start(x0: Any) -> Any:
+        start = as_numbers("x0", x0)
+        if start.size == 0 or not np.isfinite(as_reals(start)).all():
+            raise ValueError(UNUSABLE_START)
+        return start
+
+    def _new_work(self, x0: Any, bounds: Any, shape: tuple[int, int]) -> Any:
+        w, start = np.empty(shape), as_reals(x0)
         w[LOWER], w[UPPER] = bounds or (-np.inf, np.inf)
         w[TRIAL] = start.clip(*bounds) if bounds else start
+        return w
 
     def __repr__(self) -> str:
         return f"<a paused {self.settings.method} run>"
@@ -124,7 +137,8 @@ class Session:
         session = copy.copy(self)
         kept = {k: v for k, v in self.settings.options.items() if k not in ("maxiter", "maxfun")}
         session.settings = Settings(self.settings.method, kept | fresh.settings.options)
-        session.runs, session.work = self.runs.copy(), self.work.copy()
+        session.runs, session.work = self.runs.copy(), fresh.work
+        session.work[:] = self.work[:]
         run, limits = session.runs[0], session.settings.new_run(self.control, *self._problem)[0]
         run["tol"], run["resumed_at"] = limits["tol"], run["nit"]
         run["maxiter"] = run["nit"] + limits["maxiter"]
@@ -134,9 +148,7 @@ class Session:
     def result(self, status: int) -> OptimizeResult:
         run = self.runs[0]
         sign = run["sign"]
-        jac = self.view(G) * sign
-        if run["differencing"] and run["bounded"]:  # No room, so no difference.
-            jac.flat[self.work[LOWER] == self.work[UPPER]] = np.nan
+        jac = self._gradient(sign, blank_pinned=run["differencing"] and run["bounded"])
         result = OptimizeResult(
             message=MESSAGES[status],
             success=status == CONVERGED,
@@ -152,3 +164,9 @@ class Session:
         if status in (LIMIT, STOPPED):
             result["state"] = self
         return result
+
+    def _gradient(self, sign: float, blank_pinned: bool) -> Any:
+        jac = self.view(G) * sign
+        if blank_pinned:  # No room, so no difference.
+            jac.flat[self.work[LOWER] == self.work[UPPER]] = np.nan
+        return jac

@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.devices import all_on_device, is_device_array
 from fastada.optimize.compiled import compiled_loop, is_compiled
-from fastada.optimize.inputs import as_arguments, as_numbers, as_reals, read_bounds, read_objective
+from fastada.optimize.inputs import as_arguments, read_bounds, read_objective
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.observers import Observer
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings, read_settings
+from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, MESSAGES
 
 
@@ -41,7 +42,7 @@ def minimize(
         one, the whole loop runs compiled.
     x0 : array_like
         The start, real or complex, of any shape. `fun` gets float64 or complex128 arrays of
-        that shape.
+        that shape. If it is on a GPU, so are they, and the result's `x` and `jac`.
     args : tuple, optional
         Further arguments for `fun` and `jac`.
     method : {"adadelta", "rmsprop", "centered-rmsprop", "adagrad"}, optional
@@ -103,10 +104,16 @@ def minimize(
     if hess is not None or hessp is not None:
         warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
     settings = read_settings(method, tol, options)
-    start = as_numbers("x0", x0)
+    kind, make_loop = Session, compiled_loop if is_compiled(fun, jac) else interpreted_loop
+    if is_device_array(x0):
+        from fastada.optimize.cuda.single import DeviceSession, device_loop
+
+        kind, make_loop = DeviceSession, device_loop
+    start, earlier = _read_start(kind, x0, settings)
     fun, jac = read_objective(fun, jac, start.size)
-    session = _open_session(settings, start, bounds, jac)
-    make_loop = compiled_loop if is_compiled(fun, jac) else interpreted_loop
+    session = kind(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
+    if earlier is not None and "state" in earlier:
+        session = earlier.state.resumed(session)
     loop = make_loop(fun, jac, as_arguments(args))
 
     if callback is None and not (settings.disp or settings.history):
@@ -114,22 +121,21 @@ def minimize(
     with closing(Observer(callback, settings)) as observer:
         result = _finish(session, session.solve(loop, observer))
     if settings.history:
-        result["history"] = observer.history(result.x)
+        result["history"] = observer.history(session.view(X))
     return result
 
 
-def _open_session(settings: Settings, start: Any, bounds: Any, jac: Any) -> Session:
-    earlier = settings.options.get("resume")
-    if earlier is not None:
-        # Kept there, each result would hold on to all before it.
-        del settings.options["resume"]
-        if not isinstance(earlier, OptimizeResult) or earlier.x.shape != start.shape:
-            raise ValueError("resume must be an earlier result, with x of the shape of x0")
-        start = as_numbers("x0", earlier.x)
-    if start.size == 0 or not np.isfinite(as_reals(start)).all():
-        raise ValueError("x0 must be finite and not empty")
-    session = Session(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
-    return earlier.state.resumed(session) if earlier and "state" in earlier else session
+def _read_start(kind: type[Session], x0: Any, settings: Settings) -> tuple[Any, Any]:
+    """Return the start, and the result that it is taken from, if the run is resumed."""
+    # Kept there, each result would hold on to all before it.
+    earlier = settings.options.pop("resume", None)
+    start = kind.read_start(x0)
+    if earlier is None:
+        return start, None
+    if not isinstance(earlier, OptimizeResult) or earlier.x.shape != start.shape:
+        raise ValueError("resume must be an earlier result, with x of the shape of x0")
+    all_on_device({"x0": x0, "the result to resume": earlier.x})
+    return kind.read_start(earlier.x), earlier
 
 
 def _finish(session: Session, status: int) -> OptimizeResult:

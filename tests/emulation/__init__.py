@@ -23,7 +23,7 @@ def install():
     from fastada.backends.cuda import kernels
 
     if not PACKAGE:  # Each simulated thread is a thread of Python's.
-        kernels.THREADS = 4
+        kernels.THREADS = 2
     kernels.BLOCKS_PER_PROCESSOR = 1
     return driver
 
@@ -49,17 +49,13 @@ def _install_compiler(driver):
         tools.get_gpu_compute_capability = lambda as_type=str: (
             CAPABILITY if as_type is tuple else "sm_{}{}".format(*CAPABILITY)
         )
-    to_ptx, assemble = package.to_ptx, package.assemble
-
-    def keep_ptx(*arguments):
-        driver.ptx.append(to_ptx(*arguments))
-        return driver.ptx[-1]
+    assemble = package.assemble
 
     def assemble_and_translate(entry, signature, capability):
-        code, name = assemble(entry, signature, capability)
-        driver.programs[code] = Program(driver.ptx[-1], signature)
-        return code, name
+        kernel = assemble(entry, signature, capability)
+        driver.ptx.append(kernel.ptx)
+        driver.programs[kernel.cubin] = Program(kernel.ptx, signature)
+        return kernel
 
-    package.api = driver.checked_against(package.api)
-    package.to_ptx, package.assemble = keep_ptx, assemble_and_translate
+    package.api, package.assemble = driver.checked_against(package.api), assemble_and_translate
     package.cuda.as_cuda_array = lambda array, sync: array

@@ -59,6 +59,9 @@ class Driver:
         vars(self).update(constants)
         return SimpleNamespace(**constants, **{name: partial(checked, name) for name in names})
 
+    def ptx_of(self, function):
+        return self._modules[function - 1][0].ptx
+
     # What a user's own library would do.
 
     def new_stream(self):
@@ -227,7 +230,7 @@ class Driver:
         assert self._thread.mode == 2 or not self._graphs, "this call breaks a capture"
 
     def _owner(self, address, size):
-        for start, (memory, device) in list(self.blocks.items()):
+        for start, (memory, device) in self.blocks.copy().items():
             if start <= address and address + max(size, 1) <= start + memory.size:
                 return device
         raise AssertionError(f"{size} bytes at {address:#x} are not in an allocation")

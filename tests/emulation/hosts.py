@@ -1,7 +1,7 @@
 """What tests of the back end do as its users: hold arrays and streams, real or imitated."""
 
 import ctypes
-from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Hardware:
         """Copy to the GPU, keeping C or Fortran order. Slicing the result gives views."""
         with self._cupy.cuda.Device(ordinal):
             return self._cupy.array(values)
+
+    def zeros(self, size, dtype):
+        return self._cupy.zeros(size, dtype)
 
     def host(self, array):
         return self._cupy.asnumpy(self._cupy.asarray(array))
@@ -56,6 +59,10 @@ class Emulated:
         array.memory[...] = values
         return array
 
+    def zeros(self, size, dtype):
+        """For very large arrays only, whose pages the driver leaves as the system gives them."""
+        return self.empty((size,), dtype)
+
     def empty(self, shape, dtype, strides=None, ordinal=0):
         from fastada.backends.cuda.driver import device_named
         from fastada.backends.cuda.memory import empty
@@ -76,13 +83,8 @@ class Emulated:
     def assign(self, array, source):
         self.driver.enqueue(self.current_stream, lambda: np.copyto(array.memory, source.memory))
 
-    @contextmanager
     def stream(self):
-        before, self.current_stream = self.current_stream, self.driver.new_stream()
-        try:
-            yield
-        finally:
-            self.current_stream = before
+        return _Stream(self)
 
     def capture(self, work):
         with self.driver.capture(self.current_stream) as replay:
@@ -115,6 +117,17 @@ class Array:
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
 
+class _Stream:
+    def __init__(self, gpu):
+        self._gpu, self._handle = gpu, gpu.driver.new_stream()
+
+    def __enter__(self):
+        self._before, self._gpu.current_stream = self._gpu.current_stream, self._handle
+
+    def __exit__(self, *exception):
+        self._gpu.current_stream = self._before
+
+
 class _Exposed:
     def __init__(self, interface):
         self.__array_interface__ = interface
@@ -122,3 +135,29 @@ class _Exposed:
 
 def _bytes_at(address, size):
     return (ctypes.c_char * size).from_address(address)
+
+
+def real_tensors(torch):
+    return SimpleNamespace(
+        new=lambda values: torch.tensor(values, device="cuda"),
+        host=lambda tensor: tensor.detach().cpu().numpy(),
+        stream=lambda: torch.cuda.stream(torch.cuda.Stream()),
+    )
+
+
+def emulated_tensors(torch, gpu, monkeypatch):
+    """Return the same, with CPU tensors that claim to be on the GPU. The rest is torch's own."""
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(
+        torch._C, "_cuda_getCurrentRawStream", lambda _: gpu.current_stream, raising=False
+    )
+    monkeypatch.setattr(gpu.driver, "_owner", lambda address, size: 0)
+    # No allocator keeps the memory of a temporary until its stream is done with it.
+    resolve, kept = torch.Tensor.resolve_conj, []
+    monkeypatch.setattr(torch.Tensor, "resolve_conj", lambda t: kept.append(resolve(t)) or kept[-1])
+
+    def host(tensor):
+        gpu.driver.finish(gpu.current_stream)
+        return tensor.detach().numpy().copy()
+
+    return SimpleNamespace(new=torch.tensor, host=host, stream=gpu.stream)

@@ -40,7 +40,7 @@ class Program:
 
     def __init__(self, ptx, signature):
         self.name, parameters = re.search(r"\.entry\s+([\w$]+)\(([^)]*)\)", ptx).groups()
-        self.parameters = len(signature)
+        self.ptx, self.parameters = ptx, len(signature)
         # A launch gives each parameter eight bytes.
         assert len(re.findall(r"\.param \.[usbf]\d+ [^[,]+(?:,|$)", parameters)) == len(signature)
         words = ", ".join(f"words + {8 * k}" for k in range(self.parameters))

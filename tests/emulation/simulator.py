@@ -1,11 +1,26 @@
 """Numba's CUDA simulator, in the place of `fastada.backends.cuda.package`."""
 
 import ctypes
+import sys
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
-from numba import cuda
 from numba.cuda.simulator.api import jit
+from numba.cuda.simulator.kernel import _get_kernel_context
+from numba.cuda.simulator.kernelapi import FakeCUDALocal
+
+
+class Array(np.ndarray):
+    """Gives records as compiled code has them."""
+
+    def __getitem__(self, index):
+        from fastada.backends.cuda.vectors import Record
+
+        item = super().__getitem__(index)
+        return Record(item) if isinstance(item, np.void) else item
+
+    def __setitem__(self, index, value):
+        super().__setitem__(index, getattr(value, "_record", value))
 
 
 class Pointer:
@@ -17,8 +32,7 @@ class Pointer:
     def array(self, shape, offset=0):
         size = int(np.prod(shape)) * self.dtype.itemsize
         memory = (ctypes.c_char * size).from_address(self.address + offset * self.dtype.itemsize)
-        array = np.ndarray(shape, self.dtype, memory)
-        return array.view(np.recarray) if self.dtype.names else array
+        return np.ndarray(shape, self.dtype, memory).view(Array)
 
     def __getitem__(self, index):
         return self.array(1, int(index))[0]
@@ -47,17 +61,26 @@ class Program:
                 self._entry(*arguments)
 
         assert first == 0, "the simulator cannot skip blocks"
-        jit(thread)[blocks, threads]()
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1e-6)  # The simulator spins while it waits for its threads.
+        try:
+            jit(thread)[blocks, threads]()
+        finally:
+            sys.setswitchinterval(interval)
 
 
 def as_package(driver):
     def assemble(entry, signature, capability):
         code = b"%d" % len(driver.programs)
         driver.programs[code] = Program(entry, signature)
-        return code, b"entry"
+        return b"entry", code, ""
 
-    # The simulator finds its way into a function by a global that is this very module.
-    cuda.jit, cuda.as_cuda_array = jit, lambda array, sync: array
+    # The simulator's own swapping of the global `cuda` races between threads.
+    cuda = ModuleType("cuda")
+    cuda.__getattr__ = lambda name: getattr(_get_kernel_context(), name)
+    cuda.jit = lambda **options: lambda function: function
+    cuda.as_cuda_array = lambda array, sync: array
+    FakeCUDALocal.array = lambda self, shape, dtype: np.full(shape, np.nan, dtype).view(Array)
     package = ModuleType("package")
     vars(package).update(
         api=driver,
@@ -66,6 +89,5 @@ def as_package(driver):
         cuda=cuda,
         from_dtype=np.dtype,
         types=SimpleNamespace(CPointer=Pointer),
-        DEVICE_FUNCTION={"device": True},
     )
     return package

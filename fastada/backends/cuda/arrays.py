@@ -22,11 +22,13 @@ def view_of(label: str, value: Any, device: Device | None = None) -> DeviceArray
         resolved = value.detach().resolve_conj().resolve_neg()
     interface = resolved.__cuda_array_interface__
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    if dtype.kind == "V" and getattr(value.dtype, "names", None):  # As Numba's random states are.
+        dtype = value.dtype
     strides = tuple(interface.get("strides") or dense_strides(shape, dtype))
     address, read_only = interface["data"]
     if interface.get("mask") is not None:
         raise ValueError(f"{label} has a mask; fill it")
-    if dtype.kind not in "biufc" or not dtype.isnative:
+    if not (dtype.kind in "biufc" or dtype.names) or not dtype.isnative:
         raise TypeError(f"{label} must hold numbers that NumPy knows, got {value.dtype}")
     if any(offset % dtype.alignment for offset in (address, *strides)):
         raise ValueError(f"{label} is not aligned to its elements; pass a copy")
@@ -35,7 +37,8 @@ def view_of(label: str, value: Any, device: Device | None = None) -> DeviceArray
     home = device_holding(address) if address or device is None else device
     if device not in (None, home):
         raise ValueError(f"{label} is on {home}, but must be on {device}")
-    stream = stream_of(resolved)
+    with home:  # CuPy has a current stream for each device.
+        stream = stream_of(resolved)
     return DeviceArray(home, address, shape, strides, dtype, resolved, stream, not read_only)
 
 

@@ -1,11 +1,16 @@
 """Link plain functions, ours and the user's, as device functions."""
 
+import builtins
+import inspect
 from functools import lru_cache
-from types import CellType, FunctionType
+from itertools import chain, count
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from fastada.backends.cuda.package import DEVICE_FUNCTION, cuda
-from fastada.backends.linking import Function, link
+import numpy as np
+
+from fastada.backends.cuda.package import cuda
+from fastada.backends.linking import Function, link, marked
 
 
 def device_function(function: Function, **bindings: Any) -> Any:
@@ -13,11 +18,16 @@ def device_function(function: Function, **bindings: Any) -> Any:
     return link(function, _decorate, bindings)
 
 
-@lru_cache(maxsize=64)
+def kernel_body(function: Function, **bindings: Any) -> Any:
+    """Return `function` as a device function that becomes part of the kernel that calls it."""
+    return link(function, _decorate, bindings, entry=_decorate_inlined)
+
+
 def adopt(function: Any) -> Any:
     """Return a user's plain, ``@njit`` or device function as a device function.
 
     The ``@njit`` functions that it calls, and the plain ones of its own module, come too.
+    Compiled code freezes what it captures, so a change in that gives another function.
     """
     plain = getattr(function, "py_func", function)
     if not isinstance(plain, FunctionType):
@@ -25,14 +35,74 @@ def adopt(function: Any) -> Any:
     if function is not plain and not _is_for_cpu(function):
         return function
 
-    def resolve(value: Any) -> Any:
+    def resolve(value: Any) -> _Captured:
         own = isinstance(value, FunctionType) and value.__module__ == plain.__module__
-        return adopt(value) if (own or _is_for_cpu(value)) and value is not function else value
+        callee = (own or _is_for_cpu(value)) and value is not function
+        return _Captured(adopt(value) if callee else value)
 
-    scope = plain.__globals__
-    named = {name: resolve(scope[name]) for name in plain.__code__.co_names if name in scope}
-    cells = tuple(CellType(resolve(cell.cell_contents)) for cell in plain.__closure__ or ())
-    return _jit(FunctionType(plain.__code__, scope | named, None, plain.__defaults__, cells))
+    scope = plain.__globals__ | {"__name__": plain.__module__}
+    names = ["__name__", *(name for name in _names_in(plain.__code__) if name in scope)]
+    named = tuple((name, resolve(scope[name])) for name in names)
+    cells = tuple(resolve(cell.cell_contents) for cell in plain.__closure__ or ())
+    return _rebuild(plain.__code__, named, cells, tuple(map(_Captured, plain.__defaults__ or ())))
+
+
+def row_caller(function: Any, shared: int, batched: int) -> Any:
+    """Return ``call(x, args, arrays, row)``, which adds a row of each array to the arguments."""
+    return _row_caller(adopt(function), shared, batched)
+
+
+@lru_cache(maxsize=64)
+def _row_caller(callee: Any, shared: int, batched: int) -> Any:
+    arguments = [f"args[{k}]" for k in range(shared)]
+    arguments += [f"arrays[{k}][row]" for k in range(batched)]
+    scope = {"callee": callee, "__name__": __name__}
+    exec(f"def call(x, args, arrays, row): return callee(x, {', '.join(arguments)})", scope)
+    return _jit_users(scope["call"])
+
+
+class _Captured:
+    """A value that a function captures, compared by its contents now."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._key = value, self._contents(value)
+
+    def _contents(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self._contents, value))
+        if isinstance(value, np.ndarray) or np.isscalar(value):
+            array = np.asarray(value)
+            return type(value), array.dtype, array.shape, array.tobytes()
+        return id(value)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Captured) and self._key == other._key
+
+
+@lru_cache(maxsize=256)
+def _rebuild(code: CodeType, named: Any, cells: Any, defaults: Any) -> Any:
+    scope = {name: captured.value for name, captured in named} | {"__builtins__": builtins}
+    closure = tuple(CellType(captured.value) for captured in cells)
+    values = tuple(captured.value for captured in defaults) or None
+    return _jit_users(FunctionType(code, scope, None, values, closure))
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (_names_in(const) for const in code.co_consts if isinstance(const, CodeType))
+    return [*code.co_names, *chain.from_iterable(inner)]
+
+
+def _jit_users(function: Any) -> Any:
+    # Symbols are named after functions, and two lambdas have one name.
+    function.__name__ = function.__qualname__ = f"{function.__name__.strip('<>')}_{next(_numbers)}"
+    function.inline = not function.__code__.co_flags & inspect.CO_VARARGS
+    return _jit(function)
+
+
+_numbers = count()
 
 
 def _is_for_cpu(value: Any) -> bool:
@@ -45,7 +115,20 @@ def _decorate(function: Any) -> Any:
     return _jit(function)
 
 
-_jit = cuda.jit(**DEVICE_FUNCTION)
+def _decorate_inlined(function: Any) -> Any:
+    return _decorate(marked(inline=True)(function))
+
+
+def _jit(function: Any) -> Any:
+    # Numba's own inlining is slow and cannot pass on *args, but "never" would bind LLVM too.
+    inline = "always" if _must_inline(function) else lambda *call: False
+    return cuda.jit(device=True, inline=inline)(function)
+
+
+def _must_inline(function: Any) -> bool:
+    """In numba-cuda-mlir, a true call can neither declare shared memory nor return a 1-tuple."""
+    is_rule = function.__module__.startswith("fastada.rules.")
+    return getattr(function, "inline", is_rule) or "shared" in function.__code__.co_names
 
 
 @_jit

@@ -1,5 +1,6 @@
 """Copy between device arrays of any layout and type."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from fastada.backends.devices import is_device_array
 
 
 def copy(source: DeviceArray, target: DeviceArray, stream: int) -> None:
-    """Queue ``target[...] = source``. Both have one shape, and are real or both complex."""
+    """Queue ``target[...] = source``. Both have one shape."""
+    if target.dtype.kind == "c" and source.dtype.kind != "c":
+        fill(as_reals(target), 0.0, stream)
+        target = replace(target, dtype=np.finfo(target.dtype).dtype)
     source, target = as_reals(source), as_reals(target)
     if source.shape != target.shape:
         raise ValueError(f"cannot copy shape {source.shape} to {target.shape}")

@@ -42,6 +42,9 @@ class Device:
     def __str__(self) -> str:
         return f"cuda:{self.ordinal}"
 
+    def __reduce__(self) -> Any:
+        raise TypeError("state on a GPU cannot be pickled or copied: its addresses would go stale")
+
     def synchronize(self, stream: int | None = None) -> None:
         """Wait for the work on `stream`, or on all streams."""
         with self:
@@ -106,7 +109,7 @@ def device_holding(address: int) -> Device:
         return device_named()
     _device_count()
     ordinal = api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return _device(check(api.cuPointerGetAttribute(ordinal, address)))
+    return _device(int(check(api.cuPointerGetAttribute(ordinal, address))))
 
 
 @cache

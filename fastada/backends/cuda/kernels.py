@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cuda.compiler import device_function
+from fastada.backends.cuda.compiler import kernel_body
 from fastada.backends.cuda.driver import Device, check
 from fastada.backends.cuda.memory import DeviceArray
 from fastada.backends.cuda.package import api, assemble, carray, from_dtype, types
@@ -43,7 +43,7 @@ class Kernel:
     """
 
     def __init__(self, function: Function, **bindings: Any) -> None:
-        self._body = device_function(function, **bindings)
+        self._body = kernel_body(function, **bindings)
 
     def bind(self, device: Device, *args: Any) -> "Launch":
         """Compile if need be, and prepare `args` for any number of launches."""
@@ -97,6 +97,8 @@ def _flatten(value: Any, words: list[Any]) -> Any:
     if isinstance(value, DeviceArray):
         if not value.is_contiguous or not value.ndim:
             raise ValueError("a kernel takes only contiguous arrays, of one dimension or more")
+        if value.dtype.names and not value.dtype.isalignedstruct:
+            raise ValueError("a kernel takes records only of a dtype made with align=True")
         words += value.address, *value.shape
         return "array", (value.dtype, value.ndim)
     if isinstance(value, Pointer):
@@ -150,7 +152,7 @@ def _load(body: Any, form: Any, device: Device) -> _Loaded:
     exec(f"def entry({names}): body{arguments}", scope)
     signature, formats = zip(*parameters, strict=True)
     with device.beside_capture():
-        code, name = assemble(scope["entry"], signature, device.capability)
+        name, code, _ = assemble(scope["entry"], signature, device.capability)
         # The module is never unloaded: a graph may hold its kernel for good.
         function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(code)), name))
     return _Loaded(function, struct.Struct("=" + "".join(formats)))

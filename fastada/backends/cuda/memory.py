@@ -59,6 +59,9 @@ class DeviceArray:
             "stream": self.stream,
         }
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.read(), dtype)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -83,9 +86,10 @@ class DeviceArray:
             raise ValueError(f"cannot view {self.shape} {self.dtype} as {shape} {dtype}")
         return view
 
-    def read(self) -> NDArray[Any]:
+    def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Wait for the stream, and return a copy of a contiguous array."""
-        host = np.empty(self.shape, self.dtype)
+        host = np.empty(self.shape, self.dtype) if out is None else out
+        assert (host.shape, host.dtype, host.flags.carray) == (self.shape, self.dtype, True)
         self._transfer(api.cuMemcpyDtoHAsync, host.ctypes.data, self.address)
         return host
 

@@ -1,17 +1,19 @@
 """Choose the CUDA compiler: numba-cuda-mlir, or numba-cuda where that is what the user has.
 
 Only the compiler is used. Memory, streams and launches go through the driver, which is the
-same under both, and launches several times as quickly as either.
+same under both and does far less work for each launch.
 """
 
 import re
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 
-if find_spec("numba_cuda_mlir"):
+IS_MLIR = find_spec("numba_cuda_mlir") is not None
+
+if IS_MLIR:
     from numba_cuda_mlir import carray, cuda, types
     from numba_cuda_mlir.numba_cuda.np.numpy_support import from_dtype
 elif find_spec("numba_cuda"):
@@ -27,23 +29,49 @@ else:
         "or 'fastada[cu12]' for a CUDA 12 driver"
     )
 
-from cuda.bindings import driver as api
-from cuda.core import Linker, LinkerOptions, ObjectCode
+from cuda.bindings import driver as api  # noqa: E402
+from cuda.core import Linker, LinkerOptions, ObjectCode  # noqa: E402
 
-__all__ = ["DEVICE_FUNCTION", "api", "assemble", "carray", "cuda", "from_dtype", "types"]
-
-# Inlining is left to LLVM: Numba's own is slow to compile, and cannot pass on ``*args``.
-DEVICE_FUNCTION = {"device": True, "inline": "never"}
+__all__ = ["api", "assemble", "carray", "cuda", "from_dtype", "types"]
 
 
-def to_ptx(entry: Any, signature: tuple[Any, ...], capability: tuple[int, int]) -> str:
-    """Compile a plain function as a kernel."""
-    return cuda.compile_ptx(entry, signature, device=False, cc=capability)[0]
+class Assembled(NamedTuple):
+    """A kernel. The driver gets its machine code, as it might be too old for the PTX."""
+
+    name: bytes
+    cubin: bytes
+    ptx: str
 
 
-def assemble(entry: Any, signature: tuple[Any, ...], capability: tuple[int, int]) -> Any:
-    """Return a kernel's machine code and name. The driver might be too old for its PTX."""
-    ptx = to_ptx(entry, signature, capability)
+def assemble(entry: Any, signature: tuple[Any, ...], capability: tuple[int, int]) -> Assembled:
+    """Compile a plain function as a kernel. Any records that it meets must be aligned."""
+    ptx, cubin = (_with_mlir if IS_MLIR else _with_numba_cuda)(entry, signature, capability)
+    return Assembled(re.findall(r"\.entry\s+([\w$]+)", ptx)[0].encode(), cubin, ptx)
+
+
+def _with_numba_cuda(entry: Any, signature: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
+    ptx, _ = cuda.compile_ptx(entry, signature, device=False, cc=capability)
     options = LinkerOptions(arch="sm_{}{}".format(*capability))
-    cubin = Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin")
-    return cubin.code, re.findall(r"\.entry\s+([\w$]+)", ptx)[0].encode()
+    return ptx, Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code
+
+
+def _with_mlir(entry: Any, signature: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
+    from numba_cuda_mlir.lowering import record
+
+    # It moves a record's fields a byte at a time, which swamps both the assembler and the GPU.
+    with patch.object(record, "llvm", _Aligning(record.llvm)):
+        built = cuda.jit(entry, cc=capability, lto=False).compile(signature).metadata
+    return built["ptx"], built["cubin"]
+
+
+class _Aligning:
+    """Builds LLVM operations, but lets loads and stores have their types' own alignment."""
+
+    def __init__(self, llvm: Any) -> None:
+        self._llvm = llvm
+
+    def __getattr__(self, name: str) -> Any:
+        build = getattr(self._llvm, name)
+        if name not in ("load", "store"):
+            return build
+        return lambda *args, alignment=None, **options: build(*args, **options)

@@ -1,0 +1,140 @@
+"""Run code that is written in vector operations on one large work array on a GPU.
+
+Its scalar logic runs on the host, as plain Python. Each `vector_op` becomes a launch.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any, get_args
+
+import numpy as np
+
+from fastada.backends.cuda.copies import copy, fill
+from fastada.backends.cuda.driver import Device
+from fastada.backends.cuda.kernels import THREADS, Kernel, blocks_for
+from fastada.backends.cuda.memory import DeviceArray, empty, mapped_zeros
+from fastada.backends.cuda.package import cuda
+from fastada.backends.linking import Function, link, marked
+
+MAX_SUMS = 8
+
+
+class Work:
+    """A float64 work array, indexed from the host by a row, or by a row and a column."""
+
+    def __init__(self, device: Device, shape: tuple[int, int], stream: int) -> None:
+        self.array, self.shape = empty(device, shape, np.float64, stream), shape
+        self.blocks = blocks_for(device, shape[1])
+        self.sums, self.device_sums = mapped_zeros(device, (MAX_SUMS, self.blocks), np.float64)
+
+    def __getitem__(self, index: Any) -> Any:
+        part = self._part(index)
+        return part.read()[0] if isinstance(index, tuple) else part
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        part = self._part(index)
+        if isinstance(values, DeviceArray):
+            copy(values, part, part.stream)
+        elif any(np.asarray(values).strides):
+            part.write(values)
+        else:  # One number, perhaps broadcast.
+            fill(part, np.asarray(values).flat[0], part.stream)
+
+    def _part(self, index: Any) -> DeviceArray:
+        if not isinstance(index, tuple):
+            return self.array[index]
+        row, column = index
+        return self.array[row][column:][:1]
+
+
+class Record:
+    """A record whose fields are attributes, as in compiled code. NumPy's own hide some names."""
+
+    def __init__(self, record: np.void) -> None:
+        vars(self)["_record"] = record
+
+    def __getattr__(self, name: str) -> Any:
+        return self._record[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._record[name] = value
+
+
+def on_host(function: Function, **bindings: Any) -> Function:
+    """Return `function` in a form that takes a `Work`. For `bindings`, see `link`."""
+
+    def decorate(linked: Any) -> Function:
+        if not getattr(linked, "vector_op", False):
+            return linked
+        return _launcher(linked.__globals__[linked.__code__.co_name], bindings)
+
+    return np.errstate(all="ignore")(link(function, decorate, bindings | {"math": _ieee_math()}))
+
+
+@cache
+def _ieee_math() -> ModuleType:
+    """Return `math`, but giving NaN and infinity where it would raise, as compiled code does."""
+    module = ModuleType("ieee_math")
+    names = "sqrt exp expm1 log log1p log2 log10 copysign fabs hypot".split()  # noqa: SIM905
+    vars(module).update(vars(math) | {name: getattr(np, name) for name in names})
+    return module
+
+
+def _launcher(original: Function, bindings: dict[str, Any]) -> Callable[..., Any]:
+    returns = original.__annotations__["return"]
+    count = len(get_args(returns))
+    assert count <= MAX_SUMS
+    entry = _no_sums if returns is None else _some_sums if count else _one_sum
+    kernel = Kernel(entry, operation=original, lanes=_grid_lanes, **bindings)
+
+    def launch(w: Work, *args: Any) -> Any:
+        device, stream = w.array.device, w.array.stream
+        kernel.bind(device, w.array, args, w.device_sums)(w.blocks, THREADS, stream)
+        if returns is None:
+            return None
+        device.synchronize(stream)
+        totals = w.sums[: count or 1].sum(axis=1)
+        return tuple(totals) if count else totals[0]
+
+    return launch
+
+
+def operation(w: Any, *args: Any) -> Any:
+    """Stand in for a vector operation."""
+    raise NotImplementedError("compile with a binding")
+
+
+@marked(inline=True)  # Not every CUDA package can return a range.
+def _grid_lanes(w: Any) -> range:
+    return range(cuda.grid(1), w.shape[1], cuda.gridsize(1))
+
+
+def _no_sums(w: Any, args: Any, sums: Any) -> None:
+    operation(w, *args)
+
+
+def _one_sum(w: Any, args: Any, sums: Any) -> None:
+    _add_over_block(operation(w, *args), sums, 0)
+
+
+def _some_sums(w: Any, args: Any, sums: Any) -> None:
+    values = operation(w, *args)
+    for k in range(len(values)):
+        _add_over_block(values[k], sums, k)
+
+
+def _add_over_block(value: float, sums: Any, k: int) -> None:
+    # A tree, not atomic additions, so that a run repeats to the last bit.
+    shared = cuda.shared.array(THREADS, np.float64)
+    thread, half = cuda.threadIdx.x, THREADS // 2
+    shared[thread] = value
+    cuda.syncthreads()
+    while half > 0:
+        if thread < half:
+            shared[thread] += shared[thread + half]
+        cuda.syncthreads()
+        half //= 2
+    if thread == 0:
+        sums[k, cuda.blockIdx.x] = shared[0]

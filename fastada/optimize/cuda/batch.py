@@ -1,0 +1,221 @@
+"""Solve the rows of `minimize_many` on a GPU, each from start to end in one thread."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.cuda.compiler import row_caller
+from fastada.backends.cuda.copies import on_device
+from fastada.backends.cuda.driver import DEFAULT_STREAM, Device
+from fastada.backends.cuda.kernels import Kernel
+from fastada.backends.cuda.memory import DeviceArray, empty, to_device
+from fastada.backends.cuda.package import cuda
+from fastada.backends.devices import is_device_array
+from fastada.optimize.batch import Batch, Progress
+from fastada.rules.element import VECTOR_SIZE
+from fastada.solvers.controls import CONTROLS
+from fastada.solvers.machine import advance
+from fastada.solvers.rows import load_row, store_row
+from fastada.solvers.state import FIRST_PAIR, RUN, TRIAL, TRIAL_G
+from fastada.solvers.status import EVALUATE, ITERATED, LIMIT, NOISY, RAISED
+
+# A thread's work array is in local memory, which the driver reserves for a full GPU.
+MAX_VARIABLES = 32
+THREADS = 128
+# Between launches Python can show progress, and take Ctrl-C.
+ROWS_PER_LAUNCH = 2**20
+
+RUN_WORDS = RUN.itemsize // 8
+
+# Bound when compiling: the shapes of a thread's arrays, and the type of x.
+WORK_SHAPE, X_SHAPE, X_SIZE, X_TYPE = (1, 1), (1,), 1, np.float64
+
+
+def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) -> None:
+    size = batch.results[0].shape[1]
+    if size > MAX_VARIABLES:
+        raise ValueError(f"on a GPU a problem is limited to {MAX_VARIABLES} variables, got {size}")
+    x, jac, values, counts = batch.results
+    blanks = (empty(device, array.shape, array.dtype) for array in (jac, values))
+    results = to_device(device, x), *blanks, to_device(device, counts)
+    bounds = tuple(to_device(device, _distinct_rows(side)) for side in (batch.lower, batch.upper))
+    data = _upload("args", batch.args, device), _upload("batched_args", batch.batched, device)
+
+    def solve(control: str, waiting: int, progress: Progress) -> None:
+        template = batch.settings.new_run(control, size, batch.bounded, batch.jac)
+        table = batch.settings.coefficient_table(control)
+        kernel = _kernel(batch, fun, control, template[0])
+        shared = to_device(device, template), to_device(device, table), bounds, *data, results
+        for first in range(0, len(batch.status), ROWS_PER_LAUNCH):
+            count = min(ROWS_PER_LAUNCH, len(batch.status) - first)
+            launch = kernel.bind(device, first, count, waiting, *shared)
+            launch(-(-count // THREADS), THREADS, DEFAULT_STREAM)
+            device.synchronize(DEFAULT_STREAM)
+            progress(count)
+        results[3][0].read(out=batch.status)
+
+    solve(batch.settings.control, EVALUATE, progress)
+    batch.annealed = batch.status == NOISY
+    if batch.annealed.any():
+        solve("anneal", NOISY, lambda count: None)
+    if (batch.status == RAISED).any():
+        raise ValueError("the gradient must have as many elements as x0")
+    for array, result in zip(batch.results, results, strict=True):
+        result.read(out=array)
+
+
+def _distinct_rows(side: Any) -> Any:
+    return side if side.strides[0] else side[:1]
+
+
+def _upload(label: str, value: Any, device: Device) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_upload(label, item, device) for item in value)
+    if np.ma.is_masked(value):
+        raise ValueError(f"{label} has masked elements: fill them, or pass the mask too")
+    if not is_device_array(value):
+        if value is None or np.isscalar(value):
+            return value
+        value = np.asarray(value)
+        if value.dtype.kind not in "biufcV":
+            raise TypeError(f"on a GPU {label} must hold numbers, got dtype {value.dtype}")
+    array: DeviceArray = on_device(label, value, device, DEFAULT_STREAM)
+    return array if array.ndim else array.read()[()]
+
+
+def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
+    size, shape, jac = batch.results[0].shape[1], batch.starts.shape[1:], batch.jac
+    counts = len(batch.args), len(batch.batched)
+    bindings = {
+        **batch.settings.rule(control).bindings,
+        **CONTROLS[control].bindings,
+        **(_COMPLEX if batch.starts.dtype.kind == "c" else {}),
+        "WORK_SHAPE": (FIRST_PAIR + 2 * batch.settings.memory(size), size),
+        "X_SHAPE": shape,
+        "X_SIZE": math.prod(shape),
+        "_evaluate": _separately if callable(jac) else _together if jac is True else _evaluate,
+        "call_fun": row_caller(fun, *counts),
+    }
+    if callable(jac):
+        bindings["call_jac"] = row_caller(jac, *counts)
+    # Code that cannot be reached still costs: any computed index keeps arrays out of registers.
+    if not run["differencing"]:
+        bindings["take_difference"] = _pass_on
+    if control == "fixed" and run["tol"] == 0.0:
+        bindings |= {"carry_out": _pass_on, "receive": _never, "start_secant": _skip}
+    return Kernel(_solve_row, **bindings)
+
+
+def _solve_row(
+    first: int,
+    count: int,
+    waiting: int,
+    template: Any,
+    table: Any,
+    bounds: Any,
+    args: Any,
+    batched: Any,
+    results: Any,
+) -> None:
+    """Solve this thread's row, if its status is `waiting`."""
+    row, counts = first + cuda.grid(1), results[3]
+    if row >= first + count or counts[0, row] != waiting:
+        return
+    # Not every CUDA package has local arrays of records.
+    runs = cuda.local.array(RUN_WORDS, np.float64).view(RUN)
+    w, x = cuda.local.array(WORK_SHAPE, np.float64), cuda.local.array(X_SHAPE, X_TYPE)
+    runs[0] = template[0]
+    run = runs[0]
+    run.maxfun -= counts[2, row]  # Spent before the noise was noticed.
+    if run.maxfun <= 0:
+        counts[0, row] = LIMIT
+        return
+    load_row(w, results[0][row:], _from_row(bounds[0], row), _from_row(bounds[1], row), 0)
+    status = EVALUATE
+    while ITERATED <= status <= EVALUATE:
+        if len(table) > 1:
+            for k in range(VECTOR_SIZE):
+                run.coefficients[k] = table[min(run.nit + run.stepped, len(table) - 1), k]
+        value, fits = _evaluate(run, w, x, args, batched, row)
+        status = advance(runs, w, value) if fits else RAISED
+    store_row(run, w, status, results, row)
+
+
+def _from_row(side: Any, row: int) -> Any:
+    return side[min(row, len(side) - 1) :]
+
+
+def call_fun(x: Any, args: Any, batched: Any, row: int) -> Any:
+    """Stand in for the objective, on one row."""
+    raise NotImplementedError("compile with a binding")
+
+
+call_jac = call_fun
+
+
+def _evaluate(run: Any, w: Any, x: Any, args: Any, batched: Any, row: int) -> tuple[Any, bool]:
+    """Return the value at the trial, and whether the gradient had the right length."""
+    _load_trial(w, x)
+    return np.float64(call_fun(x, args, batched, row)), True
+
+
+def _together(run: Any, w: Any, x: Any, args: Any, batched: Any, row: int) -> tuple[Any, bool]:
+    _load_trial(w, x)
+    value, gradient = call_fun(x, args, batched, row)
+    return np.float64(value), _take_gradient(w, gradient)
+
+
+def _separately(run: Any, w: Any, x: Any, args: Any, batched: Any, row: int) -> tuple[Any, bool]:
+    _load_trial(w, x)
+    value = np.float64(call_fun(x, args, batched, row))
+    if not math.isfinite(value):
+        run.njev -= 1
+        return value, True
+    _load_trial(w, x)  # The objective may have changed its copy.
+    return value, _take_gradient(w, call_jac(x, args, batched, row))
+
+
+def _take_gradient(w: Any, gradient: Any) -> bool:
+    for i in range(min(len(gradient), X_SIZE)):
+        _store_slope(w, i, gradient[i])
+    return len(gradient) == X_SIZE
+
+
+def _load_trial(w: Any, x: Any) -> None:
+    flat = x.ravel()
+    for i in range(X_SIZE):
+        flat[i] = w[TRIAL, i]
+
+
+def _store_slope(w: Any, i: int, slope: float) -> None:
+    w[TRIAL_G, i] = slope
+
+
+def _load_complex_trial(w: Any, x: Any) -> None:
+    flat = x.ravel()
+    for i in range(X_SIZE):
+        flat[i] = complex(w[TRIAL, 2 * i], w[TRIAL, 2 * i + 1])
+
+
+def _store_complex_slope(w: Any, i: int, slope: complex) -> None:
+    w[TRIAL_G, 2 * i], w[TRIAL_G, 2 * i + 1] = slope.real, slope.imag
+
+
+_COMPLEX = {
+    "X_TYPE": np.complex128,
+    "_load_trial": _load_complex_trial,
+    "_store_slope": _store_complex_slope,
+}
+
+
+def _pass_on(run: Any, w: Any, action: Any) -> Any:
+    return action
+
+
+def _never(run: Any, w: Any, value: float) -> int:
+    return RAISED
+
+
+def _skip(run: Any, w: Any) -> None:
+    pass

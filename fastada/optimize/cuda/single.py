@@ -1,0 +1,141 @@
+"""`minimize` from a device `x0`: vectors stay on the GPU, and only sums come to the host."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends import devices
+from fastada.backends.cuda.arrays import empty_like, view_of
+from fastada.backends.cuda.copies import copy
+from fastada.backends.cuda.kernels import Kernel
+from fastada.backends.cuda.memory import DeviceArray
+from fastada.backends.cuda.package import cuda
+from fastada.backends.cuda.vectors import Record, Work, on_host
+from fastada.backends.vectors import lanes, vector_op
+from fastada.optimize import interpreted
+from fastada.optimize.inputs import MAX_VARIABLES
+from fastada.optimize.kernels import Solver
+from fastada.optimize.session import UNUSABLE_START, Loop, Session
+from fastada.solvers.controls import CONTROLS
+from fastada.solvers.machine import advance
+from fastada.solvers.points import clip
+from fastada.solvers.state import LOWER, TRIAL, UPPER, G
+
+
+class Row:
+    """A row of the work array in the shape and type of `x0`."""
+
+    def __init__(self, array: DeviceArray, like: DeviceArray) -> None:
+        self._array, self._like = array, like
+        self.shape, self.dtype, self.size = array.shape, array.dtype, array.size
+
+    def copy(self) -> Any:
+        """Return it as a new array of the library that `x0` came from."""
+        result, view = empty_like(self._like, self.shape, self.dtype)
+        with view.device.joined(self._array.stream, [view.stream]):
+            copy(self._array, view, self._array.stream)
+        return result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return self._array.__array__(dtype)
+
+    def __setitem__(self, everything: Any, values: Any) -> None:
+        target, stream = self._array, self._array.stream
+        if not isinstance(values, DeviceArray):
+            target.write(values)
+            return
+        with target.device.joined(stream, [values.stream]):
+            copy(values, target.recast(values.shape), stream)
+
+
+class DeviceSession(Session):
+    """A session whose work array is on the GPU that holds `x0`."""
+
+    @staticmethod
+    def read_start(x0: Any) -> Any:
+        start = view_of("x0", x0)
+        if start.size == 0:
+            raise ValueError(UNUSABLE_START)
+        if start.size > MAX_VARIABLES:
+            raise ValueError(f"x0 has {start.size} elements; the limit is {MAX_VARIABLES}")
+        return start if start.ndim else start.recast((1,))
+
+    @property
+    def solver(self) -> Solver:
+        return _link(tuple(self.settings.rule(self.control).bindings.items()), self.control)
+
+    def view(self, row: int) -> Any:
+        return Row(self.work[row].recast(self.shape, self.dtype), self._like)
+
+    def resumed(self, fresh: Any) -> Session:
+        home, device = self.work.array.device, fresh.work.array.device
+        if home != device:
+            raise ValueError(f"the result to resume is on {home}, but x0 is on {device}")
+        device.synchronize()  # The earlier run may have been on another stream.
+        return super().resumed(fresh)
+
+    def _new_work(self, x0: Any, bounds: Any, shape: tuple[int, int]) -> Work:
+        self._like = x0
+        self.work = w = Work(x0.device, shape, x0.stream)
+        w[LOWER], w[UPPER] = bounds or (-math.inf, math.inf)
+        self.view(TRIAL)[...] = x0
+        if _clip_start(w):
+            raise ValueError(UNUSABLE_START)
+        return w
+
+    def _gradient(self, sign: float, blank_pinned: bool) -> Any:
+        gradient, w = self.view(G).copy(), self.work.array
+        view = view_of("the gradient", gradient)
+        flat = view.recast(w.shape[1:], np.float64)
+        with w.device.joined(w.stream, [view.stream]):
+            _PRESENT_GRADIENT(w.device, w.stream, flat.size, flat, w, sign, blank_pinned)
+        return gradient
+
+
+def device_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
+    return interpreted.interpreted_loop(fun, jac, args, (_read_value, _read_gradient))
+
+
+@cache
+def _link(rule_bindings: tuple[tuple[str, Any], ...], control: str) -> Solver:
+    linked = on_host(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
+
+    def on_records(runs: Any, w: Work, value: float) -> int:
+        return linked([Record(runs[0])], w, np.float64(value))
+
+    return Solver(on_records, address=0)
+
+
+def _read_value(value: Any, session: Session) -> float:
+    return interpreted.read_value(devices.on_host("the value of fun", value), session)
+
+
+def _read_gradient(gradient: Any, session: Session) -> Any:
+    if not devices.is_device_array(gradient):
+        return interpreted.read_gradient(gradient, session)
+    array = view_of("the gradient", gradient, session.work.array.device)
+    interpreted.note_precision(array.dtype, session)
+    interpreted.check_gradient(array, session)
+    return array
+
+
+@vector_op
+def _clip_trial(w: Any) -> float:
+    """Move the trial within its bounds. Return the count of its non-finite elements before."""
+    count = 0.0
+    for i in lanes(w):
+        count += 0.0 if math.isfinite(w[TRIAL, i]) else 1.0
+        w[TRIAL, i] = clip(w[TRIAL, i], w[LOWER, i], w[UPPER, i])
+    return count
+
+
+def _present_gradient(gradient: Any, w: Any, sign: float, blank_pinned: bool) -> None:
+    for i in range(cuda.grid(1), len(gradient), cuda.gridsize(1)):
+        pinned = blank_pinned and w[LOWER, i] == w[UPPER, i]
+        gradient[i] = math.nan if pinned else sign * gradient[i]
+
+
+_clip_start, _PRESENT_GRADIENT = on_host(_clip_trial), Kernel(_present_gradient)
