@@ -33,6 +33,17 @@ def ptx(driver):
     return driver.ptx if PACKAGE else pytest.skip("needs a CUDA package")
 
 
+@pytest.fixture
+def tensors(gpu, monkeypatch):
+    """Makes and reads torch tensors on the GPU."""
+    from tests.emulation import hosts
+
+    torch = pytest.importorskip("torch")
+    if gpu.driver:
+        return hosts.emulated_tensors(torch, gpu, monkeypatch)
+    return hosts.real_tensors(torch)
+
+
 def pytest_itemcollected(item):
     if "gpu" in item.fixturenames:
         item.add_marker("cuda")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastada.backends.devices import on_host
 from fastada.optimizers.structure import Structure
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
@@ -52,7 +53,7 @@ def _sides(subject: str, bounds: Any) -> tuple[Any, Any]:
 
 
 def _checked_side(subject: str, side: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-    array = np.array(side)
+    array = np.array(on_host(subject, side))
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{subject} must be real numbers, got dtype {array.dtype}")
     try:

@@ -4,9 +4,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.checks import as_parameter
+from fastada.backends.checks import as_parameter
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.loops import step_array
+from fastada.backends.cuda.inside_kernel import link_step
 from fastada.rules import RULES
 from fastada.rules.options import choice
 
@@ -45,6 +46,22 @@ class JitRule:
     def __init__(self, method: str, **options: Any) -> None:
         self._rule = rule = RULES[choice("method", str(method).lower(), tuple(RULES))](**options)
         self.step = kernel(step_array, STATE_COUNT=len(rule.state), **rule.bindings)
+
+    def device_step(self, cuda: Any) -> Any:
+        """Return the step as a device function, for one thread of a CUDA kernel to call.
+
+        Parameters
+        ----------
+        cuda : module
+            The kernel's own: ``numba_cuda_mlir.cuda`` or ``numba.cuda``.
+
+        Returns
+        -------
+        device function
+            ``step(x, g, state, coefficients)``. It checks no shapes, and returns False if
+            it left an element as it was because its gradient or update is not finite.
+        """
+        return link_step(self._rule, cuda)
 
     def initial_state(self, x: NDArray[Any]) -> NDArray[Any]:
         """Return the state for `x` before any step.

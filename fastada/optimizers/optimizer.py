@@ -3,8 +3,9 @@
 from threading import Lock
 from typing import Any
 
-from fastada.backends.cpu.checks import as_parameter, require_disjoint
+from fastada.backends.checks import as_parameter, require_disjoint
 from fastada.backends.cpu.sweep import Place, Sweep
+from fastada.backends.devices import all_on_device
 from fastada.optimizers import archive, checkpoint
 from fastada.optimizers.bounds import bounds_by_array
 from fastada.optimizers.settings import Settings
@@ -22,6 +23,7 @@ class Optimizer:
         "_dtypes",
         "_is_current",
         "_lock",
+        "_on_gpu",
         "_scales",
         "_settings",
         "_structure",
@@ -32,16 +34,22 @@ class Optimizer:
     def __init__(self, method: str, params: Any, bounds: Any, **options: Any) -> None:
         self._structure = structure = structure_of(params)
         self._arrays = list(structure.flatten(params, "params"))
-        labelled = zip(structure.labels, self._arrays, strict=True)
-        arrays = {label: as_parameter(label, array) for label, array in labelled}
-        require_disjoint(arrays)
+        labelled = dict(zip(structure.labels, self._arrays, strict=True))
+        self._on_gpu = all_on_device(labelled)
+        arrays = _device_parameters(labelled) if self._on_gpu else _host_parameters(labelled)
         self._dtypes = {array.dtype for array in arrays.values()}
         self._bounds = bounds
-        self._adopt(Settings.configure(method, structure, options))
-        self._sweep = Sweep(self._settings.rule, arrays, bounds_by_array(bounds, structure, arrays))
+        self._sweep: Any = None
+        self._adopt(Settings.configure(method, structure, options), 0)
+        pairs = bounds_by_array(bounds, structure, arrays)
+        if self._on_gpu:
+            from fastada.backends.cuda.sweep import DeviceSweep
+
+            self._sweep = DeviceSweep(self._settings, arrays, pairs)
+        else:
+            self._sweep = Sweep(self._settings.rule, arrays, pairs)
         self._scales: list[float] | None = None
         self._lock = Lock()
-        self._t = 0
 
     def step(self, grads: Any) -> None:
         """Update the parameters in place.
@@ -57,16 +65,21 @@ class Optimizer:
             If a gradient does not fit its parameter. Nothing has changed.
         FloatingPointError
             If an element's gradient is not finite, or its update overflows. That element
-            keeps its value and state, the others have stepped, and the step counts.
+            keeps its value and state, the others have stepped, and the step counts. On a
+            GPU it is raised by the first `step`, `state_dict` or `save` after that has run.
         """
         gradients = self._structure.flatten(grads, "grads")
         with self._lock:
+            if self._on_gpu:
+                self._sweep.run(gradients)
+                self._raise_for_earlier_steps()
+                return
             if not self._is_current:
                 self._send_coefficients(self._t + 1)
             skipped = self._sweep.run(gradients)
             self._t += 1
             if skipped:
-                raise FloatingPointError(_describe_skipped(skipped, self._t))
+                raise FloatingPointError(_describe_skipped(skipped, f"step {self._t}"))
 
     @property
     def params(self) -> Any:
@@ -76,7 +89,7 @@ class Optimizer:
     @property
     def t(self) -> int:
         """The number of steps taken."""
-        return self._t
+        return self._sweep.count_steps() if self._on_gpu else self._t
 
     @property
     def options(self) -> dict[str, Any]:
@@ -91,7 +104,7 @@ class Optimizer:
     @lr.setter
     def lr(self, lr: Any) -> None:
         with self._lock:
-            self._adopt(self._settings.with_lr(lr))
+            self._adopt(self._settings.with_lr(lr), self.t)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the step count, options and state, but not of the parameters.
@@ -123,8 +136,7 @@ class Optimizer:
         with self._lock:
             views = self._state_views()
             checkpoint.check_fits(state, self._settings.rule.name, views)
-            self._adopt(self._settings.decode(state["options"]))
-            self._t = int(state["step"])
+            self._adopt(self._settings.decode(state["options"]), int(state["step"]))
             for label, states in views.items():
                 for name, view in states.items():
                     view[...] = state["state"][label][name]
@@ -152,7 +164,7 @@ class Optimizer:
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
-        return f"<{type(self).__name__} after {self._t} steps: {options}>"
+        return f"<{type(self).__name__} after {self.t} steps: {options}>"
 
     # The sweep holds raw addresses, so a copy must build its own.
     def __getstate__(self) -> tuple[Any, ...]:
@@ -165,11 +177,17 @@ class Optimizer:
         self.load_state_dict(state)
         getattr(self, "__dict__", {}).update(extras)
 
-    def _adopt(self, settings: Settings) -> None:
+    def _adopt(self, settings: Settings, t: int) -> None:
         for dtype in self._dtypes:
             settings.check_precision(dtype)
-        self._settings = settings
+        self._settings, self._t = settings, t
         self._is_current = False
+        if self._on_gpu and self._sweep:
+            self._sweep.follow(settings, t)
+
+    def _raise_for_earlier_steps(self) -> None:
+        if skipped := self._sweep.take_skipped():
+            raise FloatingPointError(_describe_skipped(skipped, "a recent step on the GPU"))
 
     def _send_coefficients(self, t: int) -> None:
         scales = self._settings.lr_scales(t)
@@ -185,18 +203,33 @@ class Optimizer:
         return {label: dict(zip(names, states, strict=True)) for label, states in by_array}
 
     def _checkpoint(self) -> dict[str, Any]:
+        views = self._state_views()
+        if self._on_gpu:
+            self._raise_for_earlier_steps()
         return {
             "version": checkpoint.VERSION,
             "rule": self._settings.rule.name,
-            "step": self._t,
+            "step": self.t,
             "options": self._settings.encode(),
-            "state": self._state_views(),
+            "state": views,
         }
 
 
-def _describe_skipped(place: Place, t: int) -> str:
+def _host_parameters(values: dict[str, Any]) -> dict[str, Any]:
+    arrays = {label: as_parameter(label, value) for label, value in values.items()}
+    require_disjoint(arrays)
+    return arrays
+
+
+def _device_parameters(values: dict[str, Any]) -> dict[str, Any]:
+    from fastada.backends.cuda.parameter import as_parameters
+
+    return as_parameters(values)
+
+
+def _describe_skipped(place: Place, when: str) -> str:
     label, index = place
     return (
-        f"step {t}: the gradient of {label} at index {index} is not finite, or its update "
+        f"{when}: the gradient of {label} at index {index} is not finite, or its update "
         "overflows. Every such element kept its value and state; the others were updated."
     )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.checks import as_gradient, read_only_error
+from fastada.backends.checks import as_gradient, read_only_error
 from fastada.rules import Rule
 
 Array = NDArray[Any]

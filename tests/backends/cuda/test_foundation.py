@@ -89,7 +89,7 @@ def test_a_gpu_that_is_not_there_is_named(gpu):
 @pytest.mark.skipif(find_spec("cupy") is not None, reason="this machine may have a GPU")
 def test_asking_for_a_gpu_says_what_is_missing():
     script = (
-        "import sys, fastada; assert not [m for m in sys.modules if 'backends.cuda' in m]\n"
+        "import sys, fastada; assert not [m for m in sys.modules if m.endswith('cuda.package')]\n"
         "from fastada.backends.cuda.driver import device_named; device_named()"
     )
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

@@ -1,4 +1,4 @@
-"""What an array must be to serve as a parameter or a gradient on the CPU."""
+"""What an array must be to serve as a parameter or a gradient."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
+
+from fastada.backends.devices import is_device_array
 
 _TYPES = (np.float32, np.float64, np.complex64, np.complex128)
 
@@ -16,15 +18,20 @@ def as_parameter(label: str, value: Any) -> NDArray[Any]:
         raise TypeError(
             f"{label} must be a NumPy array, to be updated in place, got {type(value).__name__}"
         )
+    check_updatable(label, value, value.flags.writeable)
+    return np.asarray(value)
+
+
+def check_updatable(label: str, value: Any, writeable: bool) -> None:
+    """Raise unless an array, on any device, has a type and layout that a step can update."""
     if value.dtype.type not in _TYPES:
         raise TypeError(
             f"{label} must be float32, float64, complex64 or complex128, got {value.dtype}"
         )
     if _may_overlap_itself(value):
         raise ValueError(f"{label} has elements that overlap in memory; pass a copy")
-    if not value.flags.writeable:
+    if not writeable:
         raise read_only_error(label)
-    return np.asarray(value)
 
 
 def read_only_error(label: str) -> ValueError:
@@ -37,13 +44,21 @@ def as_gradient(label: str, value: Any, parameter: NDArray[Any]) -> NDArray[Any]
     subject = f"the gradient of {label}"
     if np.ma.is_masked(value) and np.ma.isMaskedArray(value):
         raise ValueError(f"{subject} has masked elements; fill them, as with .filled(0)")
+    if is_device_array(value):
+        raise TypeError(f"{subject} is on a GPU but {label} is not; move one of them")
     array = np.asarray(value)
+    check_gradient(label, value, array, parameter)
+    return array
+
+
+def check_gradient(label: str, value: Any, array: Any, parameter: Any) -> None:
+    """Raise unless `array`, a view of `value` on any device, fits `parameter`."""
+    subject = f"the gradient of {label}"
     if not np.can_cast(array.dtype, parameter.dtype, "same_kind"):
         got = f"{type(value).__name__} of dtype {array.dtype}"
         raise TypeError(f"{subject} must be convertible to {parameter.dtype}, got {got}")
     if array.shape != parameter.shape:
         raise ValueError(f"{subject} must have shape {parameter.shape}, got {array.shape}")
-    return array
 
 
 def require_disjoint(arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -59,7 +74,7 @@ def require_disjoint(arrays: Mapping[str, NDArray[Any]]) -> None:
 
 def _may_overlap_itself(array: NDArray[Any]) -> bool:
     axes = sorted(zip(map(abs, array.strides), array.shape, strict=True))
-    extent = array.itemsize
+    extent = array.dtype.itemsize
     for stride, length in axes:
         if length > 1 and stride < extent:
             return array.size > 0

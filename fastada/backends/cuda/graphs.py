@@ -1,0 +1,112 @@
+"""Count steps and follow a schedule on the GPU, for steps that a graph replays.
+
+A replay runs no Python. So a small kernel before each step takes its coefficients from a
+ring in mapped memory, which a host thread keeps filled ahead of the count.
+"""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends.cuda.kernels import THREADS, Kernel
+from fastada.backends.cuda.memory import DeviceArray, mapped_zeros
+from fastada.backends.cuda.package import cuda
+
+RING = 2**15
+REFILL_SECONDS = 0.01
+
+# The words that host and device share: steps taken, the last step that the ring provides
+# for, the rows of it in use, and whether a step has been refused for want of a row.
+COUNT, LIMIT, PERIOD, REFUSED = range(4)
+
+Row = Callable[[int], NDArray[np.int64]]
+
+
+class Clock:
+    """Before each step, sets `enabled` and the coefficients' `words`."""
+
+    def __init__(self, enabled: DeviceArray, words: DeviceArray) -> None:
+        device = words.device
+        self._board, board = mapped_zeros(device, (4,), np.int64)
+        self._ring, ring = mapped_zeros(device, (RING, len(words)), np.int64)
+        self._tick = _TICK.bind(device, board, ring, enabled, words)
+        self._lock = threading.Lock()
+        self._row: Row | None = None
+        self._error: Exception | None = None
+        self._refiller: threading.Thread | None = None
+
+    @property
+    def count(self) -> int:
+        """The number of the last step that has begun to run."""
+        return int(self._board[COUNT])
+
+    def start(self, t: int, row: Row, varies: bool) -> None:
+        """Go on from step `t`, with the words that `row` gives. No step may be under way."""
+        with self._lock:
+            self._row, self._error = row if varies else None, None
+            self._board[COUNT], self._board[PERIOD] = t, RING if varies else 1
+            self._board[LIMIT] = t if varies else np.iinfo(np.int64).max
+            if not varies:
+                self._ring[0] = row(t + 1)
+        self.refill()
+        if varies and self._refiller is None:
+            self._refiller = threading.Thread(
+                target=_keep_filled, args=(weakref.ref(self),), name="fastada schedule", daemon=True
+            )
+            self._refiller.start()
+
+    def tick(self, stream: int) -> None:
+        self._tick(1, THREADS, stream)
+
+    def refill(self) -> None:
+        """Overwrite the rows of steps that have run. Publish each row only once it is whole."""
+        with self._lock:
+            if self._row is None or self._error is not None:
+                return
+            try:
+                for t in range(int(self._board[LIMIT]) + 1, self.count + RING + 1):
+                    self._ring[t % RING] = self._row(t)
+                    self._board[LIMIT] = t
+            except Exception as error:  # It matters only if the steps get that far.
+                self._error = error
+
+    def raise_if_refused(self) -> None:
+        if self._board[REFUSED]:
+            self._board[REFUSED] = 0
+            raise RuntimeError(
+                "some replays of a CUDA graph took no step, as the schedule "
+                + ("raised" if self._error else f"could not keep up; read `t` every {RING} replays")
+            ) from self._error
+
+
+def _keep_filled(reference: "weakref.ref[Clock]") -> None:
+    while clock := reference():
+        clock.refill()
+        del clock
+        time.sleep(REFILL_SECONDS)
+
+
+def _take_row(board: Any, ring: Any, enabled: Any, words: Any) -> None:
+    chosen = cuda.shared.array(2, np.int64)
+    if cuda.threadIdx.x == 0:  # One reading for all, as the host may be raising the limit.
+        t = board[COUNT] + 1
+        chosen[0], chosen[1] = t, t % board[PERIOD] if t <= board[LIMIT] else -1
+    cuda.syncthreads()
+    if chosen[1] >= 0:
+        for k in range(cuda.threadIdx.x, len(words), cuda.blockDim.x):
+            words[k] = ring[chosen[1], k]
+    cuda.syncthreads()
+    if cuda.threadIdx.x == 0:
+        enabled[0] = 1 if chosen[1] >= 0 else 0
+        if chosen[1] >= 0:
+            board[COUNT] = chosen[0]
+        else:
+            board[REFUSED] = 1
+
+
+_TICK = Kernel(_take_row)

@@ -1,0 +1,84 @@
+"""The kernels of an optimizer's step."""
+
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.cuda.kernels import THREADS
+from fastada.backends.cuda.package import cuda
+from fastada.rules.element import VECTOR_SIZE, advance, unpack
+
+# The columns of a table that has a row for each array. X is an address; the rest count reals.
+X, SIZE, STATES, BOX, BOX_STEP, FIRST_TILE, NUMBER = COLUMNS = range(7)
+
+# A block updates one tile of one array. Each thread has this many loads under way at once.
+DEPTH = 4
+TILE = DEPTH * THREADS
+
+# A skipped element is reported as one word: its array's number, then its position, plus one.
+POSITION_BITS = 40
+
+# Bound when compiling.
+REAL, LOG_ITEMSIZE, STATE_COUNT, STATE_SHAPE, ELEMENTWISE = np.float32, 2, 1, (1, DEPTH), False
+
+
+def sweep_tiles(
+    memory: Any,
+    origin: int,
+    table: Any,
+    owners: Any,
+    states: Any,
+    boxes: Any,
+    enabled: Any,
+    gradients: Any,
+    vector: Any,
+    report: Any,
+) -> None:
+    """Update this block's tile. `memory` points to the address `origin`, and reaches all others.
+
+    `vector` holds the rule's coefficients, and then each array's factor on the learning rate.
+    """
+    if not enabled[0]:
+        return
+    j = owners[cuda.blockIdx.x]
+    number, size, state_at, box_at = (
+        table[j, NUMBER],
+        table[j, SIZE],
+        table[j, STATES],
+        table[j, BOX],
+    )
+    x_at, g_at = (
+        (table[j, X] - origin) >> LOG_ITEMSIZE,
+        (gradients[number] - origin) >> LOG_ITEMSIZE,
+    )
+    first = (cuda.blockIdx.x - table[j, FIRST_TILE]) * TILE + cuda.threadIdx.x
+    lr, sign, weight_decay, tiny, c = unpack(vector)
+    coefficients = lr * vector[VECTOR_SIZE + j], sign, weight_decay, tiny, c
+    lower, upper = boxes[0, box_at], boxes[1, box_at]
+
+    # All loads come first: the compiler cannot move one above a store that might overlap it.
+    x, g = cuda.local.array(DEPTH, REAL), cuda.local.array(DEPTH, REAL)
+    state = cuda.local.array(STATE_SHAPE, REAL)
+    for k in range(DEPTH):
+        i = min(first + k * THREADS, size - 1)
+        x[k], g[k] = memory[x_at + i], memory[g_at + i]
+        for row in range(STATE_COUNT):
+            state[row, k] = states[row, state_at + i]
+
+    for k in range(DEPTH):
+        i = first + k * THREADS
+        if i < size:
+            if ELEMENTWISE:
+                at = box_at + table[j, BOX_STEP] * i
+                lower, upper = boxes[0, at], boxes[1, at]
+            memory[x_at + i], finite = advance(x[k], g[k], state, k, coefficients, lower, upper)
+            for row in range(STATE_COUNT):
+                states[row, state_at + i] = state[row, k]
+            if not finite:
+                report[0] = (number << POSITION_BITS) + i + 1
+
+
+def write_words(target: Any, start: int, count: int, words: Any) -> None:
+    """Store the first `count` of a tuple. As arguments, they need no copy from the host."""
+    for k in range(cuda.threadIdx.x, count, cuda.blockDim.x):
+        target[start + k] = words[k]

@@ -1,0 +1,94 @@
+"""One parameter array on a GPU, and the gradients that arrive for it."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends import checks
+from fastada.backends.cuda.arrays import view_of
+from fastada.backends.cuda.memory import DeviceArray, empty
+
+
+def as_parameters(values: Mapping[str, Any]) -> dict[str, DeviceArray]:
+    """Return views of device arrays, or say why they cannot be updated in place together."""
+    filled = [(label, value) for label, value in values.items() if all(value.shape)]
+    device = view_of(*filled[0]).device if filled else None
+    arrays = {label: view_of(label, value, device) for label, value in values.items()}
+    for label, array in arrays.items():
+        checks.check_updatable(label, array, array.writeable)
+    checks.require_disjoint({label: extent(array) for label, array in arrays.items()})
+    return arrays
+
+
+def extent(array: DeviceArray) -> Any:
+    """Return something whose addresses NumPy can compare with another's. It must not read them."""
+    return SimpleNamespace(__array_interface__=array.__cuda_array_interface__, size=array.size)
+
+
+class Parameter:
+    """An array of any shape and order, seen as a run of reals in memory.
+
+    Attributes
+    ----------
+    array
+        The caller's array, with its axes in memory order.
+    dense
+        `array` itself or, if that has gaps, a stand-in to step instead.
+    """
+
+    def __init__(self, label: str, array: DeviceArray) -> None:
+        self.label, self.shape, self.dtype = label, array.shape, array.dtype
+        self.real = np.finfo(array.dtype).dtype
+        self.size = array.nbytes // self.real.itemsize
+        self._axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        self.array = array.transpose(self._axes)
+        self.dense = self.array if self.array.is_contiguous else self._new_buffer()
+        self._staging: DeviceArray | None = None
+
+    def gradient(self, g: Any) -> DeviceArray:
+        """Check `g`, and return it with its axes in the order of `array`."""
+        view = view_of(f"the gradient of {self.label}", g, self.array.device)
+        checks.check_gradient(self.label, g, view, self)
+        return view.transpose(self._axes)
+
+    def staging(self) -> DeviceArray:
+        """Return a place for gradients that cannot be read where they are. A graph may keep it."""
+        if self._staging is None:
+            self._staging = self._new_buffer()
+        return self._staging
+
+    def flatten(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return host values in the order of `dense`."""
+        return np.broadcast_to(values, self.shape).transpose(self._axes).ravel()
+
+    def unflatten(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values.reshape(self.array.shape).transpose(np.argsort(self._axes))
+
+    def index_of(self, position: int) -> tuple[int, ...]:
+        """Return the index in the caller's array of a position among the reals of `dense`."""
+        element = position * self.real.itemsize // self.dtype.itemsize
+        index = np.unravel_index(element, self.array.shape)
+        return tuple(int(index[k]) for k in np.argsort(self._axes))
+
+    def _new_buffer(self) -> DeviceArray:
+        return empty(self.array.device, self.array.shape, self.dtype)
+
+
+class State:
+    """One of a parameter's states, read and written from the host in the parameter's shape."""
+
+    def __init__(self, parameter: Parameter, reals: DeviceArray) -> None:
+        self.shape, self.dtype = parameter.shape, parameter.dtype
+        self._parameter, self._flat = parameter, reals.recast((parameter.array.size,), self.dtype)
+
+    def copy(self) -> NDArray[Any]:
+        return self._parameter.unflatten(self._flat.read())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.copy(), dtype)
+
+    def __setitem__(self, everything: Any, values: Any) -> None:
+        self._flat.write(self._parameter.flatten(values))

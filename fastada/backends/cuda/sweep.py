@@ -1,0 +1,233 @@
+"""One fused pass of a rule over any number of arrays on a GPU. It never waits for the GPU."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends.cuda import loops
+from fastada.backends.cuda.arrays import is_cupy, is_tensor, stream_of
+from fastada.backends.cuda.copies import copy, fill
+from fastada.backends.cuda.driver import DEFAULT_STREAM
+from fastada.backends.cuda.gradients import Locator
+from fastada.backends.cuda.graphs import Clock
+from fastada.backends.cuda.kernels import THREADS, Kernel, Pointer
+from fastada.backends.cuda.memory import DeviceArray, empty, mapped_zeros, to_device
+from fastada.backends.cuda.parameter import Parameter, State
+from fastada.rules import Rule
+from fastada.rules.element import VECTOR_SIZE
+
+Pair = tuple[NDArray[Any], NDArray[Any]]
+
+ALIGNMENT = 32  # Each array's state starts on a cache line.
+# The words that one launch can write to the device: few for one array, as each takes time.
+FEW_WORDS, MANY_WORDS = 16, 256
+
+
+class Timetable(Protocol):
+    """The coefficients of every step."""
+
+    @property
+    def rule(self) -> Rule: ...
+
+    @property
+    def varies(self) -> bool: ...
+
+    def lr_scales(self, t: int) -> list[float] | None: ...
+
+
+class DeviceSweep:
+    """The state of a rule on some device arrays, and the pass that updates both.
+
+    What changes between steps is in a row of words on the device: a flag that enables the
+    pass, the gradients' addresses, and the coefficients. It serves one caller at a time.
+    """
+
+    def __init__(
+        self, timetable: Timetable, arrays: Mapping[str, DeviceArray], bounds: Sequence[Pair]
+    ) -> None:
+        self._parameters = parameters = [Parameter(*item) for item in arrays.items()]
+        self._device = device = parameters[0].array.device
+        self._stand_ins = [p for p in parameters if p.dense is not p.array]
+        self._locate = Locator(parameters)
+        self._owners = _one_for_each_stream([p.array.owner for p in parameters])
+
+        reals = dict.fromkeys(p.real for p in parameters)
+        self._groups = [_Group(timetable.rule, real, parameters, bounds) for real in reals]
+        self._words = np.ones(1 + len(parameters) + sum(g.words for g in self._groups), np.int64)
+        self._sent = empty(device, self._words.shape, np.int64)
+        self._first_coefficient = at = 1 + len(parameters)
+        self._report, report = mapped_zeros(device, (1,), np.int64)
+        for group in self._groups:
+            group.bind(self._sent[:1], self._sent[1:], self._sent[at : at + group.words], report)
+            at += group.words
+        self._width = FEW_WORDS if len(self._words) <= FEW_WORDS else MANY_WORDS
+        self._write = _WRITE_WORDS.bind(device, self._sent, 0, 0, (0,) * self._width)
+        device.synchronize(DEFAULT_STREAM)
+
+        self._addresses: list[int] = []
+        self._clock: Clock | None = None
+        self.follow(timetable, 0)
+
+    def follow(self, timetable: Timetable, t: int) -> None:
+        """Take other coefficients or another count of steps. Call `count_steps` first."""
+        self._row, self._varies = (
+            partial(_coefficient_words, self._groups, timetable),
+            timetable.varies,
+        )
+        self._t, self._is_current = t, False
+        if self._clock:
+            self._clock.start(t, self._row, self._varies)
+
+    def count_steps(self) -> int:
+        """Return the number of steps taken. That waits for the GPU if a graph may hold some."""
+        if self._clock is None:
+            return self._t
+        self._device.synchronize()
+        self._clock.refill()
+        return self._clock.count
+
+    def states(self) -> list[list[State]]:
+        """Wait for the steps under way, and return each array's states."""
+        self._device.synchronize()
+        states = {p: group.states(p) for group in self._groups for p in group.members}
+        return [states[p] for p in self._parameters]
+
+    def run(self, gradients: Sequence[Any]) -> None:
+        """Check every gradient, then queue a step in the order of the arrays' streams."""
+        with self._device:  # CuPy has a current stream for each device.
+            addresses, copies, streams = self._locate(gradients)
+            stream = stream_of(self._owners[0])
+            streams.update(map(stream_of, self._owners[1:]), (stream,))
+        if len(streams) == 1:
+            self._queue(addresses, copies, stream)
+        else:
+            with self._device.joined(stream, streams):
+                self._queue(addresses, copies, stream)
+
+    def take_skipped(self) -> tuple[str, tuple[int, ...]] | None:
+        """Return the label and index of an element that a finished step skipped, if any."""
+        if self._clock:
+            self._clock.raise_if_refused()
+        if not (word := int(self._report[0])):
+            return None
+        self._report[0] = 0
+        number, position = divmod(word - 1, 2**loops.POSITION_BITS)
+        return self._parameters[number].label, self._parameters[number].index_of(position)
+
+    def _queue(self, addresses: list[int], copies: list[Any], stream: int) -> None:
+        if self._clock is None and self._device.is_capturing(stream):
+            self._clock = Clock(self._sent[:1], self._sent[self._first_coefficient :])
+            self._clock.start(self._t, self._row, self._varies)
+        if self._clock:  # From now on any step may be a replay, which the host knows nothing of.
+            self._send(addresses, self._first_coefficient, stream)
+            self._clock.tick(stream)
+        elif not self._is_current or addresses != self._addresses:
+            if not self._is_current:
+                self._words[self._first_coefficient :] = self._row(self._t + 1)
+            self._send(addresses, len(self._words), stream)
+            self._is_current = not self._varies
+
+        for source, target in copies:
+            copy(source, target, stream)
+        for parameter in self._stand_ins:
+            copy(parameter.array, parameter.dense, stream)
+        for group in self._groups:
+            group.launch(group.tiles, THREADS, stream)
+        for parameter in self._stand_ins:
+            copy(parameter.dense, parameter.array, stream)
+        self._t += 1
+
+    def _send(self, addresses: list[int], stop: int, stream: int) -> None:
+        self._words[1 : self._first_coefficient] = self._addresses = addresses
+        arguments = self._write.words[-self._width - 2 :]
+        for start in range(0, stop, self._width):
+            count = min(self._width, stop - start)
+            arguments[0], arguments[1] = start, count
+            arguments[2 : 2 + count] = self._words[start : start + count]
+            self._write(1, THREADS, stream)
+
+
+class _Group:
+    """The arrays of one precision, which one launch updates."""
+
+    def __init__(
+        self, rule: Rule, real: Any, parameters: list[Parameter], bounds: Sequence[Pair]
+    ) -> None:
+        self._rule, self._real = rule, real
+        self.numbers = [k for k, p in enumerate(parameters) if p.real == real]
+        self.members = members = [parameters[k] for k in self.numbers]
+        self.words = -(-(VECTOR_SIZE + len(members)) * real.itemsize // 8)
+        boxes = [_lay_out_bounds(parameters[k], *bounds[k]) for k in self.numbers]
+
+        self._table = table = np.zeros((len(members), len(loops.COLUMNS)), np.int64)
+        sizes, widths = np.array([p.size for p in members]), np.array([b.shape[1] for b in boxes])
+        tiles, lengths = -(-sizes // loops.TILE), -(-sizes // ALIGNMENT) * ALIGNMENT
+        table[:, loops.X] = [p.dense.address for p in members]
+        table[:, loops.NUMBER], table[:, loops.SIZE] = self.numbers, sizes
+        table[:, loops.BOX_STEP] = widths > 1
+        for column, counts in (
+            (loops.STATES, lengths),
+            (loops.BOX, widths),
+            (loops.FIRST_TILE, tiles),
+        ):
+            table[:, column] = np.cumsum(counts) - counts
+        self.tiles = int(tiles.sum())
+
+        device = members[0].array.device
+        self._owners = to_device(device, np.arange(len(members), dtype=np.int32).repeat(tiles))
+        self._boxes = to_device(device, np.concatenate(boxes, axis=1))
+        self._states = empty(device, (len(rule.state), int(lengths.sum())), real)
+        for row, value in enumerate(rule.state.values()):
+            fill(self._states[row], value, DEFAULT_STREAM)
+
+    def bind(self, enabled: Any, gradients: Any, words: DeviceArray, report: Any) -> None:
+        """Prepare `launch`, on these parts of the words that the device is sent."""
+        states, device = self._states, self._states.device
+        kernel = Kernel(
+            loops.sweep_tiles,
+            REAL=self._real.type,
+            LOG_ITEMSIZE=self._real.itemsize.bit_length() - 1,
+            STATE_COUNT=len(states),
+            STATE_SHAPE=(len(states), loops.DEPTH),
+            ELEMENTWISE=bool(self._table[:, loops.BOX_STEP].any()),
+            **self._rule.bindings,
+        )
+        fixed = Pointer(states), states.address, to_device(device, self._table), self._owners
+        vector = words.recast((words.nbytes // self._real.itemsize,), self._real)
+        self.launch = kernel.bind(
+            device, *fixed, states, self._boxes, enabled, gradients, vector, report
+        )
+
+    def states(self, parameter: Parameter) -> list[State]:
+        start = int(self._table[self.members.index(parameter), loops.STATES])
+        rows = (self._states[row] for row in range(len(self._states)))
+        return [State(parameter, row[start : start + parameter.size]) for row in rows]
+
+    def coefficient_words(self, rule: Rule, t: int, scales: list[float] | None) -> NDArray[Any]:
+        vector = np.ones(8 * self.words // self._real.itemsize, self._real)
+        vector[:VECTOR_SIZE] = rule.coefficients(t, self._real)
+        if scales:
+            vector[VECTOR_SIZE:][: len(self.numbers)] = [scales[k] for k in self.numbers]
+        return vector.view(np.int64)
+
+
+def _coefficient_words(groups: list[_Group], timetable: Timetable, t: int) -> NDArray[Any]:
+    scales = timetable.lr_scales(t)
+    return np.concatenate([group.coefficient_words(timetable.rule, t, scales) for group in groups])
+
+
+def _lay_out_bounds(parameter: Parameter, lower: NDArray[Any], upper: NDArray[Any]) -> NDArray[Any]:
+    flatten = np.ravel if lower.size == upper.size == 1 else parameter.flatten
+    with np.errstate(over="ignore"):
+        return np.array([flatten(lower), flatten(upper)], parameter.real)
+
+
+def _one_for_each_stream(owners: list[Any]) -> list[Any]:
+    """Thin out the arrays of libraries in which a stream belongs to the thread."""
+    return list({type(a) if is_tensor(a) or is_cupy(a) else id(a): a for a in owners}.values())
+
+
+_WRITE_WORDS = Kernel(loops.write_words)
