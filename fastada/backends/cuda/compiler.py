@@ -2,7 +2,7 @@
 
 import builtins
 import inspect
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, count
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -12,15 +12,17 @@ import numpy as np
 from fastada.backends.cuda.package import cuda
 from fastada.backends.linking import Function, link, marked
 
+LONG_BYTECODE = 200  # About five lines.
+
 
 def device_function(function: Function, **bindings: Any) -> Any:
     """Return `function` in a form that a kernel can call. For `bindings`, see `link`."""
     return link(function, _decorate, bindings)
 
 
-def kernel_body(function: Function, **bindings: Any) -> Any:
+def kernel_body(function: Function, compact: bool, **bindings: Any) -> Any:
     """Return `function` as a device function that becomes part of the kernel that calls it."""
-    return link(function, _decorate, bindings, entry=_decorate_inlined)
+    return link(function, _decorate_compact if compact else _decorate, bindings, _decorate_inlined)
 
 
 def adopt(function: Any) -> Any:
@@ -109,10 +111,15 @@ def _is_for_cpu(value: Any) -> bool:
     return type(value).__name__ == "CPUDispatcher"
 
 
-def _decorate(function: Any) -> Any:
+def _decorate(function: Any, compact: bool = False) -> Any:
     # A GPU's own max and min drop a NaN. The solver counts on Python's, which keep a first one.
     function.__globals__.update(max=_max, min=_min)
+    if compact and len(function.__code__.co_code) > LONG_BYTECODE and not _must_inline(function):
+        return cuda.jit(device=True, inline="never")(function)
     return _jit(function)
+
+
+_decorate_compact = partial(_decorate, compact=True)
 
 
 def _decorate_inlined(function: Any) -> Any:

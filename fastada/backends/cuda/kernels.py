@@ -39,11 +39,12 @@ class Kernel:
     """A plain function, compiled for each GPU and set of argument types when first met.
 
     Arguments are contiguous `DeviceArray`s, `Pointer`s, numbers, None, and tuples of these.
-    For `bindings`, see `link`.
+    For `bindings`, see `link`. `compact` keeps long callees out of line: numba-cuda-mlir
+    would inline them all, which for the whole solver takes minutes.
     """
 
-    def __init__(self, function: Function, **bindings: Any) -> None:
-        self._body = kernel_body(function, **bindings)
+    def __init__(self, function: Function, compact: bool = False, **bindings: Any) -> None:
+        self._body = kernel_body(function, compact, **bindings)
 
     def bind(self, device: Device, *args: Any) -> "Launch":
         """Compile if need be, and prepare `args` for any number of launches."""

@@ -102,9 +102,10 @@ def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
     # Code that cannot be reached still costs: any computed index keeps arrays out of registers.
     if not run["differencing"]:
         bindings["take_difference"] = _pass_on
-    if control == "fixed" and run["tol"] == 0.0:
+    only_steps = control == "fixed" and run["tol"] == 0.0
+    if only_steps:
         bindings |= {"carry_out": _pass_on, "receive": _never, "start_secant": _skip}
-    return Kernel(_solve_row, **bindings)
+    return Kernel(_solve_row, compact=not only_steps, **bindings)
 
 
 def _solve_row(
@@ -131,7 +132,9 @@ def _solve_row(
     if run.maxfun <= 0:
         counts[0, row] = LIMIT
         return
-    load_row(w, results[0][row:], _from_row(bounds[0], row), _from_row(bounds[1], row), 0)
+    lower, upper = bounds  # A row for each problem, or one for all.
+    lower, upper = lower[min(row, len(lower) - 1) :], upper[min(row, len(upper) - 1) :]
+    load_row(w, results[0][row:], lower, upper, 0)
     status = EVALUATE
     while ITERATED <= status <= EVALUATE:
         if len(table) > 1:
@@ -140,10 +143,6 @@ def _solve_row(
         value, fits = _evaluate(run, w, x, args, batched, row)
         status = advance(runs, w, value) if fits else RAISED
     store_row(run, w, status, results, row)
-
-
-def _from_row(side: Any, row: int) -> Any:
-    return side[min(row, len(side) - 1) :]
 
 
 def call_fun(x: Any, args: Any, batched: Any, row: int) -> Any:
