@@ -83,6 +83,7 @@ def as_package(driver):
     FakeCUDALocal.array = lambda self, shape, dtype: np.full(shape, np.nan, dtype).view(Array)
     package = ModuleType("package")
     vars(package).update(
+        IS_MLIR=False,
         api=driver,
         assemble=assemble,
         carray=Pointer.array,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cuda.package import cuda
+from fastada.backends.cuda.package import IS_MLIR, cuda
 from fastada.backends.linking import Function, link, marked
 
 LONG_BYTECODE = 200  # About five lines.
@@ -134,6 +134,8 @@ def _jit(function: Any) -> Any:
 
 def _must_inline(function: Any) -> bool:
     """In numba-cuda-mlir, a true call can neither declare shared memory nor return a 1-tuple."""
+    if not IS_MLIR:  # Inlined beside `carray`, stores to its arrays would be deleted as dead.
+        return False
     is_rule = function.__module__.startswith("fastada.rules.")
     return getattr(function, "inline", is_rule) or "shared" in function.__code__.co_names
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastada.backends.cuda.kernels import THREADS
 from fastada.backends.cuda.package import cuda
+from fastada.backends.linking import marked
 from fastada.rules.element import VECTOR_SIZE, advance, unpack
 
 # The columns of a table that has a row for each array. X is an address; the rest count reals.
@@ -65,17 +66,40 @@ def sweep_tiles(
         for row in range(STATE_COUNT):
             state[row, k] = states[row, state_at + i]
 
-    for k in range(DEPTH):
-        i = first + k * THREADS
-        if i < size:
-            if ELEMENTWISE:
-                at = box_at + table[j, BOX_STEP] * i
-                lower, upper = boxes[0, at], boxes[1, at]
-            memory[x_at + i], finite = advance(x[k], g[k], state, k, coefficients, lower, upper)
-            for row in range(STATE_COUNT):
-                states[row, state_at + i] = state[row, k]
-            if not finite:
-                report[0] = (number << POSITION_BITS) + i + 1
+    # Written out, as a loop this long is not unrolled, which would keep its arrays in memory.
+    loaded, places = (x, g, state), (first, size, x_at, state_at, box_at, table[j, BOX_STEP])
+    skipped = _update(0, loaded, places, memory, states, boxes, coefficients, lower, upper, -1)
+    skipped = _update(1, loaded, places, memory, states, boxes, coefficients, lower, upper, skipped)
+    skipped = _update(2, loaded, places, memory, states, boxes, coefficients, lower, upper, skipped)
+    skipped = _update(3, loaded, places, memory, states, boxes, coefficients, lower, upper, skipped)
+    if skipped >= 0:
+        report[0] = (number << POSITION_BITS) + skipped + 1
+
+
+@marked(inline=True)
+def _update(
+    k: int,
+    loaded: Any,
+    places: Any,
+    memory: Any,
+    states: Any,
+    boxes: Any,
+    coefficients: Any,
+    lower: float,
+    upper: float,
+    skipped: int,
+) -> int:
+    """Step and store the thread's element `k`. Return its position if skipped, else `skipped`."""
+    (x, g, state), (first, size, x_at, state_at, box_at, box_step) = loaded, places
+    i = first + k * THREADS
+    if i >= size:
+        return skipped
+    if ELEMENTWISE:
+        lower, upper = boxes[0, box_at + box_step * i], boxes[1, box_at + box_step * i]
+    memory[x_at + i], finite = advance(x[k], g[k], state, k, coefficients, lower, upper)
+    for row in range(STATE_COUNT):
+        states[row, state_at + i] = state[row, k]
+    return skipped if finite else i
 
 
 def write_words(target: Any, start: int, count: int, words: Any) -> None:

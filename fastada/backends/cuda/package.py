@@ -32,7 +32,7 @@ else:
 from cuda.bindings import driver as api  # noqa: E402
 from cuda.core import Linker, LinkerOptions, ObjectCode  # noqa: E402
 
-__all__ = ["api", "assemble", "carray", "cuda", "from_dtype", "types"]
+__all__ = ["IS_MLIR", "api", "assemble", "carray", "cuda", "from_dtype", "types"]
 
 
 class Assembled(NamedTuple):

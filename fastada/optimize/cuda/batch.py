@@ -29,13 +29,15 @@ ROWS_PER_LAUNCH = 2**20
 RUN_WORDS = RUN.itemsize // 8
 
 # Bound when compiling: the shapes of a thread's arrays, and the type of x.
-WORK_SHAPE, X_SHAPE, X_SIZE, X_TYPE = (1, 1), (1,), 1, np.float64
+WORK_SHAPE, X_SHAPE, X_SIZE, X_TYPE = (1, 1), (1, 1), 1, np.float64
 
 
 def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) -> None:
     size = batch.results[0].shape[1]
     if size > MAX_VARIABLES:
         raise ValueError(f"on a GPU a problem is limited to {MAX_VARIABLES} variables, got {size}")
+    if batch.starts.ndim - 1 not in _INDEXERS:
+        raise ValueError(f"on a GPU a problem's x is limited to {len(_INDEXERS)} axes")
     x, jac, values, counts = batch.results
     blanks = (empty(device, array.shape, array.dtype) for array in (jac, values))
     results = to_device(device, x), *blanks, to_device(device, counts)
@@ -94,6 +96,7 @@ def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
         "WORK_SHAPE": (FIRST_PAIR + 2 * batch.settings.memory(size), size),
         "X_SHAPE": shape,
         "X_SIZE": math.prod(shape),
+        "_index": _INDEXERS[len(shape)],
         "_evaluate": _separately if callable(jac) else _together if jac is True else _evaluate,
         "call_fun": row_caller(fun, *counts),
     }
@@ -133,13 +136,13 @@ def _solve_row(
         counts[0, row] = LIMIT
         return
     lower, upper = bounds  # A row for each problem, or one for all.
-    lower, upper = lower[min(row, len(lower) - 1) :], upper[min(row, len(upper) - 1) :]
+    lower, upper = lower[min(row, lower.shape[0] - 1) :], upper[min(row, upper.shape[0] - 1) :]
     load_row(w, results[0][row:], lower, upper, 0)
     status = EVALUATE
     while ITERATED <= status <= EVALUATE:
-        if len(table) > 1:
+        if table.shape[0] > 1:
             for k in range(VECTOR_SIZE):
-                run.coefficients[k] = table[min(run.nit + run.stepped, len(table) - 1), k]
+                run.coefficients[k] = table[min(run.nit + run.stepped, table.shape[0] - 1), k]
         value, fits = _evaluate(run, w, x, args, batched, row)
         status = advance(runs, w, value) if fits else RAISED
     store_row(run, w, status, results, row)
@@ -182,9 +185,8 @@ def _take_gradient(w: Any, gradient: Any) -> bool:
 
 
 def _load_trial(w: Any, x: Any) -> None:
-    flat = x.ravel()
     for i in range(X_SIZE):
-        flat[i] = w[TRIAL, i]
+        x[_index(i)] = w[TRIAL, i]
 
 
 def _store_slope(w: Any, i: int, slope: float) -> None:
@@ -192,9 +194,8 @@ def _store_slope(w: Any, i: int, slope: float) -> None:
 
 
 def _load_complex_trial(w: Any, x: Any) -> None:
-    flat = x.ravel()
     for i in range(X_SIZE):
-        flat[i] = complex(w[TRIAL, 2 * i], w[TRIAL, 2 * i + 1])
+        x[_index(i)] = complex(w[TRIAL, 2 * i], w[TRIAL, 2 * i + 1])
 
 
 def _store_complex_slope(w: Any, i: int, slope: complex) -> None:
@@ -206,6 +207,23 @@ _COMPLEX = {
     "_load_trial": _load_complex_trial,
     "_store_slope": _store_complex_slope,
 }
+
+
+def _index(i: int) -> Any:
+    """Return the index in x of element `i`. No way to flatten x serves both CUDA packages."""
+    return i
+
+
+def _index_of_two(i: int) -> Any:
+    return i // X_SHAPE[-1], i % X_SHAPE[-1]
+
+
+def _index_of_three(i: int) -> Any:
+    row, column = _index_of_two(i)
+    return row // X_SHAPE[-2], row % X_SHAPE[-2], column
+
+
+_INDEXERS = {1: _index, 2: _index_of_two, 3: _index_of_three}
 
 
 def _pass_on(run: Any, w: Any, action: Any) -> Any:

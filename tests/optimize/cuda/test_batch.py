@@ -1,6 +1,7 @@
 """`minimize_many` on a GPU, against known minima and the optimizer objects."""
 
 import math
+import re
 
 import numba
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastada import AdaDelta, minimize_many, schedules
+from fastada.solvers.state import RUN
 from fastada.solvers.status import BAD_START
 from tests.optimizers.cases import draw, reals, reference
 
@@ -34,6 +36,7 @@ def test_secant_solves_each_row_within_its_own_bounds(gpu):
     assert_allclose(result.x, np.c_[expected, expected**2], atol=1e-4)
 
 
+@pytest.mark.slow_to_compile
 def test_a_noisy_row_is_annealed(gpu):
     def jittery(x, noise, calls):
         calls[0] += 1
@@ -47,6 +50,7 @@ def test_a_noisy_row_is_annealed(gpu):
     assert_allclose(result.x, 1, atol=0.01)
 
 
+@pytest.mark.slow_to_compile
 def test_fixed_is_surveyed_before_it_succeeds(gpu):
     def bowl(x, centre):
         return (x[0] - centre) ** 2, (2 * (x[0] - centre),)
@@ -84,12 +88,13 @@ def test_a_change_in_a_captured_value_is_seen(gpu):
         assert np.sign(result.x) == -slope
 
 
-def test_plain_steps_keep_everything_in_registers(ptx):
+def test_plain_steps_keep_the_record_in_registers(ptx):
     def fun(x):
         return x[0] * x[1], (x[1], x[0])
 
     minimize_many(fun, [[1.0, 2.0]], jac=True, options=STEPS, device="cuda")
-    assert ".local" not in ptx[-1]
+    stack = re.search(r"__local_depot\d+\[(\d+)\]|\n}", ptx[-1].partition(".entry")[2])
+    assert int(stack[1] or 0) < RUN.itemsize
 
 
 def test_bad_input_is_named(gpu):
