@@ -6,9 +6,10 @@ is Ruiz's equilibration, applied to the Hessian through differences of gradients
 
 import math
 
-from fastada.backends.vectors import lanes, vector_op
+from fastada.backends.linking import marked
+from fastada.backends.vectors import lanes, summing_op, vector_op
 from fastada.solvers.pairs import reset_rates
-from fastada.solvers.points import fill_row, place_trial, scatter
+from fastada.solvers.points import clip, fill_row, place_trial, scatter
 from fastada.solvers.state import (
     BALANCING,
     DIRECTION,
@@ -28,7 +29,8 @@ from fastada.solvers.state import (
 from fastada.solvers.status import EVALUATE
 
 WORK_DONE = SCRATCH
-_MAX_ROUNDS = 8
+_STEPS_A_ROUND = 6
+_MAX_ROUNDS = 6
 _TOLERATED = 1e3
 
 
@@ -59,12 +61,13 @@ def continue_balance(run: Run, w: Work) -> bool:
     total, count = _add_work(w)
     if not (count > 0.0 and math.isfinite(total)):
         return True
-    # A round is two steps, as in one a variable's work can cancel by chance.
-    run.trials = 1 - run.trials
+    typical = math.exp(total / count)
+    if _count_outliers(w, typical) == 0.0:
+        return True
+    # In a few steps a variable's work can cancel by chance.
+    run.trials = (run.trials + 1) % _STEPS_A_ROUND
     if run.trials == 0:
-        if _count_outliers(w, math.exp(total / count)) == 0.0:
-            return True
-        _rescale(w)
+        _rescale(w, typical)
         reset_rates(w)
         run.rounds += 1
         if run.rounds == _MAX_ROUNDS:
@@ -84,18 +87,23 @@ def _add_work(w: Work) -> tuple[float, float]:
     return total, count
 
 
-@vector_op
+@summing_op
 def _count_outliers(w: Work, typical: float) -> float:
     outliers = 0.0
     for i in lanes(w):
-        ratio = w[WORK_DONE, i] / typical
-        idle = w[FREE, i] == 0.0 or (ratio == 0.0 and w[ORIGIN_G, i] == 0.0)
-        w[WORK_DONE, i] = 1.0 if idle else min(max(ratio, 1e-8), 1e16)
-        outliers += 0.0 if 1.0 / _TOLERATED < w[WORK_DONE, i] < _TOLERATED else 1.0
+        ratio = _imbalance(w, i, typical)
+        outliers += 1.0 if max(ratio, 1.0 / ratio) > _TOLERATED else 0.0
     return outliers
 
 
 @vector_op
-def _rescale(w: Work) -> None:
+def _rescale(w: Work, typical: float) -> None:
     for i in lanes(w):
-        w[SIZE, i] = math.sqrt(w[RATE, i] / w[WORK_DONE, i])
+        w[SIZE, i] = math.sqrt(w[RATE, i] / _imbalance(w, i, typical))
+
+
+@marked(inline=True)
+def _imbalance(w: Work, i: int, typical: float) -> float:
+    ratio = w[WORK_DONE, i] / typical
+    idle = w[FREE, i] == 0.0 or (ratio == 0.0 and w[ORIGIN_G, i] == 0.0)
+    return 1.0 if idle else clip(ratio, 1e-8, 1e16)

@@ -27,7 +27,8 @@ CONTROLS = {
     "secant": Control(
         {"control": secant},
         {"tol": 1e-9, "maxiter": 15_000, "may_search": True},
-        {"rho": 0.9},
+        # Rates that follow each step closely are noisy, which costs a well-scaled problem dearly.
+        {"rho": 0.995},
     ),
     "anneal": Control(
         {"control": anneal, "offer_answer": offer_average},
