@@ -43,7 +43,9 @@ def _solver(solver: str, gradient: str) -> Callable[[np.ndarray, float], Any]:
     (fun, jac), options = GRADIENTS[gradient], SOLVERS[solver]
     if options is None:
         return lambda x0, end: fastada.minimize(fun, x0, (end,), jac=jac)
-    return lambda x0, end: scipy.optimize.minimize(fun, x0, (end,), "L-BFGS-B", jac, options=options)
+    return lambda x0, end: scipy.optimize.minimize(
+        fun, x0, (end,), "L-BFGS-B", jac, options=options
+    )
 
 
 def one_solve(solver: str, gradient: str) -> float:

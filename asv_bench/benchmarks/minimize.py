@@ -39,10 +39,11 @@ def own_seconds(solver: str, size: int) -> float:
     def once() -> float:
         inside.clear()
         start = time.perf_counter()
-        solve(fun, x0, None)
+        solve(fun, x0, None, **limit)
         return (time.perf_counter() - start - sum(inside)) / len(inside)
 
-    solve(rosenbrock_pairs, x0[:2], None)
+    limit = {"maxiter": 100}
+    solve(rosenbrock_pairs, x0, None, maxiter=2)  # It may compile.
     return statistics.median(once() for _ in range(max(min(10**5 // size, 200), 1)))
 
 

@@ -20,8 +20,8 @@ class Attempt(NamedTuple):
     reached: int | None
 
 
-def solve_fastada(fun, x0, bounds, method="adadelta"):
-    return fastada.minimize(fun, x0, method=method, jac=True, bounds=bounds)
+def solve_fastada(fun, x0, bounds, method="adadelta", **options):
+    return fastada.minimize(fun, x0, method=method, jac=True, bounds=bounds, options=options)
 
 
 def solve_lbfgsb(fun, x0, bounds, **options):

@@ -1,12 +1,14 @@
-"""The solver, compiled for the CPU."""
+"""The solver, built for one thread, or for a back end that shares out its vector operations."""
 
 from functools import cache
 from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.objectives import address_of
+from fastada.backends.host import Record
 from fastada.backends.linking import Function
 from fastada.rules import Rule
 from fastada.solvers.controls import CONTROLS
@@ -19,7 +21,7 @@ class Solver(NamedTuple):
 
     #: For Python. It does not check its arguments' types.
     advance: Function
-    #: For compiled code.
+    #: For compiled code, if the solver is compiled as a whole.
     address: int
 
 
@@ -33,3 +35,18 @@ def _compile(rule_bindings: tuple[tuple[str, Any], ...], control: str) -> Solver
     compiled = kernel(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
     address = address_of(compiled, signature)
     return Solver(compiled.get_overload(signature), address)
+
+
+def hosted_solver(rule: Rule, control: str, build: Function) -> Solver:
+    """Return the solver with its scalar logic in Python, as `build` links it."""
+    return _host(tuple(rule.bindings.items()), control, build)
+
+
+@cache
+def _host(rule_bindings: tuple[tuple[str, Any], ...], control: str, build: Function) -> Solver:
+    linked = build(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
+
+    def on_records(runs: Any, w: Any, value: float) -> int:
+        return linked([Record(runs[0])], w, np.float64(value))
+
+    return Solver(on_records, address=0)

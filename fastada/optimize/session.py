@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
 from fastada.optimize.inputs import FloatArray, as_numbers, as_reals
-from fastada.optimize.kernels import Solver, cpu_solver
+from fastada.optimize.kernels import Solver, cpu_solver, hosted_solver
 from fastada.optimize.settings import Settings
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.state import (
@@ -66,7 +67,10 @@ class Session:
 
     @property
     def solver(self) -> Solver:
-        return cpu_solver(self.settings.rule(self.control), self.control)
+        rule = self.settings.rule(self.control)
+        if self._problem[0] >= THREADED_COLUMNS:
+            return hosted_solver(rule, self.control, in_threads)
+        return cpu_solver(rule, self.control)
 
     def view(self, row: int) -> NDArray[Any]:
         """Return a row of the work array in the shape and type of `x0`."""

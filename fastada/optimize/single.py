@@ -104,7 +104,7 @@ def minimize(
     if hess is not None or hessp is not None:
         warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
     settings = read_settings(method, tol, options)
-    kind, make_loop = Session, compiled_loop if is_compiled(fun, jac) else interpreted_loop
+    kind, make_loop = Session, interpreted_loop
     if is_device_array(x0):
         from fastada.optimize.cuda.single import DeviceSession, device_loop
 
@@ -114,6 +114,8 @@ def minimize(
     session = kind(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
     if earlier is not None and "state" in earlier:
         session = earlier.state.resumed(session)
+    if is_compiled(fun, jac) and session.solver.address:
+        make_loop = compiled_loop
     loop = make_loop(fun, jac, as_arguments(args))
 
     if callback is None and not (settings.disp or settings.history):

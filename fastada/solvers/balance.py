@@ -44,7 +44,7 @@ def _aim(run: Run, w: Work) -> int:
         fill_row(w, WORK_DONE, 0.0)
     length = math.sqrt(run.height * run.gamma / w.shape[1])
     _aim_inward(w, length if length > 0.0 and run.pairs else 1e-7, run.nfev)
-    place_trial(w, 1.0)
+    place_trial(w, run.bounded, 1.0)
     return EVALUATE
 
 

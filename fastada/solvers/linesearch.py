@@ -24,7 +24,7 @@ def begin_search(run: Run, w: Work) -> int:
 def continue_search(run: Run, w: Work, value: float) -> int:
     """Take the result of a trial. X moves to every trial that is the lowest so far."""
     run.trials += 1
-    before, after, slope = trial_slopes(w)
+    before, after, slope = trial_slopes(w, run.bounded)
     noise = 4.0 * value_noise(run, run.origin_value)
     change = value - run.origin_value
     blur = noise if run.differencing else max(noise, 1e-13 * abs(run.origin_value))
@@ -57,7 +57,7 @@ def _give_up(run: Run) -> int:
 
 def _try(run: Run, w: Work, length: float) -> int:
     run.length = length
-    if run.trials < _MAX_TRIALS and place_trial(w, length)[0] > 0.0:
+    if run.trials < _MAX_TRIALS and place_trial(w, run.bounded, length)[0] > 0.0:
         return EVALUATE
     return _give_up(run)
 

@@ -52,7 +52,7 @@ def begin_sampling(run: Run, w: Work) -> int:
     _aim_at_random(w, math.sqrt(1e-8 * run.height * run.gamma / w.shape[1]))
     run.phase, run.ceiling = SAMPLING_NOISE, -math.inf
     run.length, run.trials, run.rounds, run.roughness = 1.0, 0, 0, 0.0
-    place_trial(w, run.length)
+    place_trial(w, run.bounded, run.length)
     return EVALUATE
 
 
@@ -83,5 +83,5 @@ def continue_sampling(run: Run, w: Work, value: float) -> bool:
             return True
         if run.trials == _STRETCH:
             run.noise, run.roughness = run.roughness, 0.0
-    place_trial(w, run.length * (run.trials + 1))
+    place_trial(w, run.bounded, run.length * (run.trials + 1))
     return False

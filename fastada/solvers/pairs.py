@@ -40,11 +40,15 @@ def step_row(slot: int) -> int:
     return FIRST_PAIR + 2 * slot
 
 
-def store_pair(run: Run, w: Work, point: int, gradient: int) -> tuple[float, float]:
-    """Remember the step from the origin to `point`; return the pair's scaled lengths."""
+def store_pair(run: Run, w: Work, point: int) -> tuple[float, float]:
+    """Remember the step from the origin to `point`; return the pair's scaled lengths.
+
+    The gradient is in the row after `point`. If that is X, the origin moves there.
+    """
     run.newest = run.newest + 1 if run.newest + 1 < run.memory else 0
     run.pairs = min(run.pairs + 1, run.memory)
-    curvature, step, change = _write_pair(w, step_row(run.newest), point, gradient)
+    curvature, step, change = _write_pair(w, step_row(run.newest), point, run.bounded)
+    run.at_origin |= point == X
     run.curvature[run.newest] = _usable(curvature)
     return math.sqrt(step), math.sqrt(change)
 
@@ -56,11 +60,13 @@ def _usable(curvature: float) -> float:
 
 
 @summing_op
-def _write_pair(w: Work, row: int, point: int, gradient: int) -> tuple[float, float, float]:
+def _write_pair(w: Work, row: int, point: int, bounded: bool) -> tuple[float, float, float]:
     curvature = step = change = 0.0
     for i in lanes(w):
-        s = w[FREE, i] * (w[point, i] - w[ORIGIN, i])
-        y = w[FREE, i] * (w[gradient, i] - w[ORIGIN_G, i])
+        x, g, free = w[point, i], w[point + 1, i], w[FREE, i] if bounded else 1.0
+        s, y = free * (x - w[ORIGIN, i]), free * (g - w[ORIGIN_G, i])
+        if point == X:
+            w[ORIGIN, i], w[ORIGIN_G, i] = x, g
         w[row, i], w[row + 1, i] = s, y
         curvature += s * y
         step += (s / w[SIZE, i]) ** 2
@@ -70,7 +76,7 @@ def _write_pair(w: Work, row: int, point: int, gradient: int) -> tuple[float, fl
 
 def learn_from_step(run: Run, w: Work) -> None:
     """Store the step just taken, and let the rule revise its rates."""
-    step, change = store_pair(run, w, X, G)
+    step, change = store_pair(run, w, X)
     curvature = run.curvature[run.newest]
     if curvature < math.inf and 0.0 < change < math.inf and step > 0.0:
         root_n = math.sqrt(w.shape[1])
@@ -135,7 +141,7 @@ def find_direction(run: Run, w: Work) -> float:
     and the next product fused in one pass.
     """
     pairs = run.pairs
-    product = _start_downhill(w, step_row(run.newest) if pairs else G)
+    product = _start_downhill(w, run.bounded, step_row(run.newest) if pairs else G)
     for age in range(pairs):
         slot = slot_of(run, age)
         run.weight[slot] = product * (1.0 / run.curvature[slot])
@@ -154,10 +160,10 @@ def find_direction(run: Run, w: Work) -> float:
 
 
 @summing_op
-def _start_downhill(w: Work, other: int) -> float:
+def _start_downhill(w: Work, bounded: bool, other: int) -> float:
     total = 0.0
     for i in lanes(w):
-        d = -w[FREE, i] * w[G, i]
+        d = -w[FREE, i] * w[G, i] if bounded else -w[G, i]
         w[DIRECTION, i] = d
         total += d * w[other, i]
     return total

@@ -1,4 +1,7 @@
-"""Small operations on points that all parts of the solver share."""
+"""Small operations on points that all parts of the solver share.
+
+A large problem's time goes in reading rows, so those for bounds are read only if `bounded`.
+"""
 
 import math
 
@@ -61,12 +64,12 @@ def count_nonfinite(w: Work, row: int) -> float:
 
 
 @summing_op
-def place_trial(w: Work, length: float) -> tuple[float, float]:
+def place_trial(w: Work, bounded: bool, length: float) -> tuple[float, float]:
     """Put the trial along the direction, within bounds; count variables moved and clipped."""
     moved = clipped = 0.0
     for i in lanes(w):
         wanted = w[ORIGIN, i] + length * w[DIRECTION, i]
-        x = clip(wanted, w[LOWER, i], w[UPPER, i])
+        x = clip(wanted, w[LOWER, i], w[UPPER, i]) if bounded else wanted
         w[TRIAL, i] = x
         moved += 1.0 if x != w[ORIGIN, i] else 0.0
         clipped += 1.0 if x != wanted else 0.0
@@ -74,7 +77,7 @@ def place_trial(w: Work, length: float) -> tuple[float, float]:
 
 
 @summing_op
-def trial_slopes(w: Work) -> tuple[float, float, float]:
+def trial_slopes(w: Work, bounded: bool) -> tuple[float, float, float]:
     """Return the changes that the gradients at each end predict for the step to the trial.
 
     The third value is the slope at the trial along the path, which bounds may have bent.
@@ -84,7 +87,8 @@ def trial_slopes(w: Work) -> tuple[float, float, float]:
         x, g, d = w[TRIAL, i], w[TRIAL_G, i], w[DIRECTION, i]
         before += w[ORIGIN_G, i] * (x - w[ORIGIN, i])
         after += g * (x - w[ORIGIN, i])
-        slope += g * d if w[LOWER, i] < x and x < w[UPPER, i] else 0.0
+        inside = (w[LOWER, i] < x) & (x < w[UPPER, i]) if bounded else True
+        slope += g * d if inside else 0.0
     return before, after, slope
 
 
@@ -105,7 +109,7 @@ def keep_trial(run: Run, w: Work, value: float) -> None:
     """Make the trial the answer so far."""
     if run.value - value > 100.0 * run.noise and abs(value) < abs(run.value):
         run.noise *= abs(value / run.value)  # Rounding errors shrink with the value.
-    run.value = value
+    run.value, run.at_origin = value, False
     copy_row(w, TRIAL, X)
     copy_row(w, TRIAL_G, G)
 
@@ -118,9 +122,10 @@ def revisit(run: Run, w: Work, phase: int, ceiling: float) -> int:
 
 
 def set_origin(run: Run, w: Work) -> None:
-    run.origin_value = run.value
-    copy_row(w, X, ORIGIN)
-    copy_row(w, G, ORIGIN_G)
+    if not run.at_origin:
+        copy_row(w, X, ORIGIN)
+        copy_row(w, G, ORIGIN_G)
+    run.origin_value, run.at_origin = run.value, True
 
 
 @marked(inline=True)

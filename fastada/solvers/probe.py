@@ -83,14 +83,14 @@ def _restart(run: Run, w: Work, length: float) -> int:
 
 def _place(run: Run, w: Work, length: float) -> int:
     run.length = min(length, run.longest)
-    run.unclipped = place_trial(w, run.heading * run.length)[1] == 0.0
+    run.unclipped = place_trial(w, run.bounded, run.heading * run.length)[1] == 0.0
     return EVALUATE
 
 
 def continue_probe(run: Run, w: Work, value: float) -> int:
     """Take the result of a probe. Return SURVEY when it is time for the next one."""
     run.trials += 1
-    before, after, _ = trial_slopes(w)
+    before, after, _ = trial_slopes(w, run.bounded)
     change, curvature = value - run.origin_value, after - before
     noise = 10.0 * value_noise(run, run.origin_value)
     finite = math.isfinite(change + curvature)
@@ -216,7 +216,7 @@ def _record(run: Run, w: Work, curvature: float, quadratic: bool) -> None:
             own = diagonal * w[ORIGIN, run.axis] ** 2 / w[RATE, run.axis]
             run.stiffness = max(run.stiffness, own)
         w[RATE, run.axis] /= diagonal * run.gamma
-    store_pair(run, w, TRIAL, TRIAL_G)
+    store_pair(run, w, TRIAL)
     if quadratic:
         note_stiffness(run, curvature, relative_square(w, step_row(run.newest)))
         set_height(run)

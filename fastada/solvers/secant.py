@@ -111,7 +111,7 @@ def start_secant(run: Run, w: Work) -> None:
 def _plan(run: Run, w: Work) -> int:
     run.slope, run.length, run.due = find_direction(run, w), 1.0, False
     run.least_height = 0.0
-    if count_grown(w, 1e60, 1.0) > 0.0:
+    if run.nit % 4 == 0 and count_grown(w, 1e60, 1.0) > 0.0:
         return UNBOUNDED
     if not -math.inf < run.slope < 0.0:
         return REVIEW

@@ -62,7 +62,7 @@ RUN = np.dtype(
         # Progress.
         *_fields("f8", "value first_value first_slope noise stiffness unit zero"),
         *_fields("i8", "phase nit nfev njev resumed_at"),
-        *_fields("?", "started met_nonfinite closing"),
+        *_fields("?", "started at_origin met_nonfinite closing"),
         # differences
         *_fields("f8", "ceiling centre base near far near_value room_up room_down"),
         *_fields("i8", "coordinate side attempts resized"),

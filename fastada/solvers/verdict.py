@@ -103,7 +103,7 @@ def _is_zero(run: Run) -> bool:
 def _polish(run: Run, w: Work) -> int:
     """Take the Newton step that a complete survey leaves, for the digits that it adds."""
     set_origin(run, w)
-    if count_moving(w, 1e-2, 1e-2, run.unit) > 0.0 or place_trial(w, 1.0)[0] == 0.0:
+    if count_moving(w, 1e-2, 1e-2, run.unit) > 0.0 or place_trial(w, run.bounded, 1.0)[0] == 0.0:
         return CONVERGED
     run.phase, run.ceiling = POLISHING, run.value
     return EVALUATE
@@ -117,7 +117,8 @@ def continue_polish(run: Run, w: Work, value: float) -> int:
     # A minimum that is tiny but not zero needs more steps than x alone shows.
     gain = -0.5 * find_direction(run, w)
     unfinished = gain > max(1e-6 * abs(value), 10.0 * EPS * EPS * run.stiffness)
-    return _polish(run, w) if unfinished and run.trials < 3 else CONVERGED
+    paying = run.origin_value - value > 0.02 * abs(value)
+    return _polish(run, w) if unfinished and paying and run.trials < 12 else CONVERGED
 
 
 def _diagnose(run: Run) -> int:

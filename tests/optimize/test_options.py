@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import rosen, rosen_der
 
 from fastada import minimize
+from fastada.backends.cpu.vectors import THREADED_COLUMNS
 
 START = [-1.2, 1.0, 0.5]
 
@@ -87,3 +88,21 @@ def test_solves_nest_and_run_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda start: minimize(outer, [start]).x[0], range(8)))
     np.testing.assert_allclose(answers, 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"lr": 1.0, "maxiter": 5}])
+def test_a_problem_large_enough_for_threads(options, monkeypatch):
+    rng = np.random.default_rng(0)
+    centre, weights = rng.normal(size=THREADED_COLUMNS + 3), rng.uniform(1, 2, THREADED_COLUMNS + 3)
+
+    def solve():
+        def fun(x):
+            return np.sum(weights * (x - centre) ** 2), 2 * weights * (x - centre)
+
+        return minimize(fun, np.zeros_like(centre), jac=True, bounds=[(-1, 1)], options=options)
+
+    threaded = solve()
+    monkeypatch.setattr("fastada.optimize.session.THREADED_COLUMNS", np.inf)
+    serial = solve()
+    assert threaded.success == serial.success == (not options)
+    np.testing.assert_allclose(threaded.x, serial.x if options else centre.clip(-1, 1), atol=1e-4)

@@ -85,3 +85,19 @@ def yield_core(typing_context: Any) -> Any:
 def _element(context: Any, builder: Any, array_type: Any, arguments: Any) -> Any:
     data = context.make_array(array_type)(context, builder, arguments[0]).data
     return builder.gep(data, [arguments[1]])
+
+
+@intrinsic
+def columns(typing_context: Any, matrix: Any, start: Any, stop: Any) -> Any:
+    """View ``matrix[:, start:stop]``, but with the width in ``size`` and the old shape kept.
+
+    A real slice would not be contiguous, and loops over it would not be vectorised.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(matrix)(context, builder, arguments[0])
+        view.data = builder.gep(view.data, [arguments[1]])
+        view.nitems = builder.sub(arguments[2], arguments[1])
+        return view._getvalue()
+
+    return matrix(matrix, types.intp, types.intp), generate

@@ -3,10 +3,7 @@
 Its scalar logic runs on the host, as plain Python. Each `vector_op` becomes a launch.
 """
 
-import math
 from collections.abc import Callable
-from functools import cache
-from types import ModuleType
 from typing import Any, get_args
 
 import numpy as np
@@ -16,7 +13,8 @@ from fastada.backends.cuda.driver import Device
 from fastada.backends.cuda.kernels import THREADS, Kernel, blocks_for
 from fastada.backends.cuda.memory import DeviceArray, empty, mapped_zeros
 from fastada.backends.cuda.package import cuda
-from fastada.backends.linking import Function, link, marked
+from fastada.backends.host import link_on_host, operation
+from fastada.backends.linking import Function, marked
 
 MAX_SUMS = 8
 
@@ -49,37 +47,9 @@ class Work:
         return self.array[row][column:][:1]
 
 
-class Record:
-    """A record whose fields are attributes, as in compiled code. NumPy's own hide some names."""
-
-    def __init__(self, record: np.void) -> None:
-        vars(self)["_record"] = record
-
-    def __getattr__(self, name: str) -> Any:
-        return self._record[name]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._record[name] = value
-
-
 def on_host(function: Function, **bindings: Any) -> Function:
     """Return `function` in a form that takes a `Work`. For `bindings`, see `link`."""
-
-    def decorate(linked: Any) -> Function:
-        if not getattr(linked, "vector_op", False):
-            return linked
-        return _launcher(linked.__globals__[linked.__code__.co_name], bindings)
-
-    return np.errstate(all="ignore")(link(function, decorate, bindings | {"math": _ieee_math()}))
-
-
-@cache
-def _ieee_math() -> ModuleType:
-    """Return `math`, but giving NaN and infinity where it would raise, as compiled code does."""
-    module = ModuleType("ieee_math")
-    names = "sqrt exp expm1 log log1p log2 log10 copysign fabs hypot".split()  # noqa: SIM905
-    vars(module).update(vars(math) | {name: getattr(np, name) for name in names})
-    return module
+    return link_on_host(function, _launcher, bindings)
 
 
 def _launcher(original: Function, bindings: dict[str, Any]) -> Callable[..., Any]:
@@ -99,11 +69,6 @@ def _launcher(original: Function, bindings: dict[str, Any]) -> Callable[..., Any
         return tuple(totals) if count else totals[0]
 
     return launch
-
-
-def operation(w: Any, *args: Any) -> Any:
-    """Stand in for a vector operation."""
-    raise NotImplementedError("compile with a binding")
 
 
 @marked(inline=True)  # Not every CUDA package can return a range.

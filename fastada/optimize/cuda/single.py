@@ -1,7 +1,6 @@
 """`minimize` from a device `x0`: vectors stay on the GPU, and only sums come to the host."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,12 @@ from fastada.backends.cuda.copies import copy
 from fastada.backends.cuda.kernels import Kernel
 from fastada.backends.cuda.memory import DeviceArray
 from fastada.backends.cuda.package import cuda
-from fastada.backends.cuda.vectors import Record, Work, on_host
+from fastada.backends.cuda.vectors import Work, on_host
 from fastada.backends.vectors import lanes, vector_op
 from fastada.optimize import interpreted
 from fastada.optimize.inputs import MAX_VARIABLES
-from fastada.optimize.kernels import Solver
+from fastada.optimize.kernels import Solver, hosted_solver
 from fastada.optimize.session import UNUSABLE_START, Loop, Session
-from fastada.solvers.controls import CONTROLS
-from fastada.solvers.machine import advance
 from fastada.solvers.points import clip
 from fastada.solvers.state import LOWER, TRIAL, UPPER, G
 
@@ -65,7 +62,7 @@ class DeviceSession(Session):
 
     @property
     def solver(self) -> Solver:
-        return _link(tuple(self.settings.rule(self.control).bindings.items()), self.control)
+        return hosted_solver(self.settings.rule(self.control), self.control, on_host)
 
     def view(self, row: int) -> Any:
         return Row(self.work[row].recast(self.shape, self.dtype), self._like)
@@ -97,16 +94,6 @@ class DeviceSession(Session):
 
 def device_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
     return interpreted.interpreted_loop(fun, jac, args, (_read_value, _read_gradient))
-
-
-@cache
-def _link(rule_bindings: tuple[tuple[str, Any], ...], control: str) -> Solver:
-    linked = on_host(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
-
-    def on_records(runs: Any, w: Work, value: float) -> int:
-        return linked([Record(runs[0])], w, np.float64(value))
-
-    return Solver(on_records, address=0)
 
 
 def _read_value(value: Any, session: Session) -> float:
