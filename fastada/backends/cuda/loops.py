@@ -6,7 +6,6 @@ import numpy as np
 
 from fastada.backends.cuda.kernels import THREADS
 from fastada.backends.cuda.package import cuda
-from fastada.backends.linking import marked
 from fastada.rules.element import VECTOR_SIZE, advance, unpack
 
 # The columns of a table that has a row for each array. X is an address; the rest count reals.
@@ -76,7 +75,6 @@ def sweep_tiles(
         report[0] = (number << POSITION_BITS) + skipped + 1
 
 
-@marked(inline=True)
 def _update(
     k: int,
     loaded: Any,
