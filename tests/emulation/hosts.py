@@ -17,7 +17,9 @@ class Hardware:
     def array(self, values, ordinal=0):
         """Copy to the GPU, keeping C or Fortran order. Slicing the result gives views."""
         with self._cupy.cuda.Device(ordinal):
-            return self._cupy.array(values)
+            array = self._cupy.array(values)
+            self._cupy.cuda.get_current_stream().synchronize()  # Any stream may use it next.
+            return array
 
     def zeros(self, size, dtype):
         return self._cupy.zeros(size, dtype)
