@@ -31,7 +31,7 @@ from fastada.solvers.status import EVALUATE
 WORK_DONE = SCRATCH
 _STEPS_A_ROUND = 6
 _MAX_ROUNDS = 6
-_TOLERATED = 1e3
+_TOLERATED = 15.0
 
 
 def begin_balance(run: Run, w: Work) -> int:
@@ -99,7 +99,9 @@ def _count_outliers(w: Work, typical: float) -> float:
 @vector_op
 def _rescale(w: Work, typical: float) -> None:
     for i in lanes(w):
-        w[SIZE, i] = math.sqrt(w[RATE, i] / _imbalance(w, i, typical))
+        ratio = _imbalance(w, i, typical)
+        # Up to a factor of three may be chance.
+        w[SIZE, i] = math.sqrt(w[RATE, i] * clip(ratio, 1 / 3, 3.0) / ratio)
 
 
 @marked(inline=True)

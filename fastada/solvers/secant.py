@@ -127,7 +127,9 @@ def _plan(run: Run, w: Work) -> int:
         run.least_height = -100.0 * run.slope  # The probes must reach past the minimum.
         return REVIEW
     # A long run may be badly scaled, which a survey finds out.
-    run.due = run.nit - run.surveyed_at >= 50 + 3 * min(w.shape[1], run.memory)
+    size = w.shape[1]
+    period = 30 + 2 * size if size <= run.memory else max(30, run.nit // 3)
+    run.due = run.nit - run.surveyed_at >= period
     return REVIEW if run.due else SEARCH
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import Bounds
 
 from asv_bench.problems import bounded_problems, mgh_problems, standard_problems
+from asv_bench.problems.regression import Regression, make_design
 from asv_bench.problems.scoring import attempt, geometric_mean_ratio, solve_fastada, solve_lbfgsb
 from fastada import minimize
 
@@ -66,6 +67,15 @@ def test_finds_mixed_scales_that_the_start_does_not_reveal(size, start):
     result = minimize(fun, np.full(size, start), jac=True)
     assert result.success
     np.testing.assert_allclose(result.x / units, truth, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [20, 40, 150])
+def test_correlated_predictors_in_mixed_units(size):
+    problem = Regression("logistic", *make_design("badly scaled", 2000, size))
+    data, limit = (problem.a, problem.y), {"maxfun": 1000}
+    result = minimize(problem.loss, problem.x0, data, jac=True, options=limit)
+    assert result.success
+    assert problem.error(result.x) < 0.01
 
 
 @pytest.mark.parametrize("seed", range(40))
