@@ -1,0 +1,42 @@
+"""Floating-point instructions that Python has no spelling for."""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return `a*b + c`, rounded once, in the type of `a`."""
+    return a(a, a, a), lambda context, builder, signature, args: builder.fma(*args)
+
+
+@intrinsic
+def horner(typing: Any, x: Any, coefficients: Any) -> Any:
+    """Evaluate a polynomial in the type of `x`, from a tuple that starts at the constant term."""
+
+    def unroll(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        terms = [builder.extract_value(args[1], i) for i in range(len(coefficients))]
+        *lower, total = [context.cast(builder, term, coefficients.dtype, x) for term in terms]
+        for term in reversed(lower):
+            total = builder.fma(total, args[0], term)
+        return total
+
+    return x(x, coefficients), unroll
+
+
+@intrinsic
+def to_bits(typing: Any, x: Any) -> Any:
+    """Read a float as the signed integer of the same width."""
+    return types.Integer.from_bitwidth(x.bitwidth)(x), _reinterpret
+
+
+@intrinsic
+def from_bits(typing: Any, bits: Any, like: Any) -> Any:
+    """Read an integer as a float of the same type as `like`."""
+    return like(types.Integer.from_bitwidth(like.bitwidth), like), _reinterpret
+
+
+def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
