@@ -1,0 +1,68 @@
+"""Expression graphs: a list of nodes, each after its operands and none repeated."""
+
+from typing import Any, NamedTuple
+
+MAX_NODES = 20_000
+# A leaf is (kind, argument). Any other node is (operation, positions of its operands...).
+Node = tuple[Any, ...]
+LEAVES = frozenset(["row", "parameter", "constant", "literal"])
+
+
+class Untraceable(Exception):
+    """A model has no faithful expression graph. The message is the reason, in plain words."""
+
+
+class Expression(NamedTuple):
+    """A finished graph. It holds none of the model's numbers, so it serves as a cache key."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+    def schedule(self) -> tuple[list[int], list[int]]:
+        """List the nodes that the outputs need: those the same at every point, then the rest."""
+        nodes, needed = self.nodes, set(self.outputs)
+        for position in range(len(nodes) - 1, -1, -1):
+            if position in needed and (node := nodes[position])[0] not in LEAVES:
+                needed.update(node[1:])
+        varying = dependents(nodes, {n for n in needed if nodes[n][0] == "row"})
+        return sorted(needed - varying), sorted(needed & varying)
+
+
+def dependents(nodes: tuple[Node, ...], sources: set[int]) -> set[int]:
+    """Return `sources` and every node that is computed from one of them."""
+    found = set(sources)
+    for position, node in enumerate(nodes):
+        if node[0] not in LEAVES and not found.isdisjoint(node):
+            found.add(position)
+    return found
+
+
+class Graph:
+    """A graph under construction. It shares equal nodes, and never rearranges arithmetic."""
+
+    def __init__(self, nodes: tuple[Node, ...] = (), limit: int = MAX_NODES) -> None:
+        self.positions = {node: position for position, node in enumerate(nodes)}
+        self.limit = limit
+        self.constants: list[Any] = []
+        self._captured: dict[int, int] = {}
+
+    def add(self, node: Node) -> int:
+        position = self.positions.setdefault(node, len(self.positions))
+        if position >= self.limit:
+            raise Untraceable(f"the model takes more than {self.limit} operations")
+        return position
+
+    def number(self, value: Any) -> int:
+        """Add a number that belongs to one of our formulas, and may be compiled in."""
+        return self.add(("literal", float(value)))
+
+    def capture(self, value: Any) -> int:
+        """Add a number that belongs to the model, as a run-time input."""
+        # By identity, so that the graph keeps its shape when two numbers happen to be equal.
+        slot = self._captured.setdefault(id(value), len(self.constants))
+        if slot == len(self.constants):
+            self.constants.append(value)
+        return self.add(("constant", slot))
+
+    def finish(self, outputs: list[int]) -> Expression:
+        return Expression(tuple(self.positions), tuple(outputs))

@@ -1,0 +1,124 @@
+"""The primitive operations: the scalar code of each, and its derivatives.
+
+A rule takes the adjoint `g` (the output's derivative by this node), the node's value `v` and
+its operands, and returns the adjoint's share for one operand. `@` is a product in which zero
+wins, so a saturated tail or a branch not taken gives 0 rather than 0*inf.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fastada.tracing.term import Term
+
+Rule = Callable[..., Term]
+
+
+class Operation(NamedTuple):
+    code: str  # Operands are {0}, {1} and {2}; names come from `source.IMPORTS`.
+    rules: tuple[Rule | None, ...]  # One for each operand; None where the derivative is zero.
+
+
+def _unary(code: str, slope: Callable[[Term, Term], Term]) -> Operation:
+    return Operation(code, (lambda g, v, a: g @ slope(v, a),))
+
+
+def _erf_slope(a: Term) -> Term:
+    return 2 / math.sqrt(math.pi) * (-(a * a)).apply("exp")
+
+
+def _root(a: Term, b: Term) -> Term:
+    return a.apply("sqrt") * b.apply("sqrt")
+
+
+def _over_radius_squared(side: Term, a: Term, b: Term) -> Term:
+    inverse = 1 / a.apply("hypot", b)
+    return side @ inverse @ inverse
+
+
+def _faddeeva(part: str, other_part: str, sign: int) -> Operation:
+    # The function is analytic, so its derivative by y is i times that by x.
+    return Operation(
+        f"real(faddeeva({{0}}, {{1}}, {{2}})[{int(part == 'faddeeva_imag')}])",
+        (
+            lambda g, v, x, y, n: g @ x.apply(part, y, n + 1),
+            lambda g, v, x, y, n: g @ (sign * x.apply(other_part, y, n + 1)),
+            None,
+        ),
+    )
+
+
+OPERATIONS = {
+    "add": Operation("{0} + {1}", (lambda g, v, a, b: g, lambda g, v, a, b: g)),
+    "subtract": Operation("{0} - {1}", (lambda g, v, a, b: g, lambda g, v, a, b: -g)),
+    "multiply": Operation("{0} * {1}", (lambda g, v, a, b: g @ b, lambda g, v, a, b: g @ a)),
+    "chain": Operation("chain({0}, {1})", (lambda g, v, a, b: g @ b, lambda g, v, a, b: g @ a)),
+    "divide": Operation(
+        "{0} / {1}", (lambda g, v, a, b: g @ (1 / b), lambda g, v, a, b: -(g @ v @ (1 / b)))
+    ),
+    "negative": Operation("-{0}", (lambda g, v, a: -g,)),
+    "square": _unary("{0} * {0}", lambda v, a: a + a),
+    "sqrt": _unary("math.sqrt({0})", lambda v, a: 0.5 / v),
+    "exp": _unary("exp({0})", lambda v, a: v),
+    "select": Operation(
+        "select({0}, {1}, {2})",
+        (None, lambda g, v, c, a, b: c.where(g, 0), lambda g, v, c, a, b: c.where(0, g)),
+    ),
+    "less": Operation("indicator({0} < {1})", (None, None)),
+    "less_equal": Operation("indicator({0} <= {1})", (None, None)),
+    "equal": Operation("indicator({0} == {1})", (None, None)),
+    # The slope at zero is 1, so that a parameter which starts there can leave.
+    "absolute": Operation("abs({0})", (lambda g, v, a: (a < 0).where(-g, g),)),
+    "log": _unary("log({0})", lambda v, a: 1 / a),
+    "power": Operation(
+        "pow({0}, {1})",
+        (
+            lambda g, v, a, b: g @ (b @ a.apply("power", b - 1)),
+            lambda g, v, a, b: g @ v @ a.apply("log"),
+        ),
+    ),
+    "sin": _unary("sin({0})", lambda v, a: a.apply("cos")),
+    "cos": _unary("cos({0})", lambda v, a: -a.apply("sin")),
+    "tan": _unary("math.tan({0})", lambda v, a: 1 + v * v),
+    "expm1": _unary("math.expm1({0})", lambda v, a: a.apply("exp")),
+    "log1p": _unary("math.log1p({0})", lambda v, a: 1 / (1 + a)),
+    "arcsin": _unary("math.asin({0})", lambda v, a: 1 / _root(1 - a, 1 + a)),
+    "arccos": _unary("math.acos({0})", lambda v, a: -1 / _root(1 - a, 1 + a)),
+    "arctan": _unary("math.atan({0})", lambda v, a: 1 / (1 + a * a)),
+    "sinh": _unary("math.sinh({0})", lambda v, a: a.apply("cosh")),
+    "cosh": _unary("math.cosh({0})", lambda v, a: a.apply("sinh")),
+    "tanh": _unary("math.tanh({0})", lambda v, a: (1 / a.apply("cosh")).apply("square")),
+    "arcsinh": _unary("math.asinh({0})", lambda v, a: 1 / a.apply("hypot", 1)),
+    "arccosh": _unary("math.acosh({0})", lambda v, a: 1 / _root(a - 1, a + 1)),
+    "arctanh": _unary("math.atanh({0})", lambda v, a: 1 / ((1 - a) * (1 + a))),
+    "arctan2": Operation(
+        "math.atan2({0}, {1})",
+        (
+            lambda g, v, a, b: g @ _over_radius_squared(b, a, b),
+            lambda g, v, a, b: -(g @ _over_radius_squared(a, a, b)),
+        ),
+    ),
+    "hypot": Operation(
+        "math.hypot({0}, {1})",
+        (lambda g, v, a, b: g @ (a @ (1 / v)), lambda g, v, a, b: g @ (b @ (1 / v))),
+    ),
+    "floor": Operation("round_down({0})", (None,)),
+    "erf": _unary("math.erf({0})", lambda v, a: _erf_slope(a)),
+    "erfc": _unary("math.erfc({0})", lambda v, a: -_erf_slope(a)),
+    "gamma": _unary("math.gamma({0})", lambda v, a: v * a.apply("polygamma", 0)),
+    "gammaln": _unary("math.lgamma({0})", lambda v, a: a.apply("polygamma", 0)),
+    "polygamma": Operation(
+        "real(polygamma({0}, {1}))", (lambda g, v, a, n: g @ a.apply("polygamma", n + 1), None)
+    ),
+    "bessel_j": Operation(
+        "real(bessel_j({0}, {1}))",
+        (
+            lambda g, v, a, n: (
+                g @ (0.5 * (a.apply("bessel_j", n - 1) - a.apply("bessel_j", n + 1)))
+            ),
+            None,
+        ),
+    ),
+    "faddeeva_real": _faddeeva("faddeeva_real", "faddeeva_imag", -1),
+    "faddeeva_imag": _faddeeva("faddeeva_imag", "faddeeva_real", 1),
+}

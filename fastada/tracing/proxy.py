@@ -1,0 +1,171 @@
+"""Stand-ins for a model's arguments, which record what is done to them or refuse it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastada.tracing.graph import Graph, Untraceable
+from fastada.tracing.term import Term
+from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, polyval, spelled_out_power
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+
+
+def as_term(graph: Graph, value: Any) -> Term:
+    """Return the node for anything that a model computes with."""
+    if type(value) is Proxy:
+        if value.term.graph is not graph:
+            raise Untraceable("the model keeps values from an earlier call")
+        return value.term
+    if isinstance(value, _NUMBERS):
+        return Term(graph, graph.capture(value))
+    if isinstance(value, np.ndarray) and value.size == 1:
+        return as_term(graph, value.item())
+    if isinstance(value, np.ndarray | list | tuple):
+        raise Untraceable("the model uses an array that is not a row of xdata")
+    raise Untraceable(f"the model computes with a value of type {type(value).__name__}")
+
+
+def _call(graph: Graph, name: str, *operands: Any) -> "Proxy":
+    if name not in FORMULAS:
+        raise Untraceable(f"the model calls {name}, which is not traced")
+    if name == "power" and isinstance(operands[1], _NUMBERS) and operands[1] in SPELLED_OUT_POWERS:
+        return Proxy(spelled_out_power(as_term(graph, operands[0]), float(operands[1])))
+    return Proxy(FORMULAS[name](*[as_term(graph, operand) for operand in operands]))
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *others: _call(self.term.graph, name, self, *others)
+
+
+def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _method(name), lambda self, other: _call(self.term.graph, name, other, self)
+
+
+def _arithmetic(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Like `_both_ways` for one of `Term`'s operators, at half the cost of a general call."""
+    operator = getattr(Term, name)
+    return (
+        lambda self, other: Proxy(operator(self.term, as_term(self.term.graph, other))),
+        lambda self, other: Proxy(operator(as_term(self.term.graph, other), self.term)),
+    )
+
+
+def _refusal(reason: str) -> Callable[..., Any]:
+    def refuse(*args: Any) -> NoReturn:
+        raise Untraceable(f"the model {reason}")
+
+    return refuse
+
+
+class Proxy:
+    """A parameter, a row of data, or an elementwise function of those."""
+
+    __slots__ = ("term",)
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__":
+            raise Untraceable(f"the model calls {ufunc.__name__}.{method}, which is not traced")
+        if options:
+            raise Untraceable(f"the model passes {', '.join(options)} to {ufunc.__name__}")
+        return _call(self.term.graph, ufunc.__name__, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function not in _ARRAY_FUNCTIONS:
+            raise Untraceable(f"the model calls {function.__name__}, which is not traced")
+        return _ARRAY_FUNCTIONS[function](self.term.graph, *args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in FORMULAS:  # In an array of proxies, NumPy computes exp(p) as p.exp().
+            return _method(name).__get__(self)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise Untraceable(f"the model uses .{name} of an array, which is not traced")
+
+    def copy(self) -> "Proxy":
+        return self
+
+    ravel = flatten = copy
+
+    def astype(self, dtype: Any) -> "Proxy":
+        if np.dtype(dtype) != np.float64:
+            raise Untraceable(f"the model converts values to {np.dtype(dtype)}")
+        return self
+
+    __add__, __radd__ = _arithmetic("__add__")
+    __sub__, __rsub__ = _arithmetic("__sub__")
+    __mul__, __rmul__ = _arithmetic("__mul__")
+    __truediv__, __rtruediv__ = _arithmetic("__truediv__")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("power")
+    __and__, __rand__ = _both_ways("logical_and")
+    __or__, __ror__ = _both_ways("logical_or")
+    __xor__, __rxor__ = _both_ways("logical_xor")
+    __lt__, __gt__ = _both_ways("less")
+    __le__, __ge__ = _both_ways("less_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__ = _method("absolute"), _method("logical_not")
+    __bool__ = _refusal("branches on a parameter or on the data; np.where can be traced")
+    __float__ = __index__ = _refusal("converts a parameter or the data to a plain number")
+    __setitem__ = _refusal("assigns to part of an array; np.where can be traced")
+    __iter__ = _refusal("loops over the data")
+
+
+class Rows:
+    """Two-dimensional xdata, which can only be taken apart into its rows."""
+
+    def __init__(self, rows: list[Proxy]) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Proxy]:
+        return iter(self._rows)
+
+    def __getitem__(self, key: Any) -> Any:
+        row, *rest = key if isinstance(key, tuple) else (key,)
+        if rest not in ([], [slice(None)], [...]):
+            raise Untraceable("the model indexes xdata other than by row")
+        return Rows(self._rows[row]) if isinstance(row, slice) else self._rows[row]
+
+
+def _clip(graph: Graph, a: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
+    low, high = named.get("min", a_min), named.get("max", a_max)
+    a = a if low is None else _call(graph, "maximum", a, low)
+    return a if high is None else _call(graph, "minimum", a, high)
+
+
+def _select(graph: Graph, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = _call(graph, "select", condition, choice, default)
+    return default
+
+
+def _polyval(graph: Graph, p: Any, x: Any) -> Proxy:
+    return Proxy(polyval([as_term(graph, coefficient) for coefficient in p], as_term(graph, x)))
+
+
+def _full_like(graph: Graph, a: Any, fill_value: Any, dtype: Any = float) -> Proxy:
+    return Proxy(as_term(graph, fill_value)).astype(dtype)
+
+
+_ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.where: lambda graph, condition, x, y: _call(graph, "select", condition, x, y),
+    np.select: _select,
+    np.clip: _clip,
+    np.polyval: _polyval,
+    np.sinc: lambda graph, x: _call(graph, "sinc", x),
+    np.full_like: _full_like,
+    np.zeros_like: lambda graph, a, dtype=float: _full_like(graph, a, 0.0, dtype),
+    np.ones_like: lambda graph, a, dtype=float: _full_like(graph, a, 1.0, dtype),
+    np.atleast_1d: lambda graph, a: a,
+    np.ravel: lambda graph, a: a,
+    np.copy: lambda graph, a: a,
+}

@@ -1,0 +1,109 @@
+"""Rebuild a model around stand-ins for the calls that would not accept a proxy."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from types import CellType, CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numba.np.ufunc.dufunc import DUFunc
+from scipy import special
+
+from fastada.tracing.proxy import Proxy, Rows
+
+
+def _converter(original: Callable[..., Any]) -> Callable[..., Any]:
+    def convert(value: Any, dtype: Any = None, **options: Any) -> Any:
+        if isinstance(value, Proxy | Rows) and np.dtype(dtype) == np.float64:
+            return value
+        return original(value, dtype, **options)
+
+    return convert
+
+
+def _extremum(original: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+    def extremum(*values: Any, **options: Any) -> Any:
+        if len(values) > 1 and not options and any(type(value) is Proxy for value in values):
+            return reduce(ufunc, values)
+        return original(*values, **options)
+
+    return extremum
+
+
+class _NumPy(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+_CONVERTERS = {name: _converter(getattr(np, name)) for name in ("array", "asarray", "asanyarray")}
+_BUILTINS = {"max": _extremum(max, np.maximum), "min": _extremum(min, np.minimum)}
+# The functions of `math` would turn a proxy into a float; the ufuncs of the same name do not.
+_UFUNCS = {
+    name: ufunc
+    for name in vars(math).keys() - {"remainder"}  # NumPy's remainder is another function.
+    for library in (special, np)
+    if isinstance(ufunc := getattr(library, name, None), np.ufunc)
+} | {"lgamma": special.gammaln}
+_STAND_INS = {
+    **{id(getattr(math, name)): ufunc for name, ufunc in _UFUNCS.items()},
+    **{id(getattr(np, name)): converter for name, converter in _CONVERTERS.items()},
+    id(math): SimpleNamespace(**(vars(math) | _UFUNCS)),
+    id(np): _NumPy(**_CONVERTERS),
+}
+
+
+def unwrapped(value: Any, callers: tuple[Any, ...] = ()) -> Any:
+    """Return `value` or its stand-in. That of a jitted function is its Python original."""
+    if isinstance(value, DUFunc):
+        value = value._dispatcher.py_func
+    elif isinstance(value, Dispatcher):
+        value = value.py_func
+    elif callers and not _is_neighbour(value, callers[-1]):
+        return _stand_in(value, callers[-1])
+    if not isinstance(value, FunctionType) or value in callers:
+        return value
+    return _rebuilt(value, (*callers, value))
+
+
+def _is_neighbour(value: Any, caller: FunctionType) -> bool:
+    # Following functions into other modules could walk a whole library.
+    return isinstance(value, FunctionType) and value.__globals__ is caller.__globals__
+
+
+def _stand_in(value: Any, caller: FunctionType) -> Any:
+    if value is np and _CONVERTERS.keys().isdisjoint(_names(caller.__code__)):
+        return value  # Spares most models the cost of being rebuilt.
+    return _STAND_INS.get(id(value), value)
+
+
+def _rebuilt(function: FunctionType, callers: tuple[Any, ...]) -> FunctionType:
+    scope, cells = function.__globals__, function.__closure__ or ()
+    changed = {}
+    for name in _names(function.__code__):
+        if name in scope:
+            if (new := unwrapped(scope[name], callers)) is not scope[name]:
+                changed[name] = new
+        elif name in _BUILTINS:
+            changed[name] = _BUILTINS[name]
+    closure = tuple(_unwrapped_cell(cell, callers) for cell in cells)
+    if not changed and all(new is old for new, old in zip(closure, cells, strict=True)):
+        return function
+    copy = FunctionType(function.__code__, scope | changed, None, function.__defaults__, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _names(code: CodeType) -> tuple[str, ...]:
+    """List the names that `code` uses, with those of its comprehensions and inner functions."""
+    names = code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            names += _names(constant)
+    return names
+
+
+def _unwrapped_cell(cell: CellType, callers: tuple[Any, ...]) -> CellType:
+    new = unwrapped(cell.cell_contents, callers)
+    return cell if new is cell.cell_contents else CellType(new)

@@ -1,0 +1,157 @@
+"""The NumPy and SciPy functions that a model may call, as formulas in primitive operations."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.term import Term
+
+Formula = Callable[..., Term]
+_ROOT_HALF = math.sqrt(0.5)
+_SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7, -1, -1)]
+# Powers that are much cheaper as products. Any other exponent is a run-time input.
+SPELLED_OUT_POWERS = frozenset([-0.5, 0.5, *range(-4, 9)])
+
+
+def spelled_out_power(a: Term, exponent: float) -> Term:
+    if exponent < 0:
+        return 1 / spelled_out_power(a, -exponent)
+    if exponent == 0.5:
+        return a.apply("sqrt")
+    if exponent <= 1:
+        return a if exponent else a.literal(1)
+    even = spelled_out_power(a, exponent // 2).apply("square")
+    return even * a if exponent % 2 else even
+
+
+def polyval(coefficients: Sequence[Any], x: Term) -> Term:
+    total = x.literal(0)
+    for degree, coefficient in enumerate(coefficients):
+        total = (total * x if degree else total) + coefficient
+    return total
+
+
+def _primitive(name: str) -> Formula:
+    return lambda a, *others: a.apply(name, *others)
+
+
+def _maximum(a: Term, b: Term) -> Term:
+    return (a >= b).where(a, a.equals(a).where(b, a))
+
+
+def _minimum(a: Term, b: Term) -> Term:
+    return (a <= b).where(a, a.equals(a).where(b, a))
+
+
+def _sign(a: Term) -> Term:
+    return (a > 0).where(1, (a < 0).where(-1, a.apply("floor")))
+
+
+def _sinc(a: Term) -> Term:
+    # Near zero the derivative of the quotient is lost to cancellation.
+    y = math.pi * a
+    return (abs(y) < 0.5).where(polyval(_SINC_SERIES, y * y), y.apply("sin") / y)
+
+
+def _cbrt(a: Term) -> Term:
+    root = abs(a).apply("power", 1 / 3)
+    return (a < 0).where(-root, root)
+
+
+def _logaddexp(a: Term, b: Term) -> Term:
+    high, low = (a < b).where(b, a), (a < b).where(a, b)
+    gap = low.equals(-math.inf).where(low, low - high)
+    return high + gap.apply("exp").apply("log1p")
+
+
+def _expit(a: Term) -> Term:
+    small = (-abs(a)).apply("exp")
+    return (a < 0).where(small, 1) / (1 + small)
+
+
+def _erfcx(a: Term) -> Term:
+    right = a.literal(0).apply("faddeeva_real", abs(a), 0)
+    return (a < 0).where(2 * (a * a).apply("exp") - right, right)
+
+
+def _ndtr(a: Term) -> Term:
+    return 0.5 * (a * -_ROOT_HALF).apply("erfc")
+
+
+def _log_ndtr(a: Term) -> Term:
+    left = (0.5 * _erfcx(a * -_ROOT_HALF)).apply("log") - 0.5 * a * a
+    return (a < 0).where(left, (-_ndtr(-a)).apply("log1p"))
+
+
+def _xlog(x: Term, y: Term, logarithm: Term) -> Term:
+    return (x.equals(0) * y.equals(y)).where(x @ logarithm, x * logarithm)
+
+
+def _betaln(a: Term, b: Term) -> Term:
+    return a.apply("gammaln") + b.apply("gammaln") - (a + b).apply("gammaln")
+
+
+def _voigt_profile(x: Term, sigma: Term, gamma: Term) -> Term:
+    scale = _ROOT_HALF / sigma
+    voigt = (x * scale).apply("faddeeva_real", gamma * scale, 0) * (scale / math.sqrt(math.pi))
+    lorentz = gamma / math.pi / (x * x + gamma * gamma)
+    return (gamma < 0).where(math.nan, sigma.equals(0).where(lorentz, voigt))
+
+
+# By the name of the ufunc. A primitive that has such a name means the same as that ufunc.
+FORMULAS: dict[str, Formula] = {name: _primitive(name) for name in OPERATIONS} | {
+    "positive": lambda a: a,
+    "conjugate": lambda a: a,
+    "fabs": operator.abs,
+    "reciprocal": lambda a: 1 / a,
+    "float_power": _primitive("power"),
+    "cbrt": _cbrt,
+    "exp2": lambda a: a.literal(2).apply("power", a),
+    "exp10": lambda a: a.literal(10).apply("power", a),
+    "log2": lambda a: a.apply("log") / math.log(2),
+    "log10": lambda a: a.apply("log") / math.log(10),
+    "logaddexp": _logaddexp,
+    "deg2rad": lambda a: a * (math.pi / 180),
+    "radians": lambda a: a * (math.pi / 180),
+    "rad2deg": lambda a: a * (180 / math.pi),
+    "degrees": lambda a: a * (180 / math.pi),
+    "sinc": _sinc,
+    "ceil": lambda a: -(-a).apply("floor"),
+    "floor_divide": lambda a, b: (a / b).apply("floor"),
+    "remainder": lambda a, b: a - b * (a / b).apply("floor"),
+    "sign": _sign,
+    "heaviside": lambda a, at_zero: a.equals(0).where(at_zero, 0.5 + 0.5 * _sign(a)),
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "fmax": lambda a, b: (a < b).where(b, a.equals(a).where(a, b)),
+    "fmin": lambda a, b: (a > b).where(b, a.equals(a).where(a, b)),
+    "clip": lambda a, low, high: _minimum(_maximum(a, low), high),
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "not_equal": lambda a, b: a.equals(b).equals(0),
+    "isnan": lambda a: a.equals(a).equals(0),
+    "isfinite": lambda a: abs(a) < math.inf,
+    "logical_not": lambda a: a.equals(0),
+    "logical_and": lambda a, b: a.where(b.where(1, 0), 0),
+    "logical_or": lambda a, b: a.where(1, b.where(1, 0)),
+    "logical_xor": lambda a, b: a.equals(0).equals(b.where(1, 0)),
+    "expit": _expit,
+    "log_expit": lambda a: -_logaddexp(a.literal(0), -a),
+    "logit": lambda a: (a / (1 - a)).apply("log"),
+    "erfcx": _erfcx,
+    "ndtr": _ndtr,
+    "log_ndtr": _log_ndtr,
+    "xlogy": lambda x, y: _xlog(x, y, y.apply("log")),
+    "xlog1py": lambda x, y: _xlog(x, y, y.apply("log1p")),
+    "psi": lambda a: a.apply("polygamma", 0),
+    "betaln": _betaln,
+    "beta": lambda a, b: _betaln(a, b).apply("exp"),
+    "j0": lambda a: a.apply("bessel_j", 0),
+    "j1": lambda a: a.apply("bessel_j", 1),
+    "dawsn": lambda a: a.apply("faddeeva_imag", 0, 0) * (math.sqrt(math.pi) / 2),
+    "voigt_profile": _voigt_profile,
+}
+FORMULAS |= {f"bitwise_{name}": FORMULAS[f"logical_{name}"] for name in ("and", "or", "xor")}
+FORMULAS["invert"] = FORMULAS["logical_not"]
