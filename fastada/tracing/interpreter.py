@@ -1,0 +1,103 @@
+"""Evaluate any graph with one kernel, so that a new model waits for no compiler.
+
+The graph becomes a tape of instructions. Each acts on a block of points, which hides the cost
+of decoding it and lets its loop vectorise.
+"""
+
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.elementary import vectorised
+from fastada.tracing.graph import Expression
+from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.source import operations_source
+from fastada.tracing.store import load
+
+Floats = NDArray[np.float64]
+BLOCK = 128
+_ROW, _PARAMETER, _CONSTANT, _LITERAL, _OUTPUT = range(-5, 0)
+_CODES = {"row": _ROW, "parameter": _PARAMETER, "constant": _CONSTANT, "literal": _LITERAL}
+_CODES |= {name: code for code, name in enumerate(OPERATIONS)}
+operate: Any = None  # Bound to code that is generated from the table of operations.
+
+
+class Tape(NamedTuple):
+    """Rows of (code, register, three operands). The first `uniform` rows ignore the data."""
+
+    instructions: NDArray[np.int32]
+    uniform: int
+    literals: Floats
+    registers: int
+    outputs: int
+
+
+@lru_cache(maxsize=256)
+def assemble(expression: Expression) -> Tape:
+    uniform, varying = expression.schedule()
+    words: list[int] = []
+    literals: list[float] = []
+    for position in uniform + varying:
+        node = expression.nodes[position]
+        if node[0] == "literal":
+            literals.append(node[1])
+            node = ("literal", len(literals) - 1)
+        words += (_CODES[node[0]], position, *node[1:], 0, 0)[:5]
+    for row, position in enumerate(expression.outputs):
+        words += (_OUTPUT, position, row, 0, 0)
+    instructions = np.array(words, np.int32).reshape(-1, 5)
+    registers, outputs = len(expression.nodes), len(expression.outputs)
+    return Tape(instructions, len(uniform), np.array(literals), registers, outputs)
+
+
+def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Floats:
+    """Return the outputs as rows. All arrays are contiguous float64, and x has two dimensions."""
+    out = np.empty((tape.outputs, x.shape[1]))
+    registers = np.empty((tape.registers, min(BLOCK, x.shape[1]) or 1))
+    _kernel()(
+        tape.instructions, tape.uniform, tape.literals, constants, x, parameters, registers, out
+    )
+    return out
+
+
+@cache
+def _kernel() -> Any:
+    return kernel(_interpret, operate=load(operations_source()).operate, **vectorised(np.float64))
+
+
+def _interpret(
+    instructions: Any,
+    uniform: int,
+    literals: Floats,
+    constants: Floats,
+    x: Floats,
+    parameters: Floats,
+    registers: Floats,
+    out: Floats,
+) -> None:
+    block, size = registers.shape[1], x.shape[1]
+    for start in range(0, size, block):
+        for step in range(uniform if start else 0, len(instructions)):
+            code, register, a, b, c = instructions[step]
+            target = registers[register]
+            count = 1 if step < uniform else min(block, size - start)
+            if code >= 0:
+                operate(code, count, target, registers[a], registers[b], registers[c])
+            elif code == _ROW:
+                _copy(count, x[a, start:], target)
+            elif code == _OUTPUT:
+                _copy(count, target, out[a, start:])
+            elif code == _PARAMETER:
+                target[0] = parameters[a]
+            else:
+                target[0] = constants[a] if code == _CONSTANT else literals[a]
+            if step < uniform:
+                target[:] = target[0]
+
+
+def _copy(count: int, source: Floats, target: Floats) -> None:
+    for i in range(count):
+        target[i] = source[i]

@@ -1,0 +1,33 @@
+"""Small functions that generated code calls, the same on every back end."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import marked
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
+
+
+@marked(inline=True)
+def chain(a: float, b: float) -> float:
+    """Multiply two links of the chain rule. A zero link cuts the chain, whatever the other is."""
+    product, zero = a * b, real(0)
+    return zero if (a == zero) | (b == zero) else product
+
+
+@marked(inline=True)
+def select(condition: float, if_true: float, if_false: float) -> float:
+    return if_true if condition != real(0) else if_false
+
+
+@marked(inline=True)
+def indicator(condition: bool) -> float:
+    return real(1) if condition else real(0)
+
+
+@marked(inline=True)
+def round_down(a: float) -> float:
+    # On the CPU, math.floor returns an integer, which cannot hold large or non-finite values.
+    return real(math.floor(a)) if abs(a) < real(2.0**52) else a
