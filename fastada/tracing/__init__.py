@@ -1,0 +1,7 @@
+"""Turn an elementwise NumPy model into code for its value and exact derivatives."""
+
+from fastada.tracing.compiled import ScalarCode
+from fastada.tracing.graph import Untraceable
+from fastada.tracing.model import Trace, trace
+
+__all__ = ["ScalarCode", "Trace", "Untraceable", "trace"]

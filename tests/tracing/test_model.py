@@ -1,0 +1,200 @@
+import math
+
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+from fastada.tracing import Untraceable, trace
+
+X, P = np.linspace(0.5, 3, 7), (1.5, 0.7)
+RNG = np.random.default_rng(0)
+
+
+@numba.njit
+def jitted_decay(x, rate):
+    return np.exp(-rate * x)
+
+
+@numba.njit
+def jitted_model(x, a, b):
+    return a * jitted_decay(x, b) / math.sqrt(b)
+
+
+@numba.vectorize
+def vectorized_model(x, a, b):
+    return a * math.erf(b * x)
+
+
+def in_place(x, *p):
+    total = np.zeros_like(x)
+    for n, coefficient in enumerate(p):
+        total += coefficient * x**n
+    return total
+
+
+def values(model, x, parameters=P):
+    return trace(model, x, parameters).evaluator(x)(parameters)[0]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jitted_model,
+        vectorized_model,
+        in_place,
+        lambda x, a, b: sum(jitted_decay(x, rate) for rate in (a, b)),
+        lambda x, a, b: math.exp(a) * x + math.lgamma(b),
+        lambda x, a, b: a * np.exp(-b * np.asarray(x)),
+        lambda x, a, b: np.polynomial.polynomial.polyval(x, [a, b, 2]),
+        lambda x, a, b: np.polyval(np.array([1.0, 2.0]), a * x),
+        lambda x, a, b: np.select([x < 1, x < 2], [a, b * x], 3),
+        lambda x, a, b: ((x > 1) & ~(x >= 2) | (x == 3)) * a + ((x != 3) ^ (x <= b)),
+        lambda x, a, b: np.clip(x, None, a) + np.clip(x, b, None) + x.clip(b, a),
+        lambda x, a, b: np.heaviside(x - 3, a) + x // b + 2**x,
+        lambda x, a, b: (np.float32(2) * x.astype(float) * np.array(3)).ravel(),
+        lambda x, a, b: np.where(np.array(x, dtype=float) > 1, a, np.atleast_1d(x)),
+        lambda x, a, b: x / max(1e-15, a) + min(a, b, 3) * max([1, 2]),
+        lambda x, a, b: np.exp(np.array([a, b])).sum() * x,
+        lambda x, a, b: a,
+        lambda x, a, b: 4,
+    ],
+)
+def test_ways_of_writing_a_model(model):
+    np.testing.assert_allclose(values(model, X), model(X, *P), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.heaviside, special.xlogy],
+)
+def test_non_finite_operands(function):
+    edges = [-np.inf, -1, 0, 2, np.nan]
+    x = np.array([np.repeat(edges, 5), np.tile(edges, 5)])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(values(lambda x: function(*x), x, ()), function(*x))
+
+
+def swallows_errors(x, a, b):
+    try:
+        return a * x / x.max()
+    except Exception:
+        return a * x
+
+
+def assigns(x, a, b):
+    y = a * x
+    y[x > 1] = b
+    return y
+
+
+def endless(x, a, b):
+    while True:
+        x = x * a
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (lambda x, a, b: a * x.mean(), "uses .mean"),
+        (lambda x, a, b: a * np.sum(x), "calls sum"),
+        (lambda x, a, b: np.add.accumulate(a * x), "add.accumulate"),
+        (lambda x, a, b: np.convolve(x, [a, b], "same"), "calls convolve"),
+        (lambda x, a, b: special.gammainc(a, x), "calls gammainc"),
+        (lambda x, a, b: x if a > 0 else -x, "branches"),
+        (lambda x, a, b: a * X, "array that is not a row"),
+        (lambda x, a, b: float(a) * x, "plain number"),
+        (lambda x, a, b: np.asarray(x, np.float32), "plain number"),
+        (lambda x, a, b: a * max(x), "loops"),
+        (lambda x, a, b: [a * t for t in x], "loops"),
+        (lambda x, a, b: abs(np.exp(1j * x)), "type complex"),
+        (lambda x, a, b: x - x[0], "needs real arrays"),
+        (lambda x, a, b: np.exp(x, where=x > 1), "passes where"),
+        (lambda x, a, b: None, "NoneType"),
+        (assigns, "assigns to part"),
+        (endless, "more than 2000 operations"),
+        (swallows_errors, "other values"),
+        (lambda x, a, b: a * x if isinstance(x, np.ndarray) else b * x, "other values"),
+        (lambda x, a, b: x + RNG.normal(), "other values"),
+        (lambda x, a, b: x + (a - 1.5) * isinstance(x, np.ndarray), "other values"),
+        (numba.njit(lambda x, a, b: a * x / np.max(x)), "calls max"),
+    ],
+)
+def test_refusals_give_the_reason(model, reason):
+    with pytest.raises(Untraceable, match=reason):
+        trace(model, X, P)
+
+
+def test_one_huge_value_does_not_hide_a_difference():
+    def model(x, a):
+        return np.exp(a * x) + isinstance(x, np.ndarray)
+
+    with pytest.raises(Untraceable, match="other values"):
+        trace(model, [0, 1, 2, 3, 100], [1])
+
+
+@pytest.mark.parametrize("x", [{"t": X}, X + 0j, np.ones((2, 2, 2)), [], [[1, 2], [3]]])
+def test_other_xdata_is_refused(x):
+    with pytest.raises(Untraceable, match="xdata"):
+        trace(lambda x, a: a, x, [1])
+
+
+@pytest.mark.parametrize(
+    "x", [np.arange(9), X.astype(">f4"), X[::-2], pd.Series(X), np.broadcast_to(X, X.shape)]
+)
+def test_kinds_of_xdata(x):
+    np.testing.assert_array_equal(values(lambda x, a, b: a * x, x), P[0] * np.asarray(x, float))
+
+
+def test_rows_of_xdata():
+    def model(xyz, a, b):
+        x, y = xyz[:2]
+        return a * x + b * y * xyz[-1] + xyz[1, :]
+
+    x = np.random.default_rng(0).normal(size=(3, 300))
+    np.testing.assert_array_equal(values(model, x), model(x, *P))
+    with pytest.raises(Untraceable, match="other than by row"):
+        trace(lambda x, a: x[:, 0], x, [1])
+
+
+@pytest.mark.parametrize("size", [1, 127, 128, 129, 1000])
+def test_arithmetic_keeps_its_order(size):
+    def model(x, a, b):
+        return (x - 1.7e9) * a / b + (x + 1e20 - 1e20)
+
+    x = 1.7e9 + np.arange(size)
+    np.testing.assert_array_equal(values(model, x), model(x, *P))
+
+
+def test_repeated_expressions_are_shared():
+    traced = trace(lambda x, a, b: np.exp(2.5 * x) * a + np.exp(2.5 * x), X, P)
+    assert [node[0] for node in traced.expression.nodes].count("exp") == 1
+
+
+def test_captured_numbers_are_not_part_of_the_graph():
+    scales = [np.float64(2.5), np.float64(4)]
+    first, second = (trace(lambda x, a, b, s=s: s * x + 2.5, X, P) for s in scales)
+    assert first.expression == second.expression
+    assert second.constants.tolist() == [4, 2.5]
+
+
+def test_the_check_reads_a_bounded_sample():
+    sizes = []
+
+    def model(x, a, b):
+        sizes.append(len(x) if isinstance(x, np.ndarray) else 0)
+        return x
+
+    trace(model, np.broadcast_to(1.0, 10**9), P)
+    assert max(sizes) <= 256
+
+
+def test_wrong_shapes_never_reach_the_kernel():
+    traced = trace(lambda x, a, b: a * x[1] + b, [X, X], P)
+    with pytest.raises(ValueError, match="2 rows"):
+        traced.evaluator(X)
+    with pytest.raises(ValueError, match="2 parameters"):
+        traced.evaluator([X, X])([1.0])
+    with pytest.raises(ValueError, match="free"):
+        traced.differentiated([2])
