@@ -18,9 +18,16 @@ def require_agreement(
     # A start at zero or one can hide a whole term, and equal parameters can hide a mix-up.
     nearby = [(p or 1) * 0.01 / (n + 2) + p for n, p in enumerate(parameters.tolist())]
     with np.errstate(all="ignore"):
-        for point in parameters, np.array(nearby):
-            if not _agree(_call(model, x, point), traced(point)[0]):
-                raise Untraceable("the model gives other values on real arrays than when traced")
+        require_agreement_at(model, traced, x, [parameters, np.array(nearby)])
+
+
+def require_agreement_at(
+    model: Callable[..., Any], traced: Callable[[Floats], Floats], x: Floats, points: list[Floats]
+) -> None:
+    """Raise `Untraceable` unless the two agree at each of these sets of parameters."""
+    for point in points:
+        if not _agree(_call(model, x, point), traced(point)[0]):
+            raise Untraceable("the model gives other values on real arrays than when traced")
 
 
 def _call(model: Callable[..., Any], x: Floats, parameters: Floats) -> Any:

@@ -8,10 +8,12 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import vectorised
+from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, entry
 from fastada.tracing.graph import Expression
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import operations_source
@@ -23,6 +25,12 @@ _ROW, _PARAMETER, _CONSTANT, _LITERAL, _OUTPUT = range(-5, 0)
 _CODES = {"row": _ROW, "parameter": _PARAMETER, "constant": _CONSTANT, "literal": _LITERAL}
 _CODES |= {name: code for code, name in enumerate(OPERATIONS)}
 operate: Any = None  # Bound to code that is generated from the table of operations.
+
+# A tape's instructions, uniform count and literals; the model's constants; the registers.
+PROGRAM = types.Tuple((types.int32[:, ::1], types.intp, VECTOR, VECTOR, MATRIX))
+# (program, parameters, x, start, stop, fresh, out) writes the outputs at x[:, start:stop] to
+# the first columns of out. Unless fresh, the registers are from a call with these parameters.
+FILL = (PROGRAM, VECTOR, MATRIX, types.intp, types.intp, types.boolean, MATRIX)
 
 
 class Tape(NamedTuple):
@@ -55,47 +63,45 @@ def assemble(expression: Expression) -> Tape:
 
 def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Floats:
     """Return the outputs as rows. All arrays are contiguous float64, and x has two dimensions."""
-    out = np.empty((tape.outputs, x.shape[1]))
-    registers = np.empty((tape.registers, min(BLOCK, x.shape[1]) or 1))
-    _kernel()(
-        tape.instructions, tape.uniform, tape.literals, constants, x, parameters, registers, out
-    )
+    size = x.shape[1]
+    out = np.empty((tape.outputs, size))
+    registers = np.empty((tape.registers, min(BLOCK, size) or 1))
+    program = (tape.instructions, tape.uniform, tape.literals, constants, registers)
+    interpreter().call(program, parameters, x, 0, size, True, out)
     return out
 
 
 @cache
-def _kernel() -> Any:
-    return kernel(_interpret, operate=load(operations_source()).operate, **vectorised(np.float64))
+def interpreter() -> Entry:
+    """Return the compiled interpreter, whose arguments are `FILL`."""
+    operate = load(operations_source()).operate
+    return entry(kernel(_interpret, operate=operate, **vectorised(np.float64)), FILL)
 
 
 def _interpret(
-    instructions: Any,
-    uniform: int,
-    literals: Floats,
-    constants: Floats,
-    x: Floats,
-    parameters: Floats,
-    registers: Floats,
-    out: Floats,
-) -> None:
-    block, size = registers.shape[1], x.shape[1]
-    for start in range(0, size, block):
-        for step in range(uniform if start else 0, len(instructions)):
-            code, register, a, b, c = instructions[step]
+    program: Any, parameters: Floats, x: Floats, first: int, stop: int, fresh: bool, out: Floats
+) -> int:
+    instructions, uniform, literals, constants, registers = program
+    block = registers.shape[1]
+    for start in range(first, stop, block):
+        for step in range(0 if fresh and start == first else uniform, len(instructions)):
+            code, register = instructions[step, 0], instructions[step, 1]
+            a, b, c = instructions[step, 2], instructions[step, 3], instructions[step, 4]
             target = registers[register]
-            count = 1 if step < uniform else min(block, size - start)
+            count = 1 if step < uniform else min(block, stop - start)
             if code >= 0:
                 operate(code, count, target, registers[a], registers[b], registers[c])
             elif code == _ROW:
                 _copy(count, x[a, start:], target)
             elif code == _OUTPUT:
-                _copy(count, target, out[a, start:])
+                _copy(count, target, out[a, start - first :])
             elif code == _PARAMETER:
                 target[0] = parameters[a]
             else:
                 target[0] = constants[a] if code == _CONSTANT else literals[a]
             if step < uniform:
                 target[:] = target[0]
+    return 0
 
 
 def _copy(count: int, source: Floats, target: Floats) -> None:

@@ -50,7 +50,7 @@ class Trace(NamedTuple):
         Nothing is compiled for this model, and threads may share the function.
         """
         tape, constants, shape = assemble(self.expression), self.constants, (self.parameters,)
-        data = np.require(np.atleast_2d(x), np.float64, ["C", "A", "W"])
+        data = np.array(x, np.float64, copy=None, order="C", ndmin=2)
         if data.shape[:-1] != (self.rows,):
             raise ValueError(f"expected {self.rows} rows of data, but got shape {data.shape}")
 

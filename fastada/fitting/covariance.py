@@ -1,0 +1,74 @@
+"""The covariance of a fit, from the factors that the control leaves, as plain functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import marked
+from fastada.fitting.sums import BENDS, SLOPES, WEIGHTS
+from fastada.solvers.quadratic import DIAGONAL, FACTOR, SPARE, copy_at, told_size, variables
+from fastada.solvers.state import Run, Work
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
+
+
+def invert_curvature(run: Run, w: Work, out: Any) -> int:
+    """Write the inverse curvature to the n by n `out`, and return the curvature's rank.
+
+    A variable that can move without changing the fit gets an infinite variance and zero
+    covariances. The others' entries do not depend on how that freedom is used.
+    """
+    n, zero = variables(w), real(0)
+    inverse, rank = copy_at(n), 0
+    _invert_triangle(w)
+    for i in range(n):
+        w[SPARE, i] = _is_undetermined(run, w, i)
+        rank += w[FACTOR + i, i] > zero
+    for i in range(n):
+        for j in range(i + 1):
+            total = zero
+            for k in range(i, n):
+                pivot = w[FACTOR + k, k]
+                total += w[inverse + k, i] / pivot * w[inverse + k, j] if pivot > zero else zero
+            if w[SPARE, i] or w[SPARE, j]:
+                total = real(math.inf) if i == j else zero
+            out[i, j] = out[j, i] = total
+    return rank
+
+
+@marked(inline=True)
+def _invert_triangle(w: Work) -> None:
+    inverse = copy_at(variables(w))
+    for i in range(variables(w)):
+        w[inverse + i, i] = real(1)
+        for j in range(i):
+            entry = real(0)
+            for k in range(j, i):
+                entry -= w[FACTOR + i, k] * w[inverse + k, j]
+            w[inverse + i, j] = entry
+
+
+@marked(inline=True)
+def _is_undetermined(run: Run, w: Work, i: int) -> bool:
+    """Does variable i take part in a null vector, a row of the inverse with a zero pivot?"""
+    n, found = variables(w), not w[FACTOR + i, i]
+    for k in range(i + 1, n):
+        share = w[copy_at(n) + k, i]
+        if not w[FACTOR + k, k]:
+            found |= share * w[DIAGONAL, i] * share > run.resolution * w[DIAGONAL, k]
+    return found
+
+
+@marked(inline=True)
+def residual_variance(value: float, points: float, rank: int) -> float:
+    """Return the reduced chi-square, which scales the covariance of a least-squares fit."""
+    return real(2) * value / (points - real(rank)) if points > rank else real(math.inf)
+
+
+def robust_variance(w: Work, sums: Any, points: float, rank: int) -> float:
+    """Return the same for a robust loss: Huber's variance of an M-estimate."""
+    first = told_size(variables(w))
+    bend, weight = sums[first + BENDS] / points, sums[first + WEIGHTS] / points
+    slopes = residual_variance(real(0.5) * sums[first + SLOPES], points, rank)
+    return slopes * weight / (bend * bend) if bend > real(0) else real(math.inf)

@@ -1,0 +1,278 @@
+"""`curve_fit`, with the contract of SciPy's."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import solve_triangular
+from scipy.optimize import OptimizeWarning
+
+from fastada.fitting.covariance import residual_variance, robust_variance
+from fastada.fitting.differences import Differences
+from fastada.fitting.losses import LINEAR, POISSON
+from fastada.fitting.messages import MESSAGES
+from fastada.fitting.models import CalledModel, Model, TracedModel, checked_precision
+from fastada.fitting.objective import Objective
+from fastada.fitting.observations import Observations, read_observations, require_valid
+from fastada.fitting.options import Options, read_options
+from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
+from fastada.fitting.points import Floats
+from fastada.fitting.search import Descent, Search
+from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective
+from fastada.fitting.traced import TracedObjective
+from fastada.solvers.status import BAD_START, CONVERGED
+from fastada.tracing import Untraceable
+
+
+def curve_fit(
+    f: Model,
+    xdata: Any,
+    ydata: ArrayLike,
+    p0: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    absolute_sigma: bool = False,
+    check_finite: bool | None = None,
+    bounds: Any = UNBOUNDED,
+    method: Any = None,
+    jac: Model | str | None = None,
+    *,
+    full_output: bool = False,
+    nan_policy: str | None = None,
+    fixed: Any = None,
+    loss: str = "linear",
+    f_scale: float = 1.0,
+    **kwargs: Any,
+) -> tuple[Any, ...]:
+    """Fit ``f(xdata, *params)`` to `ydata`, as `scipy.optimize.curve_fit` does.
+
+    An elementwise NumPy model is traced, which gives exact derivatives and fused passes over
+    the data. Any other model is differenced.
+
+    Parameters
+    ----------
+    f : callable
+        The model, ``f(xdata, *params)``.
+    xdata : array_like or object
+        Usually of shape (m,) or (k, m). Any other object is passed to `f` as it is.
+    ydata : array_like of shape (m,)
+        Points that are masked here, in `xdata` or in `sigma` are left out.
+    p0 : array_like, optional
+        The start. By default ones, counted from the signature of `f`.
+    sigma : scalar, array of shape (m,) or (m, m), optional
+        The standard deviations of `ydata`, or its covariance matrix.
+    absolute_sigma : bool
+        Whether to take `sigma` as it is, or scale it to match the residuals.
+    check_finite : bool, optional
+        Has no effect: the data are always checked, within the first pass.
+    bounds : (lower, upper) or `scipy.optimize.Bounds`
+        Each side is a number, or one for each parameter. Equal bounds fix a parameter.
+    method : str, optional
+        The rule whose rate sets the damping: "adadelta" (the default), "rmsprop",
+        "centered-rmsprop" or "adagrad". SciPy's "lm", "trf" and "dogbox" mean the default.
+    jac : callable, optional
+        ``jac(xdata, *params)``, of shape (m, p). It is used in place of tracing.
+    full_output : bool
+        Whether to return `infodict`, `mesg` and `ier` too.
+    nan_policy : {None, "raise", "omit"}
+        "omit" leaves out the points where `xdata` or `ydata` is NaN.
+    fixed : sequence, optional
+        The parameters that keep their value in `p0`: names, indices, or a flag for each.
+    loss : {"linear", "poisson", "soft_l1", "huber", "cauchy", "arctan"}
+        Least squares; the likelihood of counts; or one of SciPy's robust losses.
+    f_scale : float
+        The residual, in units of `sigma`, at which a robust loss begins to soften.
+    **kwargs
+        `maxfev` or `max_nfev` limits the evaluations, each with its derivatives. `ftol`,
+        `epsfcn`, `diff_step` and `col_deriv` are as in SciPy. Its other solver options are
+        accepted, and have no effect.
+
+    Returns
+    -------
+    popt : ndarray of shape (p,)
+    pcov : ndarray of shape (p, p)
+        A fixed parameter has zero variance, and one that the data do not determine has infinite.
+    infodict : dict
+        With `full_output`: "nfev", "nit", "fvec" (the weighted residuals), "cost", "at_bound"
+        (a flag for each parameter), "derivatives" ("traced", "jac" or "differences") and
+        "reason" (why the model was not traced, or None).
+    mesg : str
+    ier : int
+        1, for success.
+
+    Raises
+    ------
+    ValueError
+        If the data are not finite or do not match, or the model is not finite at `p0`.
+    RuntimeError
+        If no minimum is found.
+
+    Warns
+    -----
+    OptimizeWarning
+        If some variance is infinite.
+
+    Examples
+    --------
+    >>> import numpy as np, fastada
+    >>> x = np.linspace(0, 4, 50)
+    >>> y = 2.5 * np.exp(-1.3 * x) + np.random.default_rng(0).normal(0, 0.01, 50)
+    >>> popt, pcov = fastada.curve_fit(lambda x, a, k: a * np.exp(-k * x), x, y)
+    >>> popt.round(1), np.sqrt(np.diag(pcov)).round(2)
+    (array([2.5, 1.3]), array([0.01, 0.  ]))
+    """
+    options = read_options(method, loss, f_scale, kwargs)
+    parameters = read_parameters(f, p0, bounds, fixed)
+    data = read_observations(xdata, ydata, sigma, nan_policy)
+    if not (jac is None or callable(jac) or jac in ("2-point", "3-point", "cs")):
+        raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
+    if options.loss.kind == POISSON and sigma is not None:
+        raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
+    problem = _Problem(f, data, parameters, options, absolute_sigma or options.loss.kind == POISSON)
+    problem.require_enough_points(method, bounds)
+    with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
+        fit = problem.fit(jac if callable(jac) else None)
+        if fit.found.status != CONVERGED:
+            raise RuntimeError(f"Optimal parameters not found: {MESSAGES[fit.found.status]}")
+        popt, pcov = parameters.with_free(fit.found.x), problem.covariance(fit)
+        if not full_output:
+            return popt, pcov
+        return popt, pcov, problem.information(fit), MESSAGES[CONVERGED], 1
+
+
+class _Fit(NamedTuple):
+    search: Search
+    found: Descent
+    derivatives: str
+    reason: str | None = None
+
+
+class _Problem(NamedTuple):
+    model: Model
+    data: Observations
+    parameters: Parameters
+    options: Options
+    is_absolute: bool
+
+    def require_enough_points(self, method: Any, bounds: Any) -> None:
+        """SciPy refuses too few points only where it would use MINPACK."""
+        size, count = len(self.parameters.free), self.data.points.count
+        if size > count and method in (None, "lm") and np.all(np.isinf(self.parameters[2:])):
+            raise TypeError(
+                f"The number of func parameters={size} must not exceed "
+                f"the number of data points={count}"
+            )
+
+    def fit(self, jac: Model | None) -> _Fit:
+        if jac:
+            return self._fit_called(jac, "jac was given")
+        try:
+            return self._fit_traced()
+        except Untraceable as error:
+            reason = str(error)
+        return self._fit_called(None, reason)
+
+    def _fit_traced(self) -> _Fit:
+        data = self.data
+        traced = TracedModel(self.model, data.points, data.is_vector, self.parameters)
+        if data.factor is None:
+            objective: Objective = TracedObjective(traced.summand(self.options.loss), data.points)
+        else:
+            x, complete = data.points.take(slice(None)).x, self.parameters.with_free
+            values, rows = traced.values.evaluator(x), traced.derivatives.evaluator(x)
+            objective = self._stored(
+                ExactJacobian(lambda p: values(complete(p))[0], lambda p: rows(complete(p))[1:])
+            )
+        search, found = self._search(objective)
+        if found.status == BAD_START:  # Calling the model finds the cause, or differences it.
+            raise Untraceable("the exact derivatives are not finite at p0")
+        traced.confirm(self.parameters.with_free(found.x))
+        return _Fit(search, found, "traced")
+
+    def _fit_called(self, jac: Model | None, reason: str) -> _Fit:
+        parameters, is_poisson = self.parameters, self.options.loss.kind == POISSON
+        require_valid(self.data.points, is_poisson)
+        model = self._called()
+        first = model(parameters.start[parameters.free])
+        precision = checked_precision(first, "the model")
+        if jac:
+            jacobian: Jacobian = ExactJacobian(model, self._rows_of(jac))
+        else:
+            step = self.options.difference_step
+            jacobian = Differences(model, parameters.bound_lists(), precision, step)
+        search, found = self._search(self._stored(jacobian))
+        if found.status == BAD_START:
+            if is_poisson and np.any((first <= 0) & (first != self._kept()[0])):
+                raise ValueError("a Poisson loss needs a model that is positive at p0")
+            raise ValueError("the cost or the model's derivatives are not finite at p0")
+        return _Fit(search, found, "jac" if jac else "differences", reason)
+
+    def _called(self) -> CalledModel:
+        (x, keep), points = self.data.model_input(), self.data.points
+        size = points.count if keep is None else points.size
+        return CalledModel(self.model, x, self.parameters, size, keep)
+
+    def _rows_of(self, jac: Model) -> Callable[[Floats], Floats]:
+        (x, keep), parameters = self.data.model_input(), self.parameters
+        shape = len(parameters.start), self.data.points.count if keep is None else len(keep)
+        free = parameters.free if len(parameters.free) < shape[0] else slice(None)
+
+        def rows(p: Floats) -> Floats:
+            matrix = np.asarray(jac(x, *parameters.with_free(p)))
+            matrix = np.atleast_2d(matrix if self.options.col_deriv else matrix.T)
+            if matrix.shape != shape:
+                wanted = shape if self.options.col_deriv else shape[::-1]
+                raise ValueError(f"jac must return an array of shape {wanted}")
+            return matrix[free] if keep is None else matrix[free][:, keep]
+
+        return rows
+
+    def _kept(self) -> tuple[Floats, Floats]:
+        """Return y, and sigma or its factor, at the points that count."""
+        points = self.data.points
+        points = points if points.is_clean else points.take(slice(None))
+        return points.y, points.sigma if self.data.factor is None else self.data.factor
+
+    def _stored(self, jacobian: Jacobian) -> Objective:
+        size = len(self.parameters.free)
+        return StoredObjective(jacobian, size, *self._kept(), self.options.loss)
+
+    def _search(self, objective: Objective) -> tuple[Search, Descent]:
+        method, _, maxfev, ftol = self.options[:4]
+        # A relative fall of ftol is this many standard errors.
+        tol = math.sqrt(ftol * objective.count) / 20 if ftol else None
+        limit = 1.0 if self.is_absolute else math.inf
+        search = Search(objective, self.parameters, method, maxfev, tol, limit)
+        return search, search.minimum()
+
+    def covariance(self, fit: _Fit) -> Floats:
+        found, count = fit.found, fit.search.objective.count
+        if self.options.loss.kind not in (LINEAR, POISSON):
+            scale = robust_variance(found.w, fit.search.sums_at(found.x), count, found.rank)
+        else:
+            scale = 1.0 if self.is_absolute else residual_variance(found.value, count, found.rank)
+        covariance = found.inverse * scale
+        if scale == math.inf or found.rank < len(found.x):
+            covariance[np.isinf(found.inverse) | (scale == math.inf)] = math.inf
+            which = self.parameters.free[np.isinf(covariance.diagonal())].tolist()
+            message = f"Covariance of the parameters could not be estimated for those at {which}"
+            warnings.warn(message, OptimizeWarning, stacklevel=3)
+        return self.parameters.covariance(covariance)
+
+    def information(self, fit: _Fit) -> dict[str, Any]:
+        y, sigma = self._kept()
+        residuals = self._called()(fit.found.x) - y
+        is_matrix = sigma.ndim == 2
+        return {
+            "nfev": fit.search.nfev,
+            "nit": fit.search.nit,
+            "fvec": solve_triangular(sigma, residuals, lower=True)
+            if is_matrix
+            else residuals / sigma,
+            "cost": fit.found.value,
+            "at_bound": self.parameters.at_bound(fit.found.x),
+            "derivatives": fit.derivatives,
+            "reason": fit.reason,
+        }

@@ -1,0 +1,144 @@
+"""Second derivatives of a log-likelihood, and when to trust them."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fastada.fitting.objective import Objective, Runs
+from fastada.fitting.points import Floats
+from fastada.fitting.sums import FURTHER
+from fastada.solvers.quadratic import GRADIENT, MAGNITUDE, VALUE, told_size
+from fastada.solvers.state import LOWER, TRIAL, UPPER, Work
+
+_triangle = cache(np.tril_indices)
+
+
+class NewtonObjective(Objective):
+    """Tell the control the Hessian where it is positive definite, else the scores' products.
+
+    The sums of `summed` end with the Hessian's lower triangle.
+    """
+
+    may_rebase = False
+    resolution = 1e-6
+
+    def __init__(self, summed: Objective) -> None:
+        self._summed, self.count, self.precision = summed, summed.count, summed.precision
+        self._curvatures: dict[float, str] = {}
+
+    @property
+    def tolerance(self) -> float:
+        return max(self._summed.tolerance, 1e-6)
+
+    def samples(self) -> list[Objective]:
+        return [NewtonObjective(sample) for sample in self._summed.samples()]
+
+    def curvature_at(self, value: float) -> str:
+        """Say what the control was told along with this value: "hessian", "scores" or "saddle"."""
+        return self._curvatures[value]
+
+    def sums(self, runs: Runs, w: Work) -> Floats:
+        sums, n = self._summed.sums(runs, w), w.shape[1]
+        if sums[VALUE] <= runs[0]["ceiling"] and np.isfinite(sums[: told_size(n)]).all():
+            told, second = sums[GRADIENT + n : told_size(n)], sums[told_size(n) + FURTHER :]
+            inside = (w[LOWER] < w[TRIAL]) & (w[TRIAL] < w[UPPER])
+            name, chosen = self._choose(_matrix(n, told), _matrix(n, second), inside)
+            told[:], self._curvatures[float(sums[VALUE])] = chosen[_triangle(n)], name
+        return sums
+
+    def _choose(self, scores: Floats, hessian: Floats, inside: Any) -> tuple[str, Floats]:
+        live = scores.diagonal() > 0
+        size = np.sqrt(np.maximum(scores.diagonal(), abs(hessian.diagonal())))
+        if not np.isfinite(hessian).all() or not live.any():
+            return "scores", scores
+        # Where parameters are redundant, the Hessian is singular only at the exact minimum.
+        if self.count > 2 * len(live) and _least_eigenvalue(scores, size, live) < 1e-13:
+            return "scores", scores
+        if _least_eigenvalue(hessian, size, live) > 1e-12:
+            return "hessian", hessian
+        # A parameter on its bound need not be at a minimum, and takes no part in the step.
+        least = _least_eigenvalue(hessian, size, live & inside)
+        if least > 1e-12:
+            return "hessian", np.where(
+                np.outer(inside, inside), hessian, np.diag(scores.diagonal())
+            )
+        return "saddle" if least < -1e-2 else "scores", scores
+
+
+def _matrix(n: int, triangle: Floats) -> Floats:
+    matrix = np.empty((n, n))
+    matrix[_triangle(n)] = matrix.T[_triangle(n)] = triangle
+    return matrix
+
+
+def _least_eigenvalue(matrix: Floats, size: Floats, among: Any) -> float:
+    scaled = (matrix / size / size[:, None])[among][:, among]
+    return float(np.linalg.eigvalsh(scaled)[0]) if among.any() else math.inf
+
+
+class DifferencedLikelihood(Objective):
+    """Central differences of a log-density, with steps that change it by a set amount."""
+
+    tolerance = 1e-4
+
+    def __init__(
+        self,
+        logpdf: Callable[[Floats], Any],
+        count: int,
+        bounds: tuple[list[float], list[float]],
+        precision: float,
+    ) -> None:
+        self._logpdf, self.count, self.precision = logpdf, count, precision
+        self._lower, self._upper = np.array(bounds)
+        self._steps = np.zeros(len(self._lower))
+
+    def sums(self, runs: Runs, w: Work) -> Floats:
+        p, n = w[TRIAL], w.shape[1]
+        sums, values = np.zeros(told_size(n) + FURTHER + n * (n + 1) // 2), self._values(p)
+        sums[VALUE], sums[MAGNITUDE] = -values.sum(), values.dot(values)
+        if -math.inf < sums[VALUE] <= runs[0]["ceiling"] and sums[VALUE] < math.inf:
+            centre, scores, hessian = self._differentiate(p, values)
+            gradient = hessian @ (p - centre) - scores.sum(axis=1)
+            sums[GRADIENT : told_size(n)] = np.r_[gradient, (scores @ scores.T)[_triangle(n)]]
+            sums[told_size(n) + FURTHER :] = hessian[_triangle(n)]
+        return sums
+
+    def _values(self, p: Floats) -> Floats:
+        return np.array(self._logpdf(p), np.float64)
+
+    def _differentiate(self, p: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return a centre far enough inside the bounds, and the scores and the Hessian there."""
+        steps = self._steps = np.where(self._steps > 0, self._steps, 1e-4 * np.where(p, abs(p), 1))
+        for _ in range(12):
+            steps[:] = np.minimum(steps, (self._upper - self._lower) / 4)
+            steps[:] = (abs(p) + np.maximum(steps, np.spacing(abs(p)))) - abs(p)
+            centre = np.clip(p, self._lower + 1.01 * steps, self._upper - 1.01 * steps)
+            middle = values if np.array_equal(centre, p) else self._values(centre)
+            scores, bends = np.empty((len(p), self.count)), np.empty(len(p))
+            for i, step in enumerate(np.diag(steps)):
+                scores[i], bends[i] = self._across(centre, step, middle)
+            used = steps.copy()
+            if not self._adapt(np.sqrt(np.einsum("ij,ij->i", scores, scores) / self.count), p):
+                break
+        hessian = np.diag(bends)
+        for i, j in zip(*np.tril_indices(len(p), -1), strict=True):
+            both = self._across(centre, np.diag(used)[[i, j]].sum(axis=0), middle)[1]
+            hessian[i, j] = hessian[j, i] = (both - bends[i] - bends[j]) / 2
+        return centre, scores / used[:, None], hessian / np.outer(used, used)
+
+    def _across(self, centre: Floats, step: Floats, middle: Floats) -> tuple[Floats, float]:
+        """Return each event's first difference, and the cost's second difference."""
+        up, down = self._values(centre + step) - middle, self._values(centre - step) - middle
+        return (up - down) / 2, -float((up + down).sum())
+
+    def _adapt(self, responses: Floats, p: Floats) -> bool:
+        """Rescale the steps for the next time. Was any so far off that it has to be now?"""
+        factors = np.clip(self.precision**0.25 / responses, 1e-3, 1e3)
+        before = self._steps.copy()
+        longest = np.minimum(0.01 * np.maximum(abs(p), 1), (self._upper - self._lower) / 4)
+        wanted = before * np.where(np.isfinite(responses), factors, 1e-2)
+        self._steps[:] = np.minimum(wanted, np.maximum(longest, before))
+        return bool((abs(np.log10(self._steps / before)) > 1).any())

@@ -1,0 +1,126 @@
+"""The compiled parts of a fit. They call each other by address, so none depends on the model.
+
+A job is a tuple: the address of a function that fills a block (`interpreter.FILL`) and its
+program; all the model's parameters, and the indices of the free ones; the loss and its scale;
+a block, and a row of weights. Data are x, y, sigma, and a range of points.
+"""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.elementary import vectorised
+from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
+from fastada.backends.linking import Function, marked
+from fastada.fitting.covariance import invert_curvature
+from fastada.fitting.sums import add_block, weight_of
+from fastada.rules import RULES
+from fastada.solvers.gauss_newton import advance_fit, fit_record
+from fastada.solvers.quadratic import VALUE
+from fastada.solvers.state import TRIAL
+from fastada.solvers.status import EVALUATE
+from fastada.tracing import ScalarCode
+from fastada.tracing.interpreter import FILL, PROGRAM
+
+RECORD = fit_record(np.float64)
+_RUNS, _INT = numba.from_dtype(RECORD)[::1], types.intp
+_JOB = types.Tuple((_INT, PROGRAM, VECTOR, _INT[::1], _INT, types.float64, MATRIX, VECTOR))
+_DATA = types.Tuple((MATRIX, VECTOR, VECTOR, _INT, _INT))
+prologue: Any = None  # These two are bound to a model's code.
+point: Any = None
+
+
+@cache
+def control(method: str) -> Entry:
+    """Return `advance_fit` with the rate of the rule that `method` names."""
+    return entry(kernel(advance_fit, **RULES[method]().bindings), (_RUNS, MATRIX, VECTOR))
+
+
+@cache
+def sweep() -> Entry:
+    """Return ``(runs, w, job, data, sums)``, which sets the sums at the trial."""
+    compiled = kernel(_sweep, **vectorised(np.float64))
+    return entry(compiled, (_RUNS, MATRIX, _JOB, _DATA, VECTOR))
+
+
+@cache
+def drive() -> Function:
+    """Return a function that alternates a sweep and a control, given their addresses."""
+    return entry(kernel(_drive), (_INT, _INT, _RUNS, MATRIX, _JOB, _DATA, VECTOR, _INT)).call
+
+
+@cache
+def inverter() -> Function:
+    """Return `invert_curvature`, for an array of one record."""
+    return entry(kernel(_invert), (_RUNS, MATRIX, MATRIX)).call
+
+
+@lru_cache(maxsize=256)
+def compiled_fill(code: ScalarCode) -> int:
+    """Return the address of a model's own code, which stands in for the interpreter."""
+    return entry(code.cpu_kernel(_fill), (types.StarArgTuple(FILL),)).address
+
+
+def _fill(program: Any, p: Any, x: Any, start: int, stop: int, fresh: bool, out: Any) -> int:
+    shared = prologue(p, program[3])
+    first = np.uint64(start)  # Unsigned, so that no index is tested for wrapping around.
+    for i in range(np.uint64(stop - start)):
+        _store(point(shared, x, first + i), out, i)
+    return 0
+
+
+@marked(inline=True)
+def _store(outputs: Any, out: Any, i: int) -> None:
+    for row in range(len(outputs)):
+        out[row, i] = outputs[row]
+
+
+def _sweep(runs: Any, w: Any, job: Any, data: Any, sums: Any) -> int:
+    fill, program, parameters, free, loss, scale, block, weights = job
+    x, y, sigma, first, stop = data
+    for i in range(len(free)):
+        parameters[free[i]] = w[TRIAL, i]
+    sums[:] = 0.0
+    for start in range(first, stop, len(weights)):
+        count = min(len(weights), stop - start)
+        call_at(fill, (program, parameters, x, start, start + count, start == first, block))
+        for row in range(len(x)):
+            sums[VALUE] += _nan_unless_finite(x[row, start:], count)
+        if len(sigma) == 1:
+            weights[:] = weight_of(sigma[0])
+        else:
+            _invert_each(sigma[start:], weights, count)
+        add_block(sums, w, runs[0].rebased, loss, scale, block, y[start:], weights, count)
+    return 0
+
+
+@marked(reorder_sums=True)
+def _nan_unless_finite(values: Any, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += 0.0 * values[i]
+    return total
+
+
+def _invert_each(sigma: Any, weights: Any, count: int) -> None:
+    for i in range(count):
+        weights[i] = weight_of(sigma[i])
+
+
+def _drive(
+    sweep: int, control: int, runs: Any, w: Any, job: Any, data: Any, sums: Any, budget: int
+) -> int:
+    for _ in range(budget):
+        call_at(sweep, (runs, w, job, data, sums))
+        status = call_at(control, (runs, w, sums))
+        if status != EVALUATE:
+            return status
+    return EVALUATE
+
+
+def _invert(runs: Any, w: Any, out: Any) -> int:
+    return invert_curvature(runs[0], w, out)

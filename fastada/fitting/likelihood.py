@@ -1,0 +1,135 @@
+"""`fit_likelihood`: unbinned maximum likelihood."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import OptimizeResult
+
+from fastada.fitting.hessian import DifferencedLikelihood, NewtonObjective
+from fastada.fitting.losses import LOG_DENSITY
+from fastada.fitting.messages import MESSAGES
+from fastada.fitting.models import CalledModel, Model, TracedModel, checked_precision
+from fastada.fitting.objective import Loss, Objective
+from fastada.fitting.observations import as_real_array, kept_points, require_valid
+from fastada.fitting.options import read_limit, read_method
+from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
+from fastada.fitting.points import Points
+from fastada.fitting.search import Search
+from fastada.fitting.traced import TracedObjective
+from fastada.solvers.status import BAD_START, CONVERGED, STALLED
+from fastada.tracing import Untraceable
+
+
+def fit_likelihood(
+    logpdf: Model,
+    data: ArrayLike,
+    p0: ArrayLike | None = None,
+    bounds: Any = UNBOUNDED,
+    method: Any = None,
+    *,
+    fixed: Any = None,
+    nan_policy: str | None = None,
+    maxfev: int | None = None,
+) -> OptimizeResult:
+    """Maximise the sum of ``logpdf(data, *params)``, and take errors from its Hessian.
+
+    Parameters
+    ----------
+    logpdf : callable
+        The logarithm of the density at each event. It must be normalised for every value of
+        the parameters. It is traced if it can be, and differenced otherwise.
+    data : array_like of shape (m,) or (k, m)
+        The events. Masked ones are left out.
+    p0, bounds, method, fixed, nan_policy, maxfev
+        As for `curve_fit`.
+
+    Returns
+    -------
+    OptimizeResult
+        `x`, `cov` and `stderr`; `fun`, the negative log-likelihood; `success`, `status` and
+        `message`; `nfev` and `nit`; `at_bound`, `derivatives` and `reason`, as in `curve_fit`'s
+        `infodict`. `curvature` is "hessian", or "scores" if the Hessian was not positive
+        definite, and the errors come from the products of the events' gradients instead.
+
+    Raises
+    ------
+    ValueError
+        If the data are not finite, or `logpdf` is not finite at `p0`.
+
+    Examples
+    --------
+    >>> import numpy as np, fastada
+    >>> def normal(x, mean, width):
+    ...     return -0.5 * ((x - mean) / width) ** 2 - np.log(width * np.sqrt(2 * np.pi))
+    >>> result = fastada.fit_likelihood(normal, [1.0, 2.0, 4.0, 5.0], [0, 1])
+    >>> result.x.round(4), result.stderr.round(4)
+    (array([3.    , 1.5811]), array([0.7906, 0.559 ]))
+    """
+    settings = read_method(method), read_limit(maxfev)
+    parameters = read_parameters(logpdf, p0, bounds, fixed)
+    points, is_vector = _read_events(data, nan_policy)
+    with np.errstate(all="ignore"):
+        try:
+            traced = TracedModel(logpdf, points, is_vector, parameters, order=2)
+            objective = TracedObjective(traced.summand(Loss(LOG_DENSITY)), points)
+            result = _maximise(objective, parameters, *settings)
+            if result.status == BAD_START:
+                raise Untraceable("the exact derivatives are not finite at p0")
+            traced.confirm(result.x)
+            return OptimizeResult(result, derivatives="traced", reason=None)
+        except Untraceable as error:
+            reason = str(error)
+        result = _maximise(
+            _differenced(logpdf, points, is_vector, parameters), parameters, *settings
+        )
+    if result.status == BAD_START:
+        raise ValueError("the derivatives of logpdf are not finite at p0")
+    return OptimizeResult(result, derivatives="differences", reason=reason)
+
+
+def _read_events(data: Any, nan_policy: Any) -> tuple[Points, bool]:
+    events = as_real_array("data", data)
+    if events.ndim not in (1, 2) or not events.size:
+        raise ValueError(f"data must have shape (m,) or (k, m) with m > 0, not {events.shape}")
+    rows = np.atleast_2d(events)
+    keep = kept_points(rows.shape[1], [data], rows, nan_policy)
+    return Points(rows, rows[0], keep=keep), events.ndim == 1
+
+
+def _differenced(
+    logpdf: Model, points: Points, is_vector: bool, parameters: Parameters
+) -> Objective:
+    require_valid(points, x_name="data")
+    x = points.take(slice(None)).x
+    model = CalledModel(logpdf, x[0] if is_vector else x, parameters, points.count, None)
+    precision = checked_precision(model(parameters.start[parameters.free]), "logpdf")
+    return DifferencedLikelihood(model, points.count, parameters.bound_lists(), precision)
+
+
+def _maximise(
+    summed: Objective, parameters: Parameters, method: str, maxfev: int | None
+) -> OptimizeResult:
+    objective = NewtonObjective(summed)
+    search = Search(objective, parameters, method, maxfev, None, 1.0, estimates_variance=False)
+    found = search.minimum()
+    status, curvature = found.status, "scores"
+    if status == CONVERGED:
+        curvature = objective.curvature_at(found.value)
+        status = STALLED if curvature == "saddle" else status
+    known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)
+    covariance = parameters.covariance(known)
+    return OptimizeResult(
+        message=MESSAGES[status],
+        success=status == CONVERGED,
+        status=status,
+        fun=found.value,
+        x=parameters.with_free(found.x),
+        stderr=np.sqrt(covariance.diagonal()),
+        cov=covariance,
+        at_bound=parameters.at_bound(found.x),
+        curvature=curvature if status == CONVERGED else None,
+        nit=search.nit,
+        nfev=search.nfev,
+    )

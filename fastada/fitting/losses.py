@@ -1,0 +1,71 @@
+"""What one point costs, as plain scalar functions.
+
+Each returns the cost, then a weight and a residual such that the point's gradient is
+``residual * weight * dmodel`` and its curvature ``(weight * dmodel)**2``.
+"""
+
+import math
+from math import log
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import marked
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
+
+LOSSES = ("linear", "poisson", "soft_l1", "huber", "cauchy", "arctan")
+LINEAR, POISSON, SOFT_L1, HUBER, CAUCHY, ARCTAN, LOG_DENSITY = range(7)
+
+
+@marked(inline=True)
+def squared(model: float, y: float, weight: float) -> tuple[float, float, float]:
+    """Half the squared residual; `weight` is one over sigma."""
+    residual = (model - y) * weight
+    return real(0.5) * residual * residual, weight, residual
+
+
+@marked(inline=True)
+def poisson(model: float, y: float) -> tuple[float, float, float]:
+    """Half the deviance, with Fisher's information as the curvature."""
+    zero, ratio = real(0), model / y
+    deviance = y * ((ratio - real(1)) - log(ratio))
+    cost = model if y == zero else deviance
+    weight = real(1) / math.sqrt(model)  # NaN for a negative mean, which rejects the step.
+    weight = zero if model == zero else weight
+    return cost, weight, (model - y) * weight
+
+
+@marked(inline=True)
+def log_density(model: float) -> tuple[float, float, float]:
+    """The negative log-likelihood, with the square of the score as the curvature."""
+    return -model, real(1), real(-1)
+
+
+@marked(inline=True)
+def robust(loss: int, scale: float, residual: float) -> tuple[float, float, float, float]:
+    """Soften a weighted residual beyond `scale`. The last result is the cost's own curvature."""
+    ratio = residual / scale
+    rho, slope, bend = _rho(loss, ratio * ratio)
+    # The true curvature is zero or negative for outliers, and would give wild steps.
+    root = math.sqrt(max(bend, real(0.5) * slope))
+    softened = residual * slope / root if root > real(0) else real(0)
+    return real(0.5) * scale * scale * rho, root, softened, bend
+
+
+@marked(inline=True)
+def _rho(loss: int, z: float) -> tuple[float, float, float]:
+    """Return SciPy's rho(z), its slope, and the slope plus 2 z rho''(z)."""
+    one, two = real(1), real(2)
+    if loss == SOFT_L1:
+        root = math.sqrt(one + z)
+        return two * z / (root + one), one / root, one / (root * (one + z))
+    if loss == HUBER:
+        root = math.sqrt(max(z, one))
+        return z if z <= one else two * root - one, one / root, one if z <= one else real(0)
+    if loss == CAUCHY:
+        total = one + z
+        slope = one / total
+        return log(total) + (z - (total - one)) * slope, slope, (one - z) * slope * slope
+    slope = one / (one + z * z)
+    return math.atan(z), slope, (real(4) * slope - real(3)) * slope

@@ -1,0 +1,90 @@
+"""What a search needs of a model and its data, and the sums over one chunk of points."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends.cpu.entries import Entry
+from fastada.fitting.kernels import compiled_fill, sweep
+from fastada.fitting.points import Data, Floats
+from fastada.fitting.sums import sums_size
+from fastada.solvers.state import EPS, Work
+from fastada.solvers.status import EVALUATE
+from fastada.tracing import Trace
+from fastada.tracing.interpreter import assemble, interpreter
+
+Runs = NDArray[Any]  # One record of `kernels.RECORD`.
+_BLOCK = 256
+
+
+class Loss(NamedTuple):
+    kind: int  # One of the constants in `losses`.
+    scale: float = 1.0
+
+
+class Summand(NamedTuple):
+    """A model with its derivatives, and a loss. It holds no data, and can be pickled."""
+
+    trace: Trace
+    parameters: Floats  # All of them. The free ones are read from the trial.
+    free: NDArray[np.intp]
+    loss: Loss
+
+    def job(self, points: int, compiled: bool = False) -> tuple[Any, ...]:
+        """Return a job for `kernels`, with work space for one thread."""
+        tape, width = assemble(self.trace.expression), min(points, _BLOCK) or 1
+        fill = compiled_fill(self.trace.code()) if compiled else interpreter().address
+        registers = np.empty((0 if compiled else tape.registers, width))
+        program = (tape.instructions, tape.uniform, tape.literals, self.trace.constants, registers)
+        block, weights = np.empty((tape.outputs, width)), np.empty(width)
+        return fill, program, self.parameters.copy(), self.free, *self.loss, block, weights
+
+    def new_sums(self) -> Floats:
+        return np.empty(sums_size(len(self.free), len(self.trace.expression.outputs)))
+
+    def sums(self, runs: Runs, w: Work, data: Data, compiled: bool = False) -> Floats:
+        """Return one chunk's sums at the trial. Those of several chunks simply add up."""
+        sums = self.new_sums()
+        sweep().call(runs, w, self.job(data[4] - data[3], compiled), data, sums)
+        return sums
+
+
+class Objective(ABC):
+    """A cost summed over `count` points, wherever they are kept."""
+
+    count: int
+    #: The relative errors of the model's values and of its derivatives.
+    precision = EPS
+    resolution = 100 * EPS
+    #: Whether `sums` honours `run.rebased`.
+    may_rebase = True
+
+    @abstractmethod
+    def sums(self, runs: Runs, w: Work) -> Floats:
+        """Return the sums at the trial, laid out as by `sums.add_block`."""
+
+    def run(self, control: Entry, runs: Runs, w: Work) -> int:
+        """Evaluate and advance until the control returns a final status."""
+        status = EVALUATE
+        while status == EVALUATE:
+            status = control.call(runs, w, self.sums(runs, w))
+        return status
+
+    @property
+    def tolerance(self) -> float:
+        """How many standard errors from the minimum a fit may stop.
+
+        Digits are nearly free on small data. On large data each pass counts, and a standard
+        error is itself many digits.
+        """
+        return min(max(5e-12 * self.count**2, 1e-8), 1e-3)
+
+    def samples(self) -> list["Objective"]:
+        """Return the same cost over ever larger samples, if those are worth fitting first."""
+        return []
+
+    def refine(self) -> bool:
+        """Turn to slower and more accurate derivatives. Were there any?"""
+        return False

@@ -1,0 +1,136 @@
+"""Read `curve_fit`'s data in the forms that users hold it, and say what is wrong with it."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgError, cholesky
+
+from fastada.fitting.points import NO_SIGMA, Floats, Points, clean
+
+
+class Observations(NamedTuple):
+    """The data, both as a table of points and as the model would be given it."""
+
+    points: Points  # Its x has no rows if xdata is not one value, or one column, for each y.
+    xdata: Any
+    factor: Floats | None  # The Cholesky factor of a covariance matrix, over the kept points.
+    is_vector: bool  # Whether the model takes x as one row, not as a stack of rows.
+
+    def model_input(self) -> tuple[Any, Any]:
+        """Return what to call the model on, and an index of its results that count."""
+        xdata, keep = self.xdata, self.points.keep
+        if keep is None or not len(self.points.x):
+            plain = isinstance(xdata, np.ndarray) and xdata.dtype.kind in "biuf"
+            return clean(xdata) if plain else xdata, keep
+        x = self.points.take(slice(None)).x
+        return x[0] if self.is_vector else x, None
+
+
+def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Observations:
+    """Arrange the data without copying it. `require_valid` finds the values that are not allowed."""
+    y = as_real_array("ydata", ydata)
+    if not y.size:
+        raise ValueError("`ydata` must not be empty!")
+    if y.ndim > 1:
+        raise ValueError(f"ydata must be one-dimensional, not of shape {y.shape}: ravel it")
+    y = y.reshape(-1)
+    given, x, is_vector = _read_x(xdata, len(y))
+    spread, matrix = _read_sigma(sigma, len(y))
+    maskable = [ydata, xdata if len(x) else None, sigma if matrix is None else None]
+    keep = kept_points(len(y), maskable, chain([y], x), nan_policy)
+    points = Points(x, y, spread, keep)
+    return Observations(points, given, None if matrix is None else _factor(matrix, keep), is_vector)
+
+
+def as_real_array(name: str, value: Any) -> NDArray[Any]:
+    """View `value` as an array of real numbers; a mask is left for `kept_points`."""
+    array = np.asarray(value)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "c":
+        raise TypeError(f"{name} must be real: stack the real and imaginary parts instead")
+    try:
+        return np.asarray(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold numbers: {error}") from None
+
+
+def kept_points(size: int, given: list[Any], rows: Iterable[Any], nan_policy: Any) -> Any:
+    """Flag the points that are not masked in `given`, nor omitted as NaN in `rows`.
+
+    Return None if that is all of them.
+    """
+    if nan_policy not in (None, "raise", "omit"):
+        raise ValueError("nan_policy must be one of {None, 'raise', 'omit'}")
+    omitted = None
+    for flags in chain(_masks(size, given), map(np.isnan, rows) if nan_policy == "omit" else ()):
+        if flags.any():
+            omitted = flags if omitted is None else omitted | flags
+    if omitted is not None and omitted.all():
+        raise ValueError("no points are left: all are masked or NaN")
+    return None if omitted is None else ~omitted
+
+
+def _masks(size: int, given: list[Any]) -> Iterator[Any]:
+    for array in given:
+        for part in array if isinstance(array, tuple | list) and len(array) < size else (array,):
+            if isinstance(part, np.ma.MaskedArray) and part.mask.size >= size:
+                yield part.mask.reshape(-1, size).any(axis=0)
+
+
+def _read_x(xdata: Any, size: int) -> tuple[Any, NDArray[Any], bool]:
+    is_array = isinstance(xdata, np.ndarray | list | tuple)
+    # As in SciPy, any other object reaches the model as it is. A series can still be traced.
+    is_series = not is_array and getattr(xdata, "ndim", 0) == 1 and hasattr(xdata, "__array__")
+    if is_array or (is_series and np.asarray(xdata).dtype.kind in "biuf"):
+        x = as_real_array("xdata", xdata)
+        xdata = x if is_array else xdata
+        if x.shape == (size,) or (x.ndim > 1 and math.prod(x.shape[1:]) == size and len(x)):
+            return xdata, x.reshape(-1, size), x.ndim == 1
+    return xdata, np.empty((0, size)), False
+
+
+def _read_sigma(sigma: Any, size: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    if sigma is None:
+        return NO_SIGMA, None
+    array = as_real_array("sigma", sigma)
+    if array.size == 1 or array.shape == (size,):
+        return array.reshape(-1), None
+    if array.shape != (size, size):
+        raise ValueError(f"`sigma` has incorrect shape: {array.shape} for {size} points")
+    return NO_SIGMA, array
+
+
+def _factor(matrix: NDArray[Any], keep: Any) -> Floats:
+    matrix = clean(matrix if keep is None else matrix[np.ix_(keep, keep)])
+    if not np.isfinite(matrix).all():
+        raise ValueError("`sigma` must not contain infs or NaNs")
+    try:
+        return cholesky(matrix, lower=True, check_finite=False)
+    except LinAlgError as error:
+        raise ValueError("`sigma` must be positive definite.") from error
+
+
+def require_valid(points: Points, counts: bool = False, x_name: str = "xdata") -> None:
+    """Raise ValueError at the first kept point that cannot be fitted.
+
+    The kernels notice such a point without a pass of their own; this finds which it was.
+    """
+    for name, rows in ((x_name, points.x), ("ydata", [points.y])):
+        for row in rows:
+            _require(np.isfinite(row), row, points.keep, f"{name} must not contain infs or NaNs")
+    keep = points.keep if len(points.sigma) > 1 else None
+    _require(points.sigma > 0, points.sigma, keep, "sigma must be positive")
+    if counts:
+        _require(points.y >= 0, points.y, points.keep, "a Poisson loss needs ydata >= 0")
+
+
+def _require(valid: Any, values: Any, keep: Any, rule: str) -> None:
+    if keep is not None:
+        valid |= ~keep
+    if not valid.all():
+        raise ValueError(f"{rule}, but point {valid.argmin()} is {values[valid.argmin()]}")

@@ -1,0 +1,73 @@
+"""Read the options of a fit, including those that SciPy passes on to its own solvers."""
+
+import math
+from typing import Any, NamedTuple
+
+from fastada.fitting.losses import LOSSES
+from fastada.fitting.objective import Loss
+from fastada.optimize.settings import whole_number
+from fastada.rules import RULES
+from fastada.rules.options import NON_NEGATIVE, POSITIVE, choice
+
+_SCIPY_METHODS = ("lm", "trf", "dogbox")
+# These tune how SciPy's solvers travel, or when they give up digits. None changes the minimum.
+_WITHOUT_EFFECT = frozenset(
+    ["xtol", "gtol", "factor", "diag", "x_scale", "tr_solver", "tr_options", "jac_sparsity"]
+) | {"verbose", "workers"}
+
+
+class Options(NamedTuple):
+    method: str = "adadelta"
+    loss: Loss = Loss(0)
+    maxfev: int | None = None
+    ftol: float | None = None
+    difference_step: float | None = None
+    col_deriv: bool = False
+
+
+_DEFAULTS = Options()
+
+
+def read_method(method: Any) -> str:
+    """Return the name of a rule. SciPy's methods stand for the default."""
+    name = getattr(method, "rule_name", method)
+    name = name.lower() if isinstance(name, str) else name
+    if name is None or name in _SCIPY_METHODS:
+        return _DEFAULTS.method
+    return choice("method", name, (*RULES, *_SCIPY_METHODS))
+
+
+def read_loss(loss: Any, f_scale: Any) -> Loss:
+    return Loss(LOSSES.index(choice("loss", loss, LOSSES)), POSITIVE.number("f_scale", f_scale))
+
+
+def read_limit(maxfev: Any) -> int | None:
+    """As in SciPy, zero means the default."""
+    return min(whole_number("maxfev", maxfev, 1), 2**29) if maxfev else None
+
+
+def read_options(method: Any, loss: Any, f_scale: Any, given: dict[str, Any]) -> Options:
+    """Check `curve_fit`'s options; `given` holds its further keywords, and is emptied."""
+    if method is None and not given and (loss, f_scale) == ("linear", 1.0):
+        return _DEFAULTS
+    if "args" in given:
+        raise ValueError("'args' is not a supported keyword argument.")
+    limits = given.pop("max_nfev", None), given.pop("maxfev", None)
+    ftol, epsfcn, step = (given.pop(name, None) for name in ("ftol", "epsfcn", "diff_step"))
+    col_deriv = bool(given.pop("col_deriv", False))
+    if unknown := sorted(given.keys() - _WITHOUT_EFFECT):
+        raise TypeError(f"curve_fit() got an unexpected keyword argument {unknown[0]!r}")
+    if epsfcn:
+        step = math.sqrt(max(POSITIVE.number("epsfcn", epsfcn), math.ulp(1.0)))
+    return Options(
+        read_method(method),
+        read_loss(loss, f_scale),
+        read_limit(limits[0] or limits[1]),
+        NON_NEGATIVE.number("ftol", ftol) if ftol else None,
+        None if step is None else POSITIVE.number("diff_step", _largest(step)),
+        col_deriv,
+    )
+
+
+def _largest(step: Any) -> Any:
+    return max(step) if hasattr(step, "__len__") else step

@@ -1,0 +1,135 @@
+"""Read the start, the bounds and the fixed parameters of a fit."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import Bounds
+
+from fastada.fitting.points import Floats
+from fastada.optimize.inputs import as_numbers
+
+MAX_PARAMETERS = 2000
+UNBOUNDED = (-np.inf, np.inf)
+
+
+class Parameters(NamedTuple):
+    """Every parameter's start; then the indices of the free ones, and their bounds."""
+
+    start: Floats
+    free: NDArray[np.intp]
+    lower: Floats | float
+    upper: Floats | float
+
+    def with_free(self, values: Floats) -> Floats:
+        """Return all the parameters, given the free ones."""
+        full = self.start.copy()
+        full[self.free] = values
+        return full
+
+    def bound_lists(self) -> tuple[list[float], list[float]]:
+        """Return the bounds with an entry for each free parameter."""
+        if isinstance(self.lower, float) or isinstance(self.upper, float):
+            return [-np.inf] * len(self.free), [np.inf] * len(self.free)
+        return self.lower.tolist(), self.upper.tolist()
+
+    def covariance(self, of_free: Floats) -> Floats:
+        """Return the covariance of all the parameters, which is zero for the fixed ones."""
+        if len(self.free) == len(self.start):
+            return of_free
+        full = np.zeros((len(self.start),) * 2)
+        full[np.ix_(self.free, self.free)] = of_free
+        return full
+
+    def at_bound(self, values: Floats) -> NDArray[np.bool_]:
+        """Flag, among all the parameters, the free ones that are on a bound."""
+        flags = np.zeros(len(self.start), bool)
+        flags[self.free] = (values <= self.lower) | (values >= self.upper)
+        return flags
+
+
+def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any) -> Parameters:
+    """Follow SciPy's `curve_fit`. A parameter whose bounds are equal is fixed too."""
+    if not callable(model):
+        raise TypeError(f"the model must be callable, got {model!r}")
+    start = _read_start(model, p0)
+    if bounds is UNBOUNDED and fixed is None:
+        return Parameters(start, np.arange(len(start)), *UNBOUNDED)
+    lower, upper = _read_bounds(UNBOUNDED if bounds is None else bounds, len(start))
+    if p0 is None:
+        start = _feasible(lower, upper)
+    if (outside := (start < lower) | (start > upper)).any():
+        raise ValueError(f"p0[{outside.argmax()}] = {start[outside][0]} is outside its bounds")
+    free = np.flatnonzero((lower < upper) & ~_read_fixed(model, fixed, len(start)))
+    if not len(free):
+        raise ValueError("every parameter is fixed: there is nothing to fit")
+    return Parameters(start, free, lower[free], upper[free])
+
+
+def parameter_names(model: Callable[..., Any]) -> list[str]:
+    """Return the names of the model's positional arguments after the first."""
+    arguments = inspect.signature(getattr(model, "py_func", model)).parameters.values()
+    return [a.name for a in arguments if a.kind <= a.POSITIONAL_OR_KEYWORD][1:]
+
+
+def _read_start(model: Callable[..., Any], p0: Any) -> Floats:
+    if p0 is None:
+        start = np.ones(len(parameter_names(model)))
+        if not len(start):
+            raise ValueError("Unable to determine number of fit parameters.")
+        return start
+    start = as_numbers("p0", p0).flatten()
+    if start.dtype.kind == "c":
+        raise TypeError("p0 must be real")
+    if not 0 < len(start) <= MAX_PARAMETERS:
+        raise ValueError(f"p0 must have from 1 to {MAX_PARAMETERS} elements, not {len(start)}")
+    if not all(-np.inf < value < np.inf for value in start.tolist()):
+        raise ValueError(f"p0 must be finite, got {start}")
+    return start
+
+
+def _read_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:
+    sides = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
+    if len(sides) != 2:
+        raise ValueError("bounds must be a Bounds or (lower, upper), not a pair for each parameter")
+    lower, upper = limits = np.empty((2, size))
+    for limit, side in zip(limits, sides, strict=True):
+        values = as_numbers("bounds", side)
+        if values.shape not in ((1,), (size,)):
+            raise ValueError(f"bounds of shape {values.shape} do not fit {size} parameters")
+        limit[:] = values
+    if not (valid := (lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+        i = valid.argmin()
+        raise ValueError(f"bounds ({lower[i]}, {upper[i]}) leave no room for parameter {i}")
+    return lower, upper
+
+
+def _feasible(lower: Floats, upper: Floats) -> Floats:
+    """Return SciPy's start: midway between two bounds, one inside a single bound, or 1."""
+    low, high = np.isfinite(lower), np.isfinite(upper)
+    middle = 0.5 * np.where(low, lower, 0) + 0.5 * np.where(high, upper, 0)
+    return np.select([low & high, low, high], [middle, lower + 1, upper - 1], 1.0)
+
+
+def _read_fixed(model: Callable[..., Any], fixed: Any, size: int) -> NDArray[np.bool_]:
+    flags = np.zeros(size, bool)
+    if isinstance(fixed, dict):
+        raise TypeError("fixed lists names or indices; the values come from p0")
+    entries = [fixed] if np.isscalar(fixed) else [] if fixed is None else list(fixed)
+    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+        if len(entries) != size:
+            raise ValueError(f"fixed has {len(entries)} flags for {size} parameters")
+        return np.array(entries)
+    for entry in entries:
+        if isinstance(entry, str):
+            if entry not in (names := parameter_names(model)[:size]):
+                raise ValueError(f"fixed names {entry!r}, but the parameters are {names}")
+            flags[names.index(entry)] = True
+        elif -size <= operator.index(entry) < size:
+            flags[entry] = True
+        else:
+            raise ValueError(f"fixed has the index {entry}, but there are {size} parameters")
+    return flags

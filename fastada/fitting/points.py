@@ -1,0 +1,77 @@
+"""Data in host memory, as the user holds it, and clean pieces of it for the kernels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Data = tuple[Floats, Floats, Floats, int, int]  # x, y, sigma, and a range of their points.
+
+NO_SIGMA = np.ones(1)
+_RUN = 8  # A sample takes neighbours, which cost no more to read than one point does.
+
+
+class Points:
+    """Arrays of any real type and layout, which are converted one piece at a time.
+
+    Attributes
+    ----------
+    x, y, sigma
+        Of shapes (k, size), (size,), and (size,) or (1,).
+    keep
+        The points that count, or None for all.
+    """
+
+    def __init__(self, x: Any, y: Any, sigma: Any = NO_SIGMA, keep: Any = None) -> None:
+        self.x, self.y, self.sigma, self.keep = x, y, sigma, keep
+        self.size = len(y)
+        self.count = self.size if keep is None else int(np.count_nonzero(keep))
+        self.is_clean = keep is None and _is_clean(x) and _is_clean(y) and _is_clean(sigma)
+
+    def data(self, start: int, stop: int) -> Data:
+        """Return a range of the points, copied only if it has to be."""
+        if self.is_clean:
+            return self.x, self.y, self.sigma, start, stop
+        piece = self.take(slice(start, stop))
+        return piece.x, piece.y, piece.sigma, 0, piece.size
+
+    def take(self, index: Any) -> "Points":
+        """Return the kept points among those at `index`, as clean arrays."""
+        keep = None if self.keep is None else self.keep[index]
+
+        def pick(array: Any) -> Floats:
+            # Row by row, because `take` would first copy all of an array that is not contiguous.
+            if array.ndim == 2 and not isinstance(index, slice):
+                return np.array([pick(row) for row in array])
+            part = array[..., index]
+            return clean(part if keep is None else part.compress(keep, axis=-1))
+
+        sigma = clean(self.sigma) if len(self.sigma) == 1 else pick(self.sigma)
+        return Points(pick(self.x), pick(self.y), sigma)
+
+    def sample(self, size: int) -> "Points":
+        """Return about `size` points, spread over all. The same data give the same sample."""
+        runs = size // _RUN
+        stride = self.size // runs
+        offsets = np.random.default_rng(0).integers(stride - _RUN + 1, size=runs)
+        starts = np.arange(runs) * self.size // runs + offsets
+        return self.take((starts[:, None] + np.arange(_RUN)).ravel())
+
+    def glimpse(self, size: int) -> Floats:
+        """Return x at no more than `size` of the kept points."""
+        if self.keep is None:
+            return clean(self.x[:, :: -(-self.size // size)])
+        stride = -(-self.size // size)
+        first = int(np.argmax(self.keep))
+        return self.take(slice(first, None, stride)).x
+
+
+def clean(array: Any) -> Floats:
+    """Return `array` as the kernels need it: native, aligned, contiguous float64."""
+    return array if _is_clean(array) else np.array(array, np.float64, order="C")
+
+
+def _is_clean(array: Any) -> bool:
+    flags = array.flags
+    return bool(array.dtype == np.float64 and flags.c_contiguous and flags.aligned)

@@ -1,0 +1,161 @@
+"""Add a block of points to the sums that the "gauss-newton" control is told.
+
+A block has the model's values in row 0 and a row for each derivative, and is overwritten.
+On a CPU it is some hundred points wide and each loop vectorises; in a GPU thread it is one
+point wide. Sums of separate points add up, whichever thread, device or machine made them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import marked
+from fastada.fitting.losses import (
+    LINEAR,
+    LOG_DENSITY,
+    POISSON,
+    log_density,
+    poisson,
+    robust,
+    squared,
+)
+from fastada.solvers.quadratic import (
+    GRADIENT,
+    MAGNITUDE,
+    VALUE,
+    basis_at,
+    curvature_at,
+    told_size,
+    variables,
+)
+from fastada.solvers.state import Work
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
+reordered = marked(reorder_sums=True)
+
+# After what the control is told come three sums for a robust loss's covariance: the squared
+# slopes, the true curvatures and those used. Then any further rows of the block, summed.
+SLOPES, BENDS, WEIGHTS, FURTHER = range(4)
+
+
+def sums_size(n: int, rows: int) -> int:
+    """Return the number of sums for n variables, from a block with `rows` rows."""
+    return told_size(n) + FURTHER + rows - (n + 1)
+
+
+@marked(inline=True)
+def add_block(
+    sums: Any,
+    w: Work,
+    rebased: bool,
+    loss: int,
+    scale: float,
+    block: Any,
+    y: Any,
+    weights: Any,
+    count: int,
+) -> None:
+    """Add the first `count` points. `weights` holds one over sigma, and is overwritten."""
+    n = variables(w)
+    if loss == LINEAR:
+        cost, magnitude = _apply_squared(block, y, weights, count)
+    elif loss == POISSON:
+        cost, magnitude = _apply_poisson(block, y, weights, count)
+    elif loss == LOG_DENSITY:
+        cost, magnitude = _apply_log_density(block, weights, count)
+    else:
+        cost, magnitude = _apply_robust(sums[told_size(n) :], loss, scale, block, y, weights, count)
+    sums[VALUE] += cost
+    sums[MAGNITUDE] += magnitude
+    for i in range(n):
+        _weigh(block, i + 1, weights, count)
+        for j in range(i if rebased else 0):
+            _subtract(block, i + 1, w[basis_at(n) + i, j], j + 1, count)
+    for i in range(n):
+        sums[GRADIENT + i] += _dot(block, i + 1, 0, count)
+        for j in range(i + 1):
+            sums[curvature_at(n, i, j)] += _dot(block, i + 1, j + 1, count)
+    for row in range(n + 1, block.shape[0]):
+        sums[told_size(n) + FURTHER + row - (n + 1)] += _dot(block, row, 0, count)
+
+
+@marked(inline=True)
+def weight_of(sigma: float) -> float:
+    """Return one over sigma, or NaN, which spoils the sums, if it is not positive."""
+    inverse = real(1) / sigma
+    return inverse if sigma > real(0) else real(math.nan)
+
+
+@reordered
+def _apply_squared(block: Any, y: Any, weights: Any, count: int) -> tuple[float, float]:
+    total = magnitude = real(0)
+    for i in range(count):
+        model = block[0, i]
+        cost, weight, block[0, i] = squared(model, real(y[i]), weights[i])
+        total += cost
+        magnitude += (model * weight) * (model * weight)
+    return total, magnitude
+
+
+@reordered
+def _apply_poisson(block: Any, y: Any, weights: Any, count: int) -> tuple[float, float]:
+    total = magnitude = real(0)
+    for i in range(count):
+        model = block[0, i]
+        cost, weights[i], block[0, i] = poisson(model, real(y[i]))
+        total += cost
+        magnitude += model
+    return total, magnitude
+
+
+@reordered
+def _apply_log_density(block: Any, weights: Any, count: int) -> tuple[float, float]:
+    total = magnitude = real(0)
+    for i in range(count):
+        cost, weights[i], block[0, i] = log_density(block[0, i])
+        total += cost
+        magnitude += cost * cost
+    return total, magnitude
+
+
+@reordered
+def _apply_robust(
+    sums: Any, loss: int, scale: float, block: Any, y: Any, weights: Any, count: int
+) -> tuple[float, float]:
+    total = magnitude = slopes = bends = used = real(0)
+    for i in range(count):
+        model, plain = block[0, i], weights[i]
+        residual = squared(model, real(y[i]), plain)[2]
+        cost, root, residual, bend = robust(loss, scale, residual)
+        weight = weights[i] = plain * root
+        block[0, i] = residual
+        total += cost
+        magnitude += (model * weight) * (model * weight)
+        slopes += (residual * root) * (residual * root)
+        bends += bend
+        used += root * root
+    sums[SLOPES] += slopes
+    sums[BENDS] += bends
+    sums[WEIGHTS] += used
+    return total, magnitude
+
+
+@marked(inline=True)
+def _weigh(block: Any, row: int, weights: Any, count: int) -> None:
+    for i in range(count):
+        block[row, i] *= weights[i]
+
+
+@marked(inline=True)
+def _subtract(block: Any, row: int, factor: float, other: int, count: int) -> None:
+    for i in range(count):
+        block[row, i] -= factor * block[other, i]
+
+
+@marked(reorder_sums=True, inline=True)
+def _dot(block: Any, a: int, b: int, count: int) -> float:
+    total = real(0)
+    for i in range(count):
+        total += block[a, i] * block[b, i]
+    return total

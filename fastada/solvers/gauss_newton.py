@@ -1,0 +1,272 @@
+"""The "gauss-newton" control: ``(J'J + damping/rate) step = -J'r``, with the rule's rate.
+
+The damping keeps the step within a trust radius, as in More's Levenberg-Marquardt method.
+The protocol is that of `machine.advance`, on a smaller record and fewer rows, so that a
+whole fit lies in one GPU thread. The caller sets a record and the rows TRIAL, LOWER and
+UPPER, then repeats: evaluate at TRIAL, in the basis if `run.rebased`, and call `advance_fit`
+while that returns EVALUATE. Derivatives are not used if the value exceeds `run.ceiling`.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import marked
+from fastada.rules.element import VECTOR_SIZE, read_state, rule_moments, unpack, write_state
+from fastada.solvers.points import clip
+from fastada.solvers.quadratic import (
+    DAMPING,
+    DIAGONAL,
+    HELD,
+    MAGNITUDE,
+    STEP,
+    VALUE,
+    damp,
+    factorise,
+    pin,
+    predict,
+    shortening,
+    solve_step,
+    told_size,
+    variables,
+)
+from fastada.solvers.state import LOWER, RULE_STATE, SIZE, START, TRIAL, UPPER, G, Run, Work, X
+from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, FLAT, LIMIT, NOT_FINITE, STALLED
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
+
+_MAX_REBASINGS = 5
+# Where no step helps, a minimum this many standard errors away counts as reached.
+_NEAR_ENOUGH = 0.01
+
+
+def fit_record(dtype: Any) -> np.dtype:
+    """Return the type of the control's record. All but the settings start at zero."""
+    reals = (
+        # Settings. `tol` is in standard errors, for a variance of 2 value/freedom, or
+        # `max_variance` if that is less. Derivatives are good to `resolution` of their size.
+        "tol freedom max_variance precision resolution "
+        "value ceiling noise gain radius length slope predicted"
+    )
+    return np.dtype(
+        [
+            *[(name, dtype) for name in reals.split()],
+            ("coefficients", dtype, VECTOR_SIZE),
+            *[(name, "i4") for name in ("maxfun", "nfev", "nit", "rebasings", "pressed")],
+            # Settings, then state. `relative` measures steps against x, not by the curvature.
+            *[(name, "?") for name in ("relative", "may_rebase", "rebased", "damped")],
+        ],
+        align=True,
+    )
+
+
+def advance_fit(runs: Run, w: Work, told: Any) -> int:
+    """Take the sums at the trial (see `quadratic`). Return EVALUATE or a final status."""
+    run = runs[0]
+    run.nfev += 1
+    action = _take(run, w, told)
+    return LIMIT if action == EVALUATE and run.nfev >= run.maxfun else action
+
+
+@marked(inline=True)
+def variance(run: Run) -> float:
+    """Return the rise in twice the value that one standard error makes."""
+    estimate = real(2) * run.value / run.freedom if run.freedom else run.max_variance
+    return min(max(estimate, real(0)), run.max_variance)
+
+
+@marked(inline=True)
+def _take(run: Run, w: Work, told: Any) -> int:
+    value = _checked_value(w, told)
+    if run.nfev == 1 or run.rebasings:
+        if value == math.inf:
+            return NOT_FINITE if run.rebasings else BAD_START
+    elif _accepts(run, value):
+        run.nit += 1
+    elif run.predicted > run.noise:
+        return _plan(run, w)
+    else:
+        return _stall(run, value)
+    run.value = value
+    for i in range(variables(w)):
+        w[X, i] = w[TRIAL, i]
+    if not factorise(run, w, told) and run.rebasings < _MAX_REBASINGS:
+        run.rebasings += 1
+        run.ceiling = math.inf
+        return EVALUATE
+    run.rebasings = 0
+    _revise_damping(run, w)
+    return _review(run, w, told[MAGNITUDE])
+
+
+@marked(inline=True)
+def _checked_value(w: Work, told: Any) -> float:
+    zero = real(0)
+    for k in range(told_size(variables(w))):
+        zero *= told[k]
+    return real(math.inf) if math.isnan(zero) else told[VALUE]
+
+
+@marked(inline=True)
+def _accepts(run: Run, value: float) -> bool:
+    """Judge the step, and revise the radius by how well its fall was predicted."""
+    fall = run.value - value
+    if run.gain <= real(10) * run.noise and fall >= -run.noise:
+        return True  # Values can no longer judge steps, but gradients still lead somewhere.
+    if fall < real(0.25) * run.predicted:
+        to_minimum = real(0.5) * run.slope / (run.slope + min(fall, real(0)))
+        run.radius = clip(to_minimum, real(0.1), real(0.5)) * min(run.radius, run.length)
+    elif fall > real(0.75) * run.predicted or not run.damped:
+        run.radius = max(real(2) * run.length, run.radius if run.pressed else real(0))
+    return fall > real(1e-4) * run.predicted
+
+
+def _stall(run: Run, value: float) -> int:
+    if run.gain <= max(real(100) * run.noise, real(_NEAR_ENOUGH**2 / 2) * variance(run)):
+        return CONVERGED
+    return NOT_FINITE if value == math.inf else STALLED
+
+
+@marked(inline=True)
+def _revise_damping(run: Run, w: Work) -> None:
+    """Show the rule the step and the gradient, in units of SIZE and scaled to mean square 1."""
+    n, zero, first = variables(w), real(0), run.nit == 0
+    steps = slopes = zero
+    for i in range(n):
+        if first:
+            w[START, i], w[SIZE, i], w[STEP, i] = w[X, i], math.inf, zero
+            w[RULE_STATE, i] = w[RULE_STATE + 1, i] = w[RULE_STATE + 2, i] = zero
+        size = w[SIZE, i] = _size(run, w, i)
+        steps += (w[STEP, i] / size) * (w[STEP, i] / size)
+        slopes += (w[G, i] * size) * (w[G, i] * size) if size < math.inf else zero
+    per_step, per_slope = _normaliser(steps, n), _normaliser(slopes, n)
+    states, c = w[RULE_STATE:], unpack(run.coefficients)[4]
+    for i in range(n):
+        size = w[SIZE, i]
+        slope = w[G, i] * size * per_slope if size < math.inf else zero
+        step = slope if first else w[STEP, i] / size * per_step
+        top, bottom, state = rule_moments(slope, step, read_state(states, i), c)
+        write_state(states, i, state, True, real(1e-30))
+        w[DAMPING, i] = math.sqrt((bottom + real(1)) / (real(top) + real(1))) / size / size
+
+
+@marked(inline=True)
+def _size(run: Run, w: Work, i: int) -> float:
+    if run.relative and w[START, i]:
+        return max(abs(w[START, i]), abs(w[X, i]))
+    unit = abs(run.value) if run.relative else real(1)
+    return min(w[SIZE, i], math.sqrt(unit / w[DIAGONAL, i])) if w[DIAGONAL, i] else w[SIZE, i]
+
+
+@marked(inline=True)
+def _normaliser(square: float, n: int) -> float:
+    return math.sqrt(real(n) / square) if square > real(1e-30) else real(0)
+
+
+@marked(inline=True)
+def _review(run: Run, w: Work, magnitude: float) -> int:
+    """Stop if the model's minimum is as good as reached; otherwise plan a step."""
+    curvature = extent = real(0)
+    for i in range(variables(w)):
+        curvature += w[DIAGONAL, i]
+        magnitude += w[DIAGONAL, i] * w[X, i] * w[X, i]
+        extent += w[DAMPING, i] * w[X, i] * w[X, i]
+    if not curvature:
+        return FLAT
+    rounding, spread = run.precision * math.sqrt(magnitude), variance(run)
+    run.noise = real(4) * (run.precision * abs(run.value) + rounding * math.sqrt(spread))
+    run.noise += rounding * rounding
+    run.ceiling = run.value + run.noise
+    _hold(w)
+    damp(run, w, real(0))
+    length, gain = solve_step(w)
+    before, run.gain = run.gain, gain
+    if run.nit == 0:
+        run.radius, before = math.sqrt(extent) if extent else length, real(math.inf)
+    # The last step needs no evaluation. After fast progress, it leaves little to go.
+    left = clip(real(100) * gain / before, real(0.0025), real(1)) if run.nit else real(1)
+    if real(2) * gain * left <= run.tol * run.tol * spread or not gain:
+        if length <= run.radius:
+            _take_last_step(run, w)
+        return CONVERGED
+    return CONVERGED if before <= gain <= real(10) * run.noise else _plan(run, w)
+
+
+@marked(inline=True)
+def _hold(w: Work) -> None:
+    """Hold the variables that the gradient presses on a bound."""
+    for i in range(variables(w)):
+        at_lower, at_upper = w[X, i] <= w[LOWER, i], w[X, i] >= w[UPPER, i]
+        w[HELD, i] = (at_lower and w[G, i] >= real(0)) or (at_upper and w[G, i] <= real(0))
+
+
+@marked(inline=True)
+def _take_last_step(run: Run, w: Work) -> None:
+    for i in range(variables(w)):
+        if not (w[HELD, i] or w[LOWER, i] <= w[X, i] + w[STEP, i] <= w[UPPER, i]):
+            return
+    for i in range(variables(w)):
+        w[X, i] += real(0) if w[HELD, i] else w[STEP, i]
+
+
+def _plan(run: Run, w: Work) -> int:
+    """Put the trial at the model's minimum within the radius and the bounds."""
+    for _ in range(60):
+        _hold(w)
+        _step_within_radius(run, w)
+        pressed = _step_within_bounds(run, w)
+        run.slope, run.predicted = predict(w)
+        if run.predicted > real(0):
+            run.pressed = run.pressed + 1 if pressed else 0
+            return EVALUATE
+        run.radius = real(0.25) * min(run.radius, run.length)
+    return _stall(run, run.value)
+
+
+@marked(inline=True)
+def _step_within_radius(run: Run, w: Work) -> None:
+    """Raise the damping by Newton's method on 1/length, which approaches from below."""
+    damping = real(0)
+    for attempt in range(20):
+        damp(run, w, damping)
+        length = solve_step(w)[0]
+        run.length, run.damped = length, attempt > 0
+        if length <= real(1.1) * run.radius:
+            return
+        rise = (length / run.radius - real(1)) * (length / shortening(w) * length)
+        damping += rise if real(0) < rise < math.inf else max(real(1e3) * damping, run.precision)
+
+
+@marked(inline=True)
+def _step_within_bounds(run: Run, w: Work) -> bool:
+    """Pin each variable that would cross a bound, and let the others adapt. Were there any?"""
+    # A model is often degenerate on a bound, so only a step that keeps pressing lands on it.
+    lands, pressed = run.pressed >= 2, False
+    while True:
+        i, bound = _first_crossing(w)
+        if i < 0:
+            break
+        w[TRIAL, i] = bound if lands else bound + real(0.1) * (w[X, i] - bound)
+        w[HELD, i], pressed = real(2), True
+        pin(run, w, i, w[TRIAL, i] - w[X, i])
+        solve_step(w)
+    for i in range(variables(w)):
+        if not w[HELD, i]:
+            w[TRIAL, i] = w[X, i] + w[STEP, i]
+        else:
+            w[TRIAL, i] = w[TRIAL, i] if w[HELD, i] > real(1) else w[X, i]
+            w[STEP, i] = w[TRIAL, i] - w[X, i]
+    return pressed
+
+
+@marked(inline=True)
+def _first_crossing(w: Work) -> tuple[int, float]:
+    first, first_bound, earliest = -1, real(0), real(math.inf)
+    for i in range(variables(w)):
+        wanted = w[X, i] + w[STEP, i]
+        if not w[HELD, i] and (wanted < w[LOWER, i] or wanted > w[UPPER, i]):
+            bound = clip(wanted, w[LOWER, i], w[UPPER, i])
+            if (bound - w[X, i]) / w[STEP, i] < earliest:
+                first, first_bound, earliest = i, bound, (bound - w[X, i]) / w[STEP, i]
+    return first, first_bound

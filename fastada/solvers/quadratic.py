@@ -1,0 +1,209 @@
+"""The quadratic model of the "gauss-newton" control, kept as triangular factors.
+
+A factor is n + 1 rows of the work array: a unit lower triangle L with the pivots d on its
+diagonal, then a row t. The model of a step s is ``sum(d * (L's + t)**2) / 2``, so it is the
+R and Q'r of the Jacobian's QR factorisation, without square roots.
+
+Sums of products lose twice the digits that QR does. When that matters, the caller is asked
+to sum again over derivatives made orthogonal by the factor found so far, the basis. This is
+iterated Cholesky QR: as accurate as Householder's, yet every pass is a plain sum.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import marked
+from fastada.solvers.state import RULE_STATE, G, Run, Work
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
+
+# The rows up to SIZE, and the rule's state, are those of `state`.
+DAMPING = RULE_STATE - 1  # One over the rule's rate.
+STEP = RULE_STATE + 3
+DIAGONAL = STEP + 1  # Of the curvature matrix.
+HELD = STEP + 2  # 1 for a variable that the step may not move freely, else 0.
+SPARE = STEP + 3
+FACTOR = STEP + 4  # The model at X, then a copy to change, then the basis.
+
+# The vector that the control is told: the value; the squared length of the model's values,
+# which sets their rounding; the gradient; then the curvature's lower triangle, row by row.
+VALUE, MAGNITUDE, GRADIENT = range(3)
+
+
+@marked(inline=True)
+def variables(w: Work) -> int:
+    """Return the number of variables. Bind a constant one, and the loops unroll."""
+    return w.shape[1]
+
+
+@marked(inline=True)
+def told_size(n: int) -> int:
+    return GRADIENT + n + n * (n + 1) // 2
+
+
+@marked(inline=True)
+def curvature_at(n: int, i: int, j: int) -> int:
+    return GRADIENT + n + i * (i + 1) // 2 + j
+
+
+@marked(inline=True)
+def copy_at(n: int) -> int:
+    return FACTOR + n + 1
+
+
+@marked(inline=True)
+def basis_at(n: int) -> int:
+    return FACTOR + 2 * (n + 1)
+
+
+def work_rows(n: int) -> int:
+    return basis_at(n) + n
+
+
+def factorise(run: Run, w: Work, told: Any) -> bool:
+    """Set FACTOR, DIAGONAL and G from what was told. Did the pivots keep enough digits?"""
+    n, zero = variables(w), real(0)
+    enough, accurate, needed = math.sqrt(run.precision), True, False
+    for i in range(n):
+        _eliminate(w, told, curvature_at(n, i, 0), i)
+        given = told[curvature_at(n, i, i)]
+        pivot, diagonal = given - _explained(w, copy_at(n), i), given
+        _leave_basis(w, i, run.rebased)
+        if run.rebased:
+            diagonal = _explained(w, FACTOR, i) + max(pivot, zero)
+        lost = run.resolution * run.resolution * diagonal
+        accurate &= pivot >= enough * given or given <= lost
+        needed |= pivot < enough * diagonal
+        pivot = pivot if pivot > max(lost, real(100) * run.precision * given) else zero
+        w[FACTOR + i, i] = w[copy_at(n) + i, i] = pivot
+        w[DIAGONAL, i] = diagonal
+    _eliminate(w, told, GRADIENT, n)
+    _leave_basis(w, n, False)
+    for i in range(n):
+        slope = w[FACTOR + i, i] * w[FACTOR + n, i]
+        for k in range(i):
+            slope += w[FACTOR + i, k] * w[FACTOR + k, k] * w[FACTOR + n, k]
+        w[G, i] = slope
+    run.rebased = run.may_rebase and (needed or not accurate)
+    if run.rebased:
+        _copy_rows(w, FACTOR, basis_at(n), n)
+    return accurate or not run.may_rebase
+
+
+@marked(inline=True)
+def _eliminate(w: Work, told: Any, first: int, i: int) -> None:
+    """Find row i of the factor of what was told. A zero pivot takes no part."""
+    f = copy_at(variables(w))
+    for j in range(i):
+        entry, pivot = told[first + j], w[f + j, j]
+        for k in range(j):
+            entry -= w[f + i, k] * w[f + k, k] * w[f + j, k]
+        w[f + i, j] = entry / pivot if pivot > real(0) else real(0)
+
+
+@marked(inline=True)
+def _explained(w: Work, f: int, i: int) -> float:
+    """Return the part of column i's squared length that lies along earlier columns."""
+    total = real(0)
+    for k in range(i):
+        total += w[f + i, k] * w[f + k, k] * w[f + i, k]
+    return total
+
+
+@marked(inline=True)
+def _leave_basis(w: Work, i: int, rebased: bool) -> None:
+    f, basis = copy_at(variables(w)), basis_at(variables(w))
+    for j in range(i):
+        entry = w[f + i, j]
+        if rebased:
+            entry += w[basis + i, j]
+            for k in range(j + 1, i):
+                entry += w[basis + i, k] * w[f + k, j]
+        w[FACTOR + i, j] = entry
+
+
+@marked(inline=True)
+def _copy_rows(w: Work, source: int, target: int, count: int) -> None:
+    for i in range(count):
+        for j in range(variables(w)):
+            w[target + i, j] = w[source + i, j]
+
+
+def damp(run: Run, w: Work, damping: float) -> None:
+    """Copy the model, add `damping` over the rate to its diagonal, and fix what is HELD."""
+    n = variables(w)
+    _copy_rows(w, FACTOR, copy_at(n), n + 1)
+    for i in range(n - 1, -1, -1):
+        if w[HELD, i]:
+            pin(run, w, i, real(0))
+        elif damping:
+            _add_square(w, i, damping * w[DAMPING, i], real(0))
+
+
+@marked(inline=True)
+def pin(run: Run, w: Work, i: int, step: float) -> None:
+    """Make the copy insist on this step for variable i."""
+    stiffness = max(w[DIAGONAL, i], w[copy_at(variables(w)) + i, i])
+    _add_square(w, i, stiffness / (run.precision * run.precision), step)
+
+
+def _add_square(w: Work, i: int, weight: float, centre: float) -> None:
+    """Add ``weight * (s[i] - centre)**2 / 2`` to the copy, by rotations without roots."""
+    n, zero = variables(w), real(0)
+    f, last = copy_at(n), -centre
+    for j in range(n):
+        w[SPARE, j] = real(1) if j == i else zero
+    for k in range(i, n):
+        entry = w[SPARE, k]
+        added = weight * entry * entry
+        if added > zero:
+            pivot = w[f + k, k] + added
+            kept, taken = w[f + k, k] / pivot, weight * entry / pivot
+            w[f + k, k], weight = pivot, weight * kept
+            for j in range(k + 1, n):
+                old, new = w[f + j, k], w[SPARE, j]
+                w[f + j, k], w[SPARE, j] = kept * old + taken * new, new - entry * old
+            old = w[f + n, k]
+            w[f + n, k], last = kept * old + taken * last, last - entry * old
+
+
+def solve_step(w: Work) -> tuple[float, float]:
+    """Set STEP to the copy's minimum; return its length under DAMPING, and the copy's fall."""
+    n = variables(w)
+    f, square, fall = copy_at(n), real(0), real(0)
+    for i in range(n - 1, -1, -1):
+        step = -w[f + n, i]
+        fall += w[f + i, i] * step * step
+        for j in range(i + 1, n):
+            step -= w[f + j, i] * w[STEP, j]
+        w[STEP, i] = step
+        square += w[DAMPING, i] * step * step
+    return math.sqrt(square), real(0.5) * fall
+
+
+def shortening(w: Work) -> float:
+    """Return how fast half the step's squared length falls as the damping rises."""
+    n = variables(w)
+    f, total = copy_at(n), real(0)
+    for i in range(n):
+        entry = w[DAMPING, i] * w[STEP, i]
+        for k in range(i):
+            entry -= w[f + i, k] * w[SPARE, k]
+        w[SPARE, i] = entry
+        total += entry / w[f + i, i] * entry if w[f + i, i] > real(0) else real(0)
+    return total
+
+
+def predict(w: Work) -> tuple[float, float]:
+    """Return the model's slope along STEP, and its fall over that step."""
+    n = variables(w)
+    slope = bend = real(0)
+    for i in range(n):
+        along = w[STEP, i]
+        for j in range(i + 1, n):
+            along += w[FACTOR + j, i] * w[STEP, j]
+        slope += w[FACTOR + i, i] * along * w[FACTOR + n, i]
+        bend += w[FACTOR + i, i] * along * along
+    return slope, -slope - real(0.5) * bend
