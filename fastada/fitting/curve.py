@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,16 +11,17 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import OptimizeWarning
 
 from fastada.fitting.covariance import residual_variance, robust_variance
+from fastada.fitting.descent import Descent, Settings
 from fastada.fitting.differences import Differences
 from fastada.fitting.losses import LINEAR, POISSON
 from fastada.fitting.messages import MESSAGES
-from fastada.fitting.models import CalledModel, Model, TracedModel, checked_precision
+from fastada.fitting.models import CalledModel, Model, TracedModel
 from fastada.fitting.objective import Objective
 from fastada.fitting.observations import Observations, read_observations, require_valid
 from fastada.fitting.options import Options, read_options
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Floats
-from fastada.fitting.search import Descent, Search
+from fastada.fitting.search import Search
 from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective
 from fastada.fitting.traced import TracedObjective
 from fastada.solvers.status import BAD_START, CONVERGED
@@ -131,7 +132,7 @@ def curve_fit(
     if options.loss.kind == POISSON and sigma is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
     problem = _Problem(f, data, parameters, options, absolute_sigma or options.loss.kind == POISSON)
-    problem.require_enough_points(method, bounds)
+    problem.require_enough_points(method)
     with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
         fit = problem.fit(jac if callable(jac) else None)
         if fit.found.status != CONVERGED:
@@ -156,10 +157,10 @@ class _Problem(NamedTuple):
     options: Options
     is_absolute: bool
 
-    def require_enough_points(self, method: Any, bounds: Any) -> None:
+    def require_enough_points(self, method: Any) -> None:
         """SciPy refuses too few points only where it would use MINPACK."""
         size, count = len(self.parameters.free), self.data.points.count
-        if size > count and method in (None, "lm") and np.all(np.isinf(self.parameters[2:])):
+        if size > count and method in (None, "lm") and np.isinf(self.parameters[2:]).all():
             raise TypeError(
                 f"The number of func parameters={size} must not exceed "
                 f"the number of data points={count}"
@@ -181,33 +182,34 @@ class _Problem(NamedTuple):
             objective: Objective = TracedObjective(traced.summand(self.options.loss), data.points)
         else:
             x, complete = data.points.take(slice(None)).x, self.parameters.with_free
-            values, rows = traced.values.evaluator(x), traced.derivatives.evaluator(x)
+            outputs = traced.trace.evaluator(x)
             objective = self._stored(
-                ExactJacobian(lambda p: values(complete(p))[0], lambda p: rows(complete(p))[1:])
+                ExactJacobian(lambda p: outputs(complete(p))[0], lambda p: outputs(complete(p))[1:])
             )
         search, found = self._search(objective)
         if found.status == BAD_START:  # Calling the model finds the cause, or differences it.
+            require_valid(data.points, self.options.loss.kind == POISSON)
             raise Untraceable("the exact derivatives are not finite at p0")
-        traced.confirm(self.parameters.with_free(found.x))
+        traced.confirm(self.parameters.with_free(found.x), nearby=not found.is_clear)
         return _Fit(search, found, "traced")
 
     def _fit_called(self, jac: Model | None, reason: str) -> _Fit:
-        parameters, is_poisson = self.parameters, self.options.loss.kind == POISSON
-        require_valid(self.data.points, is_poisson)
-        model = self._called()
-        first = model(parameters.start[parameters.free])
-        precision = checked_precision(first, "the model")
-        if jac:
-            jacobian: Jacobian = ExactJacobian(model, self._rows_of(jac))
-        else:
-            step = self.options.difference_step
-            jacobian = Differences(model, parameters.bound_lists(), precision, step)
+        if not np.isfinite(self.data.points.x).all():  # The passes check all else.
+            require_valid(self.data.points)
+        model, step = self._called(), self.options.difference_step
+        jacobian = ExactJacobian(model, self._rows_of(jac)) if jac else Differences(model, step)
         search, found = self._search(self._stored(jacobian))
         if found.status == BAD_START:
-            if is_poisson and np.any((first <= 0) & (first != self._kept()[0])):
-                raise ValueError("a Poisson loss needs a model that is positive at p0")
-            raise ValueError("the cost or the model's derivatives are not finite at p0")
+            self._explain_bad_start(model)
         return _Fit(search, found, "jac" if jac else "differences", reason)
+
+    def _explain_bad_start(self, model: CalledModel) -> NoReturn:
+        is_poisson = self.options.loss.kind == POISSON
+        require_valid(self.data.points, is_poisson)
+        model.require_finite_start()
+        if is_poisson and np.any((model.first <= 0) & (model.first != self._kept()[0])):
+            raise ValueError("a Poisson loss needs a model that is positive at p0")
+        raise ValueError("the cost or the model's derivatives are not finite at p0")
 
     def _called(self) -> CalledModel:
         (x, keep), points = self.data.model_input(), self.data.points
@@ -244,7 +246,7 @@ class _Problem(NamedTuple):
         # A relative fall of ftol is this many standard errors.
         tol = math.sqrt(ftol * objective.count) / 20 if ftol else None
         limit = 1.0 if self.is_absolute else math.inf
-        search = Search(objective, self.parameters, method, maxfev, tol, limit)
+        search = Search(objective, self.parameters, Settings(method, maxfev, tol, limit))
         return search, search.minimum()
 
     def covariance(self, fit: _Fit) -> Floats:

@@ -1,15 +1,22 @@
 """Finite differences of a model's values, with steps that adapt to each parameter."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from functools import cache
 
 import numpy as np
 
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
+from fastada.backends.linking import Function, marked
+from fastada.fitting.models import CalledModel
 from fastada.fitting.points import Floats
+from fastada.solvers.state import EPS
 
 # A step is suspect if it changes the values this many times more, or less, than intended.
 _LEEWAY = 1e3
+# The rows of a plan. A step of zero means the usual fraction of the parameter; the target is
+# where the step leads; the response is the relative change in the values, over that fraction.
+_LOWER, _UPPER, _FRACTION, _STEP, _TARGET, _RESPONSE = range(6)
 
 
 class Differences:
@@ -19,82 +26,106 @@ class Differences:
     zero, and too long for one far from it, such as a timestamp: the response tells.
     """
 
-    def __init__(
-        self,
-        values: Callable[[Floats], Any],
-        bounds: tuple[list[float], list[float]],
-        precision: float,
-        fraction: float | None = None,
-    ) -> None:
-        self.values, self.precision = values, precision
-        self._lower, self._upper = bounds
+    def __init__(self, model: CalledModel, fraction: float | None = None) -> None:
+        self.values, self.precision = model, model.precision
+        self._plan = np.empty((_RESPONSE + 1, len(model.parameters.free)))
+        self._plan[_LOWER], self._plan[_UPPER] = model.parameters.lower, model.parameters.upper
         self._central, self._is_given = False, fraction is not None
-        self._start(fraction or math.sqrt(precision))
+        self._aim, self._divide = _kernels()
+        self._start(fraction or math.sqrt(self.precision))
 
     def refine(self) -> bool:
-        fraction = self.precision ** (1 / 3) if not self._central else 100 * self._fraction
-        if fraction > 1e-2 or (self._central and self._is_given):
+        fraction = 100 * self._fraction if self._central else self.precision ** (1 / 3)
+        if self._central and (self._is_given or fraction > 1e-2):
             return False
         self._central = True
         self._start(self._fraction if self._is_given else fraction)
         return True
 
     def _start(self, fraction: float) -> None:
-        self._fraction, self._steps = fraction, [0.0] * len(self._lower)
-        rounding = self.precision / fraction
-        self.resolution = min(10 * max(rounding, fraction**2 if self._central else 0), 1e-3)
+        self._fraction = self._plan[_FRACTION] = fraction
+        self._plan[_STEP] = 0.0
+        self.resolution = min(10 * max(self.precision / fraction, fraction * fraction), 1e-3)
 
     def derivatives(self, p: Floats, values: Floats, out: Floats) -> None:
         """Write a row of `out` for each parameter, given the values at `p`."""
-        intended = self._fraction * math.sqrt(values.dot(values))
-        for i, (at, row) in enumerate(zip(p.tolist(), out, strict=True)):
-            step = self._steps[i] or self._fraction * (abs(at) or 1.0)
-            step = self._difference(p, i, step, values, row)
-            response = math.sqrt(row.dot(row))
-            if not intended / _LEEWAY <= response <= intended * _LEEWAY and intended:
-                step = self._adapt(p, i, step, values, row, intended)
-            if self._central and self._lower[i] <= at - step <= self._upper[i]:
-                row -= self._change(p, i, at - step, values)
-                step += at - (at - step)
-            row /= step
+        plan = self._plan
+        self._aim(p, plan)
+        self.values.with_each_moved(p, plan[_TARGET], out)
+        if self._divide(p, plan, values, out):
+            for i in np.flatnonzero(abs(np.log(plan[_RESPONSE])) > math.log(_LEEWAY)):
+                adapt = self._lengthen if plan[_RESPONSE, i] < 1 else self._shorten
+                adapt(p, i, values, out[i])
+            for i in np.flatnonzero(np.isnan(plan[_RESPONSE])):  # The edge of the model's domain.
+                out[i] = self._quotient(p, i, 2 * p[i] - plan[_TARGET, i], values)
+        if self._central:
+            for i, mirrored in enumerate(2 * p - plan[_TARGET]):
+                other = self._quotient(p, i, mirrored, values)
+                out[i] = (out[i] + other) / 2 if np.isfinite(other).all() else out[i]
 
-    def _difference(self, p: Floats, i: int, step: float, values: Floats, row: Floats) -> float:
-        """Write the change over a step that keeps to the bounds, and return that step."""
-        at, lower, upper = p.item(i), self._lower[i], self._upper[i]
-        step = max(abs(step), 2 * math.ulp(at))
+    def _quotient(self, p: Floats, i: int, target: float, values: Floats) -> Floats:
+        """Return the difference quotient for parameter i, or NaN outside its bounds."""
+        if not self._plan[_LOWER, i] <= target <= self._plan[_UPPER, i]:
+            return np.full_like(values, math.nan)
+        moved = p.copy()
+        moved[i] = target
+        return (self.values(moved) - values) / (target - p[i])
+
+    def _rescale(self, p: Floats, i: int, factor: float) -> float:
+        """Multiply parameter i's step from now on, as far as it can be; return the new step."""
+        self._plan[_STEP, i] = abs(self._plan[_TARGET, i] - p[i]) * factor
+        self._aim(p, self._plan)
+        return float(self._plan[_TARGET, i] - p[i])
+
+    def _lengthen(self, p: Floats, i: int, values: Floats, row: Floats) -> None:
+        """Lengthen a step until its effect stands clear of rounding."""
+        enough = self._fraction * np.linalg.norm(values) / _LEEWAY
+        step, before = self._plan[_TARGET, i] - p[i], 0.0
+        while before < abs(step) < 1e-5 * max(abs(p[i]), 1):
+            if not np.linalg.norm(row * step) < enough:
+                break
+            before, step = abs(step), self._rescale(p, i, 100)
+            row[:] = self._quotient(p, i, self._plan[_TARGET, i], values)
+
+    def _shorten(self, p: Floats, i: int, values: Floats, row: Floats) -> None:
+        """Shorten a step while the model bends over it. A long step along a line is harmless."""
+        step, before = self._plan[_TARGET, i] - p[i], math.inf
+        while 8 * EPS * abs(p[i]) < abs(step) < before:
+            bend = np.linalg.norm(self._quotient(p, i, p[i] + step / 2, values) - row)
+            if bend <= 100 * self._fraction * np.linalg.norm(row):
+                break
+            before, step = abs(step), self._rescale(p, i, 0.01)
+            row[:] = self._quotient(p, i, self._plan[_TARGET, i], values)
+
+
+@cache
+def _kernels() -> tuple[Function, Function]:
+    aim = entry(kernel(_aim), (VECTOR, MATRIX))
+    return aim.call, entry(kernel(_divide), (VECTOR, MATRIX, VECTOR, MATRIX)).call
+
+
+def _aim(p: Floats, plan: Floats) -> None:
+    """Step forwards if the bounds allow, else in the direction with more room."""
+    for i in range(len(p)):
+        at, lower, upper = p[i], plan[_LOWER, i], plan[_UPPER, i]
+        usual = plan[_FRACTION, i] * (abs(at) if abs(at) > 1e-290 else 1.0)
+        step = max(plan[_STEP, i] if plan[_STEP, i] else usual, 2.0 * EPS * abs(at))
         forwards = at + step <= upper or upper - at >= at - lower
-        moved = p.copy()
-        to = moved[i] = min(at + step, upper) if forwards else max(at - step, lower)
-        np.subtract(self.values(moved), values, out=row)
-        return to - at
+        plan[_TARGET, i] = min(at + step, upper) if forwards else max(at - step, lower)
 
-    def _change(self, p: Floats, i: int, to: float, values: Floats) -> Floats:
-        moved = p.copy()
-        moved[i] = to
-        return self.values(moved) - values
 
-    def _adapt(
-        self, p: Floats, i: int, step: float, values: Floats, row: Floats, intended: float
-    ) -> float:
-        """Lengthen a step lost in rounding, or shorten one over which the model bends."""
-        at = p.item(i)
-        if math.sqrt(row.dot(row)) < intended:
-            longest = 1e-5 * max(abs(at), 1.0)
-            for _ in range(150):
-                if abs(step) > longest or math.sqrt(row.dot(row)) >= intended / _LEEWAY:
-                    break
-                before, step = step, self._difference(p, i, 100 * step, values, row)
-                if step == before:
-                    break
-        else:
-            while abs(step) > 2 * math.ulp(at) and self._bends(p, i, step, values, row):
-                before, step = step, self._difference(p, i, step / 100, values, row)
-                if abs(step) >= abs(before):
-                    break
-        self._steps[i] = abs(step)
-        return step
-
-    def _bends(self, p: Floats, i: int, step: float, values: Floats, row: Floats) -> bool:
-        half = p.item(i) + step / 2
-        error = self._change(p, i, half, values) * (step / (half - p.item(i))) - row
-        return not error.dot(error) <= (_LEEWAY * self._fraction) ** 2 * 1e-2 * row.dot(row)
+@marked(reorder_sums=True)
+def _divide(p: Floats, plan: Floats, values: Floats, out: Floats) -> bool:
+    """Turn the values at the targets into quotients. Is any step suspect?"""
+    suspect = False
+    for i in range(len(p)):
+        inverse, change, size = 1.0 / (plan[_TARGET, i] - p[i]), 0.0, 0.0
+        for k in range(len(values)):
+            difference = out[i, k] - values[k]
+            out[i, k] = difference * inverse
+            change += difference * difference
+            size += values[k] * values[k]
+        response = math.sqrt(change / size) / plan[_FRACTION, i] if size else 1.0
+        plan[_RESPONSE, i] = response
+        suspect |= not 1.0 / _LEEWAY <= response <= _LEEWAY
+    return suspect

@@ -1,12 +1,12 @@
 """Second derivatives of a log-likelihood, and when to trust them."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from fastada.fitting.models import CalledModel
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
 from fastada.fitting.sums import FURTHER
@@ -84,15 +84,11 @@ class DifferencedLikelihood(Objective):
 
     tolerance = 1e-4
 
-    def __init__(
-        self,
-        logpdf: Callable[[Floats], Any],
-        count: int,
-        bounds: tuple[list[float], list[float]],
-        precision: float,
-    ) -> None:
-        self._logpdf, self.count, self.precision = logpdf, count, precision
-        self._lower, self._upper = np.array(bounds)
+    def __init__(self, logpdf: CalledModel) -> None:
+        self._logpdf, self.count, self.precision = logpdf, len(logpdf.first), logpdf.precision
+        self._lower, self._upper, _ = np.broadcast_arrays(
+            *logpdf.parameters[2:], logpdf.parameters.free
+        )
         self._steps = np.zeros(len(self._lower))
 
     def sums(self, runs: Runs, w: Work) -> Floats:

@@ -17,7 +17,8 @@ from fastada.backends.cpu.elementary import vectorised
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
 from fastada.backends.linking import Function, marked
 from fastada.fitting.covariance import invert_curvature
-from fastada.fitting.sums import add_block, weight_of
+from fastada.fitting.losses import LINEAR, LOG_DENSITY
+from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
 from fastada.rules import RULES
 from fastada.solvers.gauss_newton import advance_fit, fit_record
 from fastada.solvers.quadratic import VALUE
@@ -84,17 +85,20 @@ def _sweep(runs: Any, w: Any, job: Any, data: Any, sums: Any) -> int:
     x, y, sigma, first, stop = data
     for i in range(len(free)):
         parameters[free[i]] = w[TRIAL, i]
-    sums[:] = 0.0
+    for k in range(len(sums)):
+        sums[k] = 0.0
+    keeps_weights = len(sigma) == 1 and loss in (LINEAR, LOG_DENSITY)
     for start in range(first, stop, len(weights)):
         count = min(len(weights), stop - start)
         call_at(fill, (program, parameters, x, start, start + count, start == first, block))
         for row in range(len(x)):
             sums[VALUE] += _nan_unless_finite(x[row, start:], count)
-        if len(sigma) == 1:
-            weights[:] = weight_of(sigma[0])
-        else:
-            _invert_each(sigma[start:], weights, count)
-        add_block(sums, w, runs[0].rebased, loss, scale, block, y[start:], weights, count)
+        if start == first or not keeps_weights:
+            _set_weights(sigma, start, weights, count)
+        add_costs(sums, w, loss, scale, block, y[start:], weights, count)
+        if not (keeps_weights and sigma[0] == 1.0):
+            weigh_derivatives(w, block, weights, count)
+        add_products(sums, w, runs[0].rebased, block, count)
     return 0
 
 
@@ -106,9 +110,15 @@ def _nan_unless_finite(values: Any, count: int) -> float:
     return total
 
 
-def _invert_each(sigma: Any, weights: Any, count: int) -> None:
-    for i in range(count):
-        weights[i] = weight_of(sigma[i])
+def _set_weights(sigma: Any, start: int, weights: Any, count: int) -> None:
+    if len(sigma) == 1:
+        shared = weight_of(sigma[0])
+        for i in range(count):
+            weights[i] = shared
+    else:
+        own = sigma[start:]
+        for i in range(count):
+            weights[i] = weight_of(own[i])
 
 
 def _drive(

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from fastada.fitting.descent import Settings
 from fastada.fitting.hessian import DifferencedLikelihood, NewtonObjective
 from fastada.fitting.losses import LOG_DENSITY
 from fastada.fitting.messages import MESSAGES
-from fastada.fitting.models import CalledModel, Model, TracedModel, checked_precision
+from fastada.fitting.models import CalledModel, Model, TracedModel
 from fastada.fitting.objective import Loss, Objective
 from fastada.fitting.observations import as_real_array, kept_points, require_valid
 from fastada.fitting.options import read_limit, read_method
@@ -67,22 +68,24 @@ def fit_likelihood(
     >>> result.x.round(4), result.stderr.round(4)
     (array([3.    , 1.5811]), array([0.7906, 0.559 ]))
     """
-    settings = read_method(method), read_limit(maxfev)
+    settings = Settings(
+        read_method(method), read_limit(maxfev), None, 1.0, estimates_variance=False
+    )
     parameters = read_parameters(logpdf, p0, bounds, fixed)
     points, is_vector = _read_events(data, nan_policy)
     with np.errstate(all="ignore"):
         try:
             traced = TracedModel(logpdf, points, is_vector, parameters, order=2)
             objective = TracedObjective(traced.summand(Loss(LOG_DENSITY)), points)
-            result = _maximise(objective, parameters, *settings)
+            result = _maximise(objective, parameters, settings)
             if result.status == BAD_START:
                 raise Untraceable("the exact derivatives are not finite at p0")
-            traced.confirm(result.x)
+            traced.confirm(result.x, nearby=True)
             return OptimizeResult(result, derivatives="traced", reason=None)
         except Untraceable as error:
             reason = str(error)
         result = _maximise(
-            _differenced(logpdf, points, is_vector, parameters), parameters, *settings
+            _differenced(logpdf, points, is_vector, parameters), parameters, settings
         )
     if result.status == BAD_START:
         raise ValueError("the derivatives of logpdf are not finite at p0")
@@ -104,15 +107,13 @@ def _differenced(
     require_valid(points, x_name="data")
     x = points.take(slice(None)).x
     model = CalledModel(logpdf, x[0] if is_vector else x, parameters, points.count, None)
-    precision = checked_precision(model(parameters.start[parameters.free]), "logpdf")
-    return DifferencedLikelihood(model, points.count, parameters.bound_lists(), precision)
+    model.require_finite_start()
+    return DifferencedLikelihood(model)
 
 
-def _maximise(
-    summed: Objective, parameters: Parameters, method: str, maxfev: int | None
-) -> OptimizeResult:
+def _maximise(summed: Objective, parameters: Parameters, settings: Settings) -> OptimizeResult:
     objective = NewtonObjective(summed)
-    search = Search(objective, parameters, method, maxfev, None, 1.0, estimates_variance=False)
+    search = Search(objective, parameters, settings)
     found = search.minimum()
     status, curvature = found.status, "scores"
     if status == CONVERGED:

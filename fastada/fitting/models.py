@@ -1,6 +1,7 @@
 """A user's model as a function of the free parameters: traced if possible, else called."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,17 @@ import numpy as np
 from fastada.fitting.objective import Loss, Summand
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, Points
-from fastada.tracing import Untraceable, trace
-from fastada.tracing.check import require_agreement_at
-from fastada.tracing.model import MAX_CHECKED_POINTS
+from fastada.solvers.state import EPS
+from fastada.tracing import Untraceable
+from fastada.tracing.check import require_agreement, require_agreement_at
+from fastada.tracing.interpreter import assemble, evaluate
+from fastada.tracing.model import MAX_CHECKED_POINTS, record
 
 Model = Callable[..., Any]
+
+
+# On less data than this, a wrong graph costs less to fit than every graph costs to check first.
+_CHECKED_FIRST = 2**15
 
 
 class TracedModel:
@@ -23,52 +30,87 @@ class TracedModel:
     ) -> None:
         if not len(points.x):
             raise Untraceable("xdata is not an array of shape (m,) or (k, m), for m points")
-        glimpse = points.glimpse(MAX_CHECKED_POINTS)
         self._model, self._parameters = model, parameters
-        self._glimpse = glimpse[0] if is_vector else glimpse
-        plain = trace(model, self._glimpse, parameters.start)
-        self.values = plain
-        self.derivatives = plain.differentiated(parameters.free.tolist(), order)
+        self._rows = points.glimpse(MAX_CHECKED_POINTS)
+        self._x = self._rows[0] if is_vector else self._rows
+        graph = record(model, self._x.shape[:-1], len(parameters.start))
+        self.trace = graph.differentiated(parameters.free.tolist(), order)
+        if points.count >= _CHECKED_FIRST:
+            self.confirm(parameters.start, nearby=True)
 
     def summand(self, loss: Loss) -> Summand:
-        return Summand(self.derivatives, self._parameters.start, self._parameters.free, loss)
+        return Summand(self.trace, self._parameters.start, self._parameters.free, loss)
 
-    def confirm(self, solution: Floats) -> None:
-        """Raise `Untraceable` unless the graph still is the model at these parameters."""
-        traced = self.values.evaluator(self._glimpse)
-        require_agreement_at(self._model, traced, self._glimpse, [solution])
+    def confirm(self, parameters: Floats, nearby: bool) -> None:
+        """Raise `Untraceable` unless the graph is the model here, and if asked, nearby too."""
+        traced = partial(
+            evaluate, assemble(self.trace.expression), self.trace.constants, self._rows
+        )
+        if nearby or 0.0 in parameters.tolist():
+            require_agreement(self._model, traced, self._x, parameters)
+        else:
+            require_agreement_at(self._model, traced, self._x, [parameters])
 
 
 class CalledModel:
-    """``model(x, *all the parameters)``, as one real number for each point that is kept."""
+    """``model(x, *parameters)``, as one real number for each of `size` points that is kept.
+
+    Attributes
+    ----------
+    first, precision
+        The values at the start, and their relative rounding.
+    """
 
     def __init__(self, model: Model, x: Any, parameters: Parameters, size: int, keep: Any) -> None:
-        self._model, self._x, self._size, self._keep = model, x, size, keep
-        is_all_free = len(parameters.free) == len(parameters.start)
-        self._complete = None if is_all_free else parameters.with_free
+        self.parameters, self._model, self._x, self._size, self._keep = (
+            parameters,
+            model,
+            x,
+            size,
+            keep,
+        )
+        self._arguments, self._free = list(parameters.start), parameters.free.tolist()
+        self._start = parameters.start[parameters.free].tolist()
+        result = model(x, *self._arguments)
+        self._is_plain = type(result) is np.ndarray and result.shape == (size,) and keep is None
+        self.first = np.array(result if self._is_plain else self._tidied(result))
+        dtype = self.first.dtype
+        if dtype.kind not in "biuf":
+            raise TypeError(f"the model must return real numbers, not {dtype}")
+        self.precision = float(np.finfo(dtype).eps) if dtype.char in "ef" else EPS
 
     def __call__(self, free: Floats) -> Any:
-        values = self._model(self._x, *(self._complete(free) if self._complete else free))
-        if type(values) is not np.ndarray or values.shape != (self._size,):
-            values = self._spread(values)
-        return values if self._keep is None else values[self._keep]
+        if free.tolist() == self._start:
+            return self.first
+        result = self._model(self._x, *self._all(free))
+        return result if self._is_plain else self._tidied(result)
 
-    def _spread(self, result: Any) -> Any:
+    def with_each_moved(self, free: Floats, targets: Floats, out: Floats) -> None:
+        """Fill row k of `out` with the values when only parameter k moves, to its target."""
+        model, x, arguments = self._model, self._x, self._all(free)
+        for k, i in enumerate(self._free):
+            kept, arguments[i] = arguments[i], targets[k]
+            result = model(x, *arguments)
+            out[k], arguments[i] = result if self._is_plain else self._tidied(result), kept
+
+    def require_finite_start(self) -> None:
+        if not (finite := np.isfinite(self.first)).all():
+            point = finite.argmin()
+            value = self.first[point]
+            raise ValueError(f"the model is not finite at p0: it gives {value} at point {point}")
+
+    def _all(self, free: Floats) -> list[Any]:
+        arguments = self._arguments.copy()
+        for k, i in enumerate(self._free):
+            arguments[i] = free[k]
+        return arguments
+
+    def _tidied(self, result: Any) -> Any:
         values = np.ma.filled(result, np.nan) if np.ma.is_masked(result) else np.asarray(result)
         if values.size not in (1, self._size) or values.squeeze().ndim > 1:
             raise ValueError(
                 f"the model returned shape {values.shape} for {self._size} points: "
                 "check that the data have matching lengths"
             )
-        return np.broadcast_to(values.reshape(-1), self._size)
-
-
-def checked_precision(values: Any, name: str) -> float:
-    """Return the relative rounding of a model's values at the start, which must be finite."""
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must return real numbers, not {values.dtype}")
-    if not (finite := np.isfinite(values)).all():
-        point = finite.argmin()
-        raise ValueError(f"{name} is not finite at p0: it gives {values[point]} at point {point}")
-    coarse = values.dtype.kind == "f" and values.dtype.itemsize < 8
-    return float(np.finfo(values.dtype if coarse else np.float64).eps)
+        values = np.broadcast_to(values.reshape(-1), self._size)
+        return values if self._keep is None else values[self._keep]

@@ -77,9 +77,11 @@ def kept_points(size: int, given: list[Any], rows: Iterable[Any], nan_policy: An
 
 def _masks(size: int, given: list[Any]) -> Iterator[Any]:
     for array in given:
-        for part in array if isinstance(array, tuple | list) and len(array) < size else (array,):
-            if isinstance(part, np.ma.MaskedArray) and part.mask.size >= size:
-                yield part.mask.reshape(-1, size).any(axis=0)
+        if isinstance(array, np.ma.MaskedArray):
+            if array.mask.size >= size:
+                yield array.mask.reshape(-1, size).any(axis=0)
+        elif isinstance(array, (tuple, list)) and len(array) < size:
+            yield from _masks(size, list(array))
 
 
 def _read_x(xdata: Any, size: int) -> tuple[Any, NDArray[Any], bool]:

@@ -26,15 +26,11 @@ class Parameters(NamedTuple):
 
     def with_free(self, values: Floats) -> Floats:
         """Return all the parameters, given the free ones."""
+        if len(values) == len(self.start):
+            return values.copy()
         full = self.start.copy()
         full[self.free] = values
         return full
-
-    def bound_lists(self) -> tuple[list[float], list[float]]:
-        """Return the bounds with an entry for each free parameter."""
-        if isinstance(self.lower, float) or isinstance(self.upper, float):
-            return [-np.inf] * len(self.free), [np.inf] * len(self.free)
-        return self.lower.tolist(), self.upper.tolist()
 
     def covariance(self, of_free: Floats) -> Floats:
         """Return the covariance of all the parameters, which is zero for the fixed ones."""

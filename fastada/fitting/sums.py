@@ -1,5 +1,6 @@
 """Add a block of points to the sums that the "gauss-newton" control is told.
 
+Call `add_costs`, `weigh_derivatives` and `add_products`, in that order.
 A block has the model's values in row 0 and a row for each derivative, and is overwritten.
 On a CPU it is some hundred points wide and each loop vectorises; in a GPU thread it is one
 point wide. Sums of separate points add up, whichever thread, device or machine made them.
@@ -45,18 +46,13 @@ def sums_size(n: int, rows: int) -> int:
 
 
 @marked(inline=True)
-def add_block(
-    sums: Any,
-    w: Work,
-    rebased: bool,
-    loss: int,
-    scale: float,
-    block: Any,
-    y: Any,
-    weights: Any,
-    count: int,
+def add_costs(
+    sums: Any, w: Work, loss: int, scale: float, block: Any, y: Any, weights: Any, count: int
 ) -> None:
-    """Add the first `count` points. `weights` holds one over sigma, and is overwritten."""
+    """Add the costs of the first `count` points. Row 0 becomes their residuals.
+
+    `weights` holds one over sigma, and becomes the factors for `weigh_derivatives`.
+    """
     n = variables(w)
     if loss == LINEAR:
         cost, magnitude = _apply_squared(block, y, weights, count)
@@ -68,9 +64,22 @@ def add_block(
         cost, magnitude = _apply_robust(sums[told_size(n) :], loss, scale, block, y, weights, count)
     sums[VALUE] += cost
     sums[MAGNITUDE] += magnitude
-    for i in range(n):
-        _weigh(block, i + 1, weights, count)
-        for j in range(i if rebased else 0):
+
+
+@marked(inline=True)
+def weigh_derivatives(w: Work, block: Any, weights: Any, count: int) -> None:
+    """Apply the weights. This may be skipped if they are all 1."""
+    for row in range(1, variables(w) + 1):
+        for i in range(count):
+            block[row, i] *= weights[i]
+
+
+@marked(inline=True)
+def add_products(sums: Any, w: Work, rebased: bool, block: Any, count: int) -> None:
+    """Add the gradient and the curvature, in the control's basis if `rebased`."""
+    n = variables(w)
+    for i in range(n if rebased else 0):
+        for j in range(i):
             _subtract(block, i + 1, w[basis_at(n) + i, j], j + 1, count)
     for i in range(n):
         sums[GRADIENT + i] += _dot(block, i + 1, 0, count)
@@ -139,12 +148,6 @@ def _apply_robust(
     sums[BENDS] += bends
     sums[WEIGHTS] += used
     return total, magnitude
-
-
-@marked(inline=True)
-def _weigh(block: Any, row: int, weights: Any, count: int) -> None:
-    for i in range(count):
-        block[row, i] *= weights[i]
 
 
 @marked(inline=True)

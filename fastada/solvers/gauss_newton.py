@@ -47,7 +47,7 @@ def fit_record(dtype: Any) -> np.dtype:
         # Settings. `tol` is in standard errors, for a variance of 2 value/freedom, or
         # `max_variance` if that is less. Derivatives are good to `resolution` of their size.
         "tol freedom max_variance precision resolution "
-        "value ceiling noise gain radius length slope predicted"
+        "value variance ceiling noise gain radius length slope predicted"
     )
     return np.dtype(
         [
@@ -67,13 +67,6 @@ def advance_fit(runs: Run, w: Work, told: Any) -> int:
     run.nfev += 1
     action = _take(run, w, told)
     return LIMIT if action == EVALUATE and run.nfev >= run.maxfun else action
-
-
-@marked(inline=True)
-def variance(run: Run) -> float:
-    """Return the rise in twice the value that one standard error makes."""
-    estimate = real(2) * run.value / run.freedom if run.freedom else run.max_variance
-    return min(max(estimate, real(0)), run.max_variance)
 
 
 @marked(inline=True)
@@ -123,7 +116,7 @@ def _accepts(run: Run, value: float) -> bool:
 
 
 def _stall(run: Run, value: float) -> int:
-    if run.gain <= max(real(100) * run.noise, real(_NEAR_ENOUGH**2 / 2) * variance(run)):
+    if run.gain <= max(real(100) * run.noise, real(_NEAR_ENOUGH**2 / 2) * run.variance):
         return CONVERGED
     return NOT_FINITE if value == math.inf else STALLED
 
@@ -172,12 +165,9 @@ def _review(run: Run, w: Work, magnitude: float) -> int:
         curvature += w[DIAGONAL, i]
         magnitude += w[DIAGONAL, i] * w[X, i] * w[X, i]
         extent += w[DAMPING, i] * w[X, i] * w[X, i]
+    _measure_noise(run, magnitude)
     if not curvature:
         return FLAT
-    rounding, spread = run.precision * math.sqrt(magnitude), variance(run)
-    run.noise = real(4) * (run.precision * abs(run.value) + rounding * math.sqrt(spread))
-    run.noise += rounding * rounding
-    run.ceiling = run.value + run.noise
     _hold(w)
     damp(run, w, real(0))
     length, gain = solve_step(w)
@@ -186,11 +176,22 @@ def _review(run: Run, w: Work, magnitude: float) -> int:
         run.radius, before = math.sqrt(extent) if extent else length, real(math.inf)
     # The last step needs no evaluation. After fast progress, it leaves little to go.
     left = clip(real(100) * gain / before, real(0.0025), real(1)) if run.nit else real(1)
-    if real(2) * gain * left <= run.tol * run.tol * spread or not gain:
+    if real(2) * gain * left <= run.tol * run.tol * run.variance or not gain:
         if length <= run.radius:
             _take_last_step(run, w)
         return CONVERGED
     return CONVERGED if before <= gain <= real(10) * run.noise else _plan(run, w)
+
+
+@marked(inline=True)
+def _measure_noise(run: Run, magnitude: float) -> None:
+    """Set the variance of the data, and how far rounding may move the value."""
+    estimate = real(2) * run.value / run.freedom if run.freedom else run.max_variance
+    run.variance = clip(estimate, real(0), run.max_variance)
+    rounding = run.precision * math.sqrt(magnitude)
+    run.noise = real(4) * (run.precision * abs(run.value) + rounding * math.sqrt(run.variance))
+    run.noise += rounding * rounding
+    run.ceiling = run.value + run.noise
 
 
 @marked(inline=True)

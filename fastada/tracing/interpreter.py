@@ -100,8 +100,14 @@ def _interpret(
             else:
                 target[0] = constants[a] if code == _CONSTANT else literals[a]
             if step < uniform:
-                target[:] = target[0]
+                _spread(target)
     return 0
+
+
+def _spread(register: Floats) -> None:
+    first = register[0]
+    for i in range(len(register)):
+        register[i] = first
 
 
 def _copy(count: int, source: Floats, target: Floats) -> None:

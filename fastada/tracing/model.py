@@ -97,7 +97,7 @@ def trace(model: Model, x: ArrayLike, parameters: ArrayLike) -> Trace:
     [[7.0, 10.0], [1.0, 2.0], [1.0, 1.0]]
     """
     values, sample = np.array(parameters, np.float64, ndmin=1), _sample(x)
-    traced = _record(model, sample.shape[:-1], len(values))
+    traced = record(model, sample.shape[:-1], len(values))
     require_agreement(model, traced.evaluator(sample), sample, values)
     return traced
 
@@ -110,12 +110,13 @@ def _sample(x: ArrayLike) -> Floats:
     if data.dtype.kind not in "biuf" or data.ndim not in (1, 2) or not data.size:
         raise Untraceable("xdata is not a real array of shape (m,) or (k, m)")
     stride = -(-data.shape[-1] // MAX_CHECKED_POINTS)
-    if data.ndim == 2 and len(data) > MAX_OPERATIONS:
-        raise Untraceable(f"xdata has more than {MAX_OPERATIONS} rows")
     return np.array(data[..., ::stride], np.float64, order="C")
 
 
-def _record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
+def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
+    """Return the graph of a model of `count` parameters. The caller must check it."""
+    if leading_shape and leading_shape[0] > MAX_OPERATIONS:
+        raise Untraceable(f"xdata has more than {MAX_OPERATIONS} rows")
     graph = Graph(limit=MAX_OPERATIONS)
     rows = _leaves(graph, "row", leading_shape[0] if leading_shape else 1)
     parameters = _leaves(graph, "parameter", count)

@@ -1,4 +1,4 @@
-"""Elementary functions that vectorise, good to about one unit in the last place.
+"""Elementary functions that vectorise, good to a few units in the last place at worst.
 
 A call to the C library makes its whole loop scalar. These are straight-line arithmetic,
 with every branch a choice between two values that are already computed.
@@ -9,20 +9,29 @@ from numpy.typing import DTypeLike
 
 from fastada.backends.cpu.elementary.exponential import exp32, exp64
 from fastada.backends.cpu.elementary.logarithm import log64, pow64
+from fastada.backends.cpu.elementary.sigmoids import (
+    cosh64,
+    erf64,
+    erfc64,
+    expm1_64,
+    log1p64,
+    tanh64,
+)
 from fastada.backends.cpu.elementary.trigonometric import cos64, sin64
 from fastada.backends.linking import Function, marked
 
 
 def vectorised(dtype: DTypeLike) -> dict[str, Function]:
-    """Return `kernel` bindings for code that has `from math import cos, exp, log, pow, sin`."""
-    if np.dtype(dtype) == np.float32:
-        return {"exp": exp32, "log": _log32, "pow": _pow32, "sin": _sin32, "cos": _cos32}
-    return {"exp": exp64, "log": log64, "pow": pow64, "sin": sin64, "cos": cos64}
+    """Return `kernel` bindings for code that imports functions from `math` by name."""
+    return _SINGLE if np.dtype(dtype) == np.float32 else _DOUBLE
 
 
-@marked(inline=True)
-def _log32(x: float) -> np.float32:
-    return np.float32(log64(np.float64(x)))
+def _in_single(double: Function) -> Function:
+    @marked(inline=True)
+    def single(x: float) -> np.float32:
+        return np.float32(double(np.float64(x)))
+
+    return single
 
 
 @marked(inline=True)
@@ -30,11 +39,8 @@ def _pow32(x: float, y: float) -> np.float32:
     return np.float32(pow64(np.float64(x), np.float64(y)))
 
 
-@marked(inline=True)
-def _sin32(x: float) -> np.float32:
-    return np.float32(sin64(np.float64(x)))
-
-
-@marked(inline=True)
-def _cos32(x: float) -> np.float32:
-    return np.float32(cos64(np.float64(x)))
+_UNARY = {"log": log64, "sin": sin64, "cos": cos64, "expm1": expm1_64, "log1p": log1p64}
+_UNARY |= {"tanh": tanh64, "cosh": cosh64, "erf": erf64, "erfc": erfc64}
+_DOUBLE = _UNARY | {"exp": exp64, "pow": pow64}
+_SINGLE = {name: _in_single(double) for name, double in _UNARY.items()}
+_SINGLE |= {"exp": exp32, "pow": _pow32}

@@ -18,9 +18,19 @@ def horner(typing: Any, x: Any, coefficients: Any) -> Any:
 
     def unroll(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         terms = [builder.extract_value(args[1], i) for i in range(len(coefficients))]
-        *lower, total = [context.cast(builder, term, coefficients.dtype, x) for term in terms]
+        terms = [context.cast(builder, term, coefficients.dtype, x) for term in terms]
+        # Pairing the high terms first halves the chain of dependent operations, which sets the
+        # speed. The low terms set the accuracy, and are taken one at a time.
+        at, low, high = args[0], terms[:3], terms[3:]
+        if high:
+            pairs = [nest(builder, at, high[k : k + 2]) for k in range(0, len(high), 2)]
+            low.append(nest(builder, builder.fmul(at, at), pairs))
+        return nest(builder, at, low)
+
+    def nest(builder: Any, at: Any, terms: list[Any]) -> Any:
+        *lower, total = terms
         for term in reversed(lower):
-            total = builder.fma(total, args[0], term)
+            total = builder.fma(total, at, term)
         return total
 
     return x(x, coefficients), unroll

@@ -1,0 +1,71 @@
+"""Models that people fit, each with a true answer, a range of x and a level of noise."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+
+def gaussian(x, height, centre, width, base):
+    return height * np.exp(-0.5 * ((x - centre) / width) ** 2) + base
+
+
+def two_lorentzians(x, a, u, g, b, v, h, base, slope):
+    return a / (1 + ((x - u) / g) ** 2) + b / (1 + ((x - v) / h) ** 2) + base + slope * x
+
+
+def double_decay(x, a, k, b, q, base):
+    return a * np.exp(-k * x) + b * np.exp(-q * x) + base
+
+
+def power_law(x, a, index, cutoff, base):
+    return a * x**index * np.exp(-x / cutoff) + base
+
+
+def oscillation(x, a, decay, frequency, phase, base):
+    return a * np.exp(-decay * x) * np.sin(frequency * x + phase) + base
+
+
+def spot(xy, height, u, v, across, down, base):
+    x, y = xy
+    return height * np.exp(-0.5 * (((x - u) / across) ** 2 + ((y - v) / down) ** 2)) + base
+
+
+def tanh_step(x, a, centre, width, base):
+    return a * np.tanh((x - centre) / width) + base
+
+
+def erf_edge(x, a, centre, width, base):
+    return a * special.erf((x - centre) / width) + base
+
+
+class Curve(NamedTuple):
+    model: Callable[..., np.ndarray]
+    truth: tuple[float, ...]
+    span: tuple[float, float]
+    noise: float
+    rows: int = 1
+
+    def data(self, size: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng(seed)
+        x = np.linspace(*self.span, size)
+        x = x if self.rows == 1 else rng.uniform(*self.span, (self.rows, size))
+        return x, self.model(x, *self.truth) + rng.normal(0, self.noise, size)
+
+    def start(self, error: float = 0.15, seed: int = 0) -> np.ndarray:
+        """Return the truth, with each parameter wrong by a factor of up to exp(error)."""
+        factors = np.exp(np.random.default_rng(seed).uniform(-error, error, len(self.truth)))
+        return self.truth * factors
+
+
+CURVES = {
+    "gaussian": Curve(gaussian, (3, 1.2, 0.8, 0.5), (-5, 5), 0.1),
+    "two lorentzians": Curve(two_lorentzians, (4, -2, 0.7, 2.5, 1.5, 1, 1, 0.1), (-6, 6), 0.1),
+    "double decay": Curve(double_decay, (5, 2.5, 2, 0.35, 0.3), (0, 12), 0.02),
+    "power law": Curve(power_law, (4, -0.7, 6, 0.4), (0.2, 20), 0.05),
+    "oscillation": Curve(oscillation, (2, 0.3, 3, 0.7, 0.4), (0, 8), 0.1),
+    "2-D spot": Curve(spot, (5, 0.6, -0.9, 1.5, 2, 1), (-4, 4), 0.1, rows=2),
+    "tanh step": Curve(tanh_step, (2, 1, 0.9, 0.5), (-4, 6), 0.1),
+    "erf edge": Curve(erf_edge, (2, 1, 1.4, 0.5), (-4, 6), 0.1),
+}

@@ -1,0 +1,97 @@
+"""One run of the control: its record and work array at the start, and where it ended."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fastada.fitting.kernels import RECORD, inverter
+from fastada.fitting.objective import Objective, Runs
+from fastada.fitting.points import Floats
+from fastada.rules import RULES
+from fastada.solvers.quadratic import DIAGONAL
+from fastada.solvers.state import LOWER, UPPER, Work, X
+from fastada.solvers.status import BAD_START, CONVERGED
+
+
+class Settings(NamedTuple):
+    """How to fit. `tol` is in standard errors; None leaves it to the objective."""
+
+    method: str
+    maxfev: int | None = None
+    tol: float | None = None
+    #: 1 if the cost is a negative log-likelihood; infinity if its units are unknown.
+    max_variance: float = math.inf
+    #: Whether the cost is zero for a perfect fit, so that its size measures the noise.
+    estimates_variance: bool = True
+
+    def new_run(self, objective: Objective, size: int) -> Runs:
+        """Return an array of one record, which lacks only `tol` and `maxfun`."""
+        freedom = max(objective.count - size, 1) if self.estimates_variance else 0
+        accuracy = objective.precision, objective.resolution, objective.may_rebase
+        runs = np.frombuffer(bytearray(_blank(self.method, self.max_variance, *accuracy)), RECORD)
+        runs["freedom"] = freedom
+        return runs
+
+
+@lru_cache
+def _blank(
+    method: str, max_variance: float, precision: float, resolution: float, may_rebase: bool
+) -> bytes:
+    """Return a record's settings as bytes, which copy much faster than its fields do."""
+    runs = np.zeros(1, RECORD)
+    runs["coefficients"] = RULES[method]().coefficients(1)
+    runs["precision"], runs["resolution"], runs["may_rebase"] = precision, resolution, may_rebase
+    runs["max_variance"], runs["ceiling"] = max_variance, math.inf
+    return runs.tobytes()
+
+
+class Descent(NamedTuple):
+    """Where one run of the control ended."""
+
+    status: int
+    runs: Runs
+    w: Work
+    value: float
+    variance: float
+    inverse: Floats  # Of the curvature.
+    rank: int
+    vague: list[int]  # The parameters that the data hardly determine, as on a plateau.
+
+    @property
+    def x(self) -> Floats:
+        return self.w[X]
+
+    @property
+    def is_clear(self) -> bool:
+        return self.status == CONVERGED and not self.vague
+
+    def errors(self) -> list[float]:
+        """Return each parameter's standard error if the others were known; zero if it has none."""
+        return [math.sqrt(self.variance / h) if h > 0 else 0.0 for h in self.w[DIAGONAL].tolist()]
+
+    def along(self, i: int, steps: list[float]) -> Iterator[Floats]:
+        """Yield x with parameter i moved by each step, as far as the bounds allow."""
+        for step in steps:
+            moved = self.x.copy()
+            moved[i] = min(max(moved[i] + step, self.w[LOWER, i]), self.w[UPPER, i])
+            yield moved
+
+
+def ending(status: int, runs: Runs, w: Work) -> Descent:
+    """Read the control's final state."""
+    size = w.shape[1]
+    inverse = np.empty((size, size))
+    if status == BAD_START:
+        return Descent(status, runs, w, math.inf, math.nan, inverse, 0, [])
+    rank, variance = inverter()(runs, w, inverse), runs["variance"].item()
+    x, curvature = w[X].tolist(), w[DIAGONAL].tolist()
+    vague = [
+        i
+        for i in range(size)
+        if (x[i] and curvature[i] * x[i] * x[i] < 1e-8 * variance)
+        or (rank < size and inverse[i, i] == math.inf)
+    ]
+    return Descent(status, runs, w, runs["value"].item(), variance, inverse, rank, vague)
