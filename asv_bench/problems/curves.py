@@ -69,3 +69,24 @@ CURVES = {
     "tanh step": Curve(tanh_step, (2, 1, 0.9, 0.5), (-4, 6), 0.1),
     "erf edge": Curve(erf_edge, (2, 1, 1.4, 0.5), (-4, 6), 0.1),
 }
+
+
+def z_peak(mass, fraction, centre, width, slope):
+    """The log-density of a Breit-Wigner peak over a falling background, from 60 to 120."""
+    half = width / 2
+    inside = np.arctan((120 - centre) / half) - np.arctan((60 - centre) / half)
+    peak = half / ((mass - centre) ** 2 + half**2) / inside
+    background = slope * np.exp(-slope * (mass - 60)) / -np.expm1(-60 * slope)
+    return np.log(fraction * peak + (1 - fraction) * background)
+
+
+def z_peak_events(size: int, seed: int = 0) -> np.ndarray:
+    """Draw from `z_peak` with the parameters 0.85, 91, 4 and 0.04."""
+    rng = np.random.default_rng(seed)
+    peak = 91 + 2 * np.tan(rng.uniform(np.arctan(-31 / 2), np.arctan(29 / 2), size))
+    background = 60 - np.log1p(rng.random(size) * np.expm1(-2.4)) / 0.04
+    return np.where(rng.random(size) < 0.85, peak, background)
+
+
+Z_START = (0.7, 90.0, 5.0, 0.02)
+Z_BOUNDS = ((0, 60, 0.1, 1e-4), (1, 120, 30, 1))

@@ -21,9 +21,9 @@ from fastada.fitting.observations import Observations, read_observations, requir
 from fastada.fitting.options import Options, read_options
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Floats
+from fastada.fitting.remote import fetched, remote_points
 from fastada.fitting.search import Search
 from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective
-from fastada.fitting.traced import TracedObjective
 from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
@@ -126,12 +126,11 @@ def curve_fit(
     """
     options = read_options(method, loss, f_scale, kwargs)
     parameters = read_parameters(f, p0, bounds, fixed)
-    data = read_observations(xdata, ydata, sigma, nan_policy)
     if not (jac is None or callable(jac) or jac in ("2-point", "3-point", "cs")):
         raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
     if options.loss.kind == POISSON and sigma is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
-    problem = _Problem(f, data, parameters, options, absolute_sigma or options.loss.kind == POISSON)
+    problem = _Problem(f, (xdata, ydata, sigma, nan_policy), parameters, options, absolute_sigma)
     problem.require_enough_points(method)
     with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
         fit = problem.fit(jac if callable(jac) else None)
@@ -150,16 +149,33 @@ class _Fit(NamedTuple):
     reason: str | None = None
 
 
-class _Problem(NamedTuple):
-    model: Model
-    data: Observations
-    parameters: Parameters
-    options: Options
-    is_absolute: bool
+class _Problem:
+    def __init__(
+        self,
+        model: Model,
+        given: tuple[Any, Any, Any, Any],
+        parameters: Parameters,
+        options: Options,
+        absolute_sigma: bool,
+    ) -> None:
+        self.model, self._given, self.parameters, self.options = model, given, parameters, options
+        self.is_absolute = absolute_sigma or options.loss.kind == POISSON
+        self._data: Observations | None = None
+        self._remote = remote_points(*given)
+        self.points = self._remote or self.data.points
+
+    @property
+    def data(self) -> Observations:
+        """The data in host memory. Remote data come here only when they must."""
+        if self._data is None:
+            x, y, sigma, nan_policy = self._given
+            arrays = fetched("xdata", x), fetched("ydata", y), fetched("sigma", sigma)
+            self._data = read_observations(*arrays, nan_policy)
+        return self._data
 
     def require_enough_points(self, method: Any) -> None:
         """SciPy refuses too few points only where it would use MINPACK."""
-        size, count = len(self.parameters.free), self.data.points.count
+        size, count = len(self.parameters.free), self.points.count
         if size > count and method in (None, "lm") and np.isinf(self.parameters[2:]).all():
             raise TypeError(
                 f"The number of func parameters={size} must not exceed "
@@ -176,19 +192,18 @@ class _Problem(NamedTuple):
         return self._fit_called(None, reason)
 
     def _fit_traced(self) -> _Fit:
-        data = self.data
-        traced = TracedModel(self.model, data.points, data.is_vector, self.parameters)
-        if data.factor is None:
-            objective: Objective = TracedObjective(traced.summand(self.options.loss), data.points)
+        traced = TracedModel(self.model, self.points, self.parameters)
+        if self._remote or self.data.factor is None:
+            objective = traced.objective(self.options.loss)
         else:
-            x, complete = data.points.take(slice(None)).x, self.parameters.with_free
+            x, complete = self.data.points.model_x(), self.parameters.with_free
             outputs = traced.trace.evaluator(x)
             objective = self._stored(
                 ExactJacobian(lambda p: outputs(complete(p))[0], lambda p: outputs(complete(p))[1:])
             )
         search, found = self._search(objective)
         if found.status == BAD_START:  # Calling the model finds the cause, or differences it.
-            require_valid(data.points, self.options.loss.kind == POISSON)
+            require_valid(self.data.points, self.options.loss.kind == POISSON)
             raise Untraceable("the exact derivatives are not finite at p0")
         traced.confirm(self.parameters.with_free(found.x), nearby=not found.is_clear)
         return _Fit(search, found, "traced")

@@ -11,7 +11,7 @@ from fastada.fitting.kernels import RECORD, inverter
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
 from fastada.rules import RULES
-from fastada.solvers.quadratic import DIAGONAL
+from fastada.solvers.quadratic import DIAGONAL, FACTOR
 from fastada.solvers.state import LOWER, UPPER, Work, X
 from fastada.solvers.status import BAD_START, CONVERGED
 
@@ -67,6 +67,18 @@ class Descent(NamedTuple):
     @property
     def is_clear(self) -> bool:
         return self.status == CONVERGED and not self.vague
+
+    @property
+    def noise(self) -> float:
+        """How far rounding may move the value."""
+        return float(self.runs["noise"].item())
+
+    def rise_to(self, x: Floats) -> float:
+        """Return the change in the cost that the control's quadratic model predicts."""
+        size = len(x)
+        factor, slopes = self.w[FACTOR : FACTOR + size], self.w[FACTOR + size]
+        along = (x - self.x) @ (np.tril(factor, -1) + np.eye(size))
+        return float(factor.diagonal() @ (along * (along / 2 + slopes)))
 
     def errors(self) -> list[float]:
         """Return each parameter's standard error if the others were known; zero if it has none."""

@@ -80,19 +80,27 @@ class Differences:
     def _lengthen(self, p: Floats, i: int, values: Floats, row: Floats) -> None:
         """Lengthen a step until its effect stands clear of rounding."""
         enough = self._fraction * np.linalg.norm(values) / _LEEWAY
-        step, before = self._plan[_TARGET, i] - p[i], 0.0
-        while before < abs(step) < 1e-5 * max(abs(p[i]), 1):
+        step, before, first = self._plan[_TARGET, i] - p[i], 0.0, row.copy()
+        shortest = abs(step)
+        # An offset is in the units of the values, however small it starts.
+        while before < abs(step) < max(1e-5 * abs(p[i]), 1e-5, enough * _LEEWAY):
             if not np.linalg.norm(row * step) < enough:
                 break
             before, step = abs(step), self._rescale(p, i, 100)
             row[:] = self._quotient(p, i, self._plan[_TARGET, i], values)
+        if before and self._bends(p, i, values, row, 0.1):
+            self._rescale(p, i, shortest / abs(step))
+            row[:] = first
+
+    def _bends(self, p: Floats, i: int, values: Floats, row: Floats, tolerance: float) -> bool:
+        half = self._quotient(p, i, (p[i] + self._plan[_TARGET, i]) / 2, values)
+        return not np.linalg.norm(half - row) <= tolerance * np.linalg.norm(row)
 
     def _shorten(self, p: Floats, i: int, values: Floats, row: Floats) -> None:
         """Shorten a step while the model bends over it. A long step along a line is harmless."""
         step, before = self._plan[_TARGET, i] - p[i], math.inf
         while 8 * EPS * abs(p[i]) < abs(step) < before:
-            bend = np.linalg.norm(self._quotient(p, i, p[i] + step / 2, values) - row)
-            if bend <= 100 * self._fraction * np.linalg.norm(row):
+            if not self._bends(p, i, values, row, 100 * self._fraction):
                 break
             before, step = abs(step), self._rescale(p, i, 0.01)
             row[:] = self._quotient(p, i, self._plan[_TARGET, i], values)

@@ -46,6 +46,8 @@ class NewtonObjective(Objective):
             told, second = sums[GRADIENT + n : told_size(n)], sums[told_size(n) + FURTHER :]
             inside = (w[LOWER] < w[TRIAL]) & (w[TRIAL] < w[UPPER])
             name, chosen = self._choose(_matrix(n, told), _matrix(n, second), inside)
+            if name == "saddle":
+                chosen = _made_positive(_matrix(n, second), chosen)
             told[:], self._curvatures[float(sums[VALUE])] = chosen[_triangle(n)], name
         return sums
 
@@ -60,18 +62,28 @@ class NewtonObjective(Objective):
         if _least_eigenvalue(hessian, size, live) > 1e-12:
             return "hessian", hessian
         # A parameter on its bound need not be at a minimum, and takes no part in the step.
-        least = _least_eigenvalue(hessian, size, live & inside)
-        if least > 1e-12:
+        if _least_eigenvalue(hessian, size, live & inside) > 1e-12:
             return "hessian", np.where(
                 np.outer(inside, inside), hessian, np.diag(scores.diagonal())
             )
-        return "saddle" if least < -1e-2 else "scores", scores
+        # Across a kink the Hessian misses curvature, and leaves a zero on its diagonal.
+        size = np.where(hessian.diagonal(), np.sqrt(abs(hessian.diagonal())), size)
+        is_saddle = _least_eigenvalue(hessian, size, live & inside) < -1e-2
+        return "saddle" if is_saddle else "scores", scores
 
 
 def _matrix(n: int, triangle: Floats) -> Floats:
     matrix = np.empty((n, n))
     matrix[_triangle(n)] = matrix.T[_triangle(n)] = triangle
     return matrix
+
+
+def _made_positive(hessian: Floats, scores: Floats) -> Floats:
+    """Flip the negative curvatures. The scores would do, but far away their steps are tiny."""
+    size = np.sqrt(np.maximum(abs(hessian.diagonal()), 1e-6 * scores.diagonal()))
+    units = np.outer(size, size)
+    values, vectors = np.linalg.eigh(hessian / np.where(units > 0, units, 1))
+    return (vectors * np.maximum(abs(values), 1e-8)) @ vectors.T * units
 
 
 def _least_eigenvalue(matrix: Floats, size: Floats, among: Any) -> float:

@@ -17,8 +17,8 @@ from fastada.fitting.observations import as_real_array, kept_points, require_val
 from fastada.fitting.options import read_limit, read_method
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Points
+from fastada.fitting.remote import fetched, remote_points
 from fastada.fitting.search import Search
-from fastada.fitting.traced import TracedObjective
 from fastada.solvers.status import BAD_START, CONVERGED, STALLED
 from fastada.tracing import Untraceable
 
@@ -72,41 +72,36 @@ def fit_likelihood(
         read_method(method), read_limit(maxfev), None, 1.0, estimates_variance=False
     )
     parameters = read_parameters(logpdf, p0, bounds, fixed)
-    points, is_vector = _read_events(data, nan_policy)
+    points = remote_points(data, None, None, nan_policy) or _read_events(data, nan_policy)
     with np.errstate(all="ignore"):
         try:
-            traced = TracedModel(logpdf, points, is_vector, parameters, order=2)
-            objective = TracedObjective(traced.summand(Loss(LOG_DENSITY)), points)
-            result = _maximise(objective, parameters, settings)
+            traced = TracedModel(logpdf, points, parameters, order=2)
+            result = _maximise(traced.objective(Loss(LOG_DENSITY)), parameters, settings)
             if result.status == BAD_START:
                 raise Untraceable("the exact derivatives are not finite at p0")
             traced.confirm(result.x, nearby=True)
             return OptimizeResult(result, derivatives="traced", reason=None)
         except Untraceable as error:
             reason = str(error)
-        result = _maximise(
-            _differenced(logpdf, points, is_vector, parameters), parameters, settings
-        )
+        objective = _differenced(logpdf, _read_events(data, nan_policy), parameters)
+        result = _maximise(objective, parameters, settings)
     if result.status == BAD_START:
         raise ValueError("the derivatives of logpdf are not finite at p0")
     return OptimizeResult(result, derivatives="differences", reason=reason)
 
 
-def _read_events(data: Any, nan_policy: Any) -> tuple[Points, bool]:
-    events = as_real_array("data", data)
+def _read_events(data: Any, nan_policy: Any) -> Points:
+    events = as_real_array("data", fetched("data", data))
     if events.ndim not in (1, 2) or not events.size:
         raise ValueError(f"data must have shape (m,) or (k, m) with m > 0, not {events.shape}")
     rows = np.atleast_2d(events)
     keep = kept_points(rows.shape[1], [data], rows, nan_policy)
-    return Points(rows, rows[0], keep=keep), events.ndim == 1
+    return Points(events, rows[0], keep=keep)
 
 
-def _differenced(
-    logpdf: Model, points: Points, is_vector: bool, parameters: Parameters
-) -> Objective:
+def _differenced(logpdf: Model, points: Points, parameters: Parameters) -> Objective:
     require_valid(points, x_name="data")
-    x = points.take(slice(None)).x
-    model = CalledModel(logpdf, x[0] if is_vector else x, parameters, points.count, None)
+    model = CalledModel(logpdf, points.model_x(), parameters, points.count, None)
     model.require_finite_start()
     return DifferencedLikelihood(model)
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastada.fitting.objective import Loss, Summand
+from fastada.fitting.objective import Loss, Objective, Summand
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, Points
+from fastada.fitting.remote import RemotePoints
+from fastada.fitting.traced import TracedObjective
 from fastada.solvers.state import EPS
 from fastada.tracing import Untraceable
 from fastada.tracing.check import require_agreement, require_agreement_at
@@ -26,20 +28,24 @@ class TracedModel:
     """A model's graph, with derivatives up to `order`. Raises `Untraceable`."""
 
     def __init__(
-        self, model: Model, points: Points, is_vector: bool, parameters: Parameters, order: int = 1
+        self, model: Model, points: Points | RemotePoints, parameters: Parameters, order: int = 1
     ) -> None:
-        if not len(points.x):
-            raise Untraceable("xdata is not an array of shape (m,) or (k, m), for m points")
-        self._model, self._parameters = model, parameters
+        self._model, self._points, self._parameters = model, points, parameters
         self._rows = points.glimpse(MAX_CHECKED_POINTS)
-        self._x = self._rows[0] if is_vector else self._rows
+        if not len(self._rows):
+            raise Untraceable("xdata is not an array of shape (m,) or (k, m), for m points")
+        self._x = self._rows[0] if points.is_vector else self._rows
         graph = record(model, self._x.shape[:-1], len(parameters.start))
         self.trace = graph.differentiated(parameters.free.tolist(), order)
         if points.count >= _CHECKED_FIRST:
             self.confirm(parameters.start, nearby=True)
 
-    def summand(self, loss: Loss) -> Summand:
-        return Summand(self.trace, self._parameters.start, self._parameters.free, loss)
+    def objective(self, loss: Loss) -> Objective:
+        """Return the sum of this loss over the points."""
+        summand = Summand(self.trace, self._parameters.start, self._parameters.free, loss)
+        if isinstance(self._points, Points):
+            return TracedObjective(summand, self._points)
+        return self._points.objective(summand)
 
     def confirm(self, parameters: Floats, nearby: bool) -> None:
         """Raise `Untraceable` unless the graph is the model here, and if asked, nearby too."""

@@ -18,7 +18,6 @@ class Observations(NamedTuple):
     points: Points  # Its x has no rows if xdata is not one value, or one column, for each y.
     xdata: Any
     factor: Floats | None  # The Cholesky factor of a covariance matrix, over the kept points.
-    is_vector: bool  # Whether the model takes x as one row, not as a stack of rows.
 
     def model_input(self) -> tuple[Any, Any]:
         """Return what to call the model on, and an index of its results that count."""
@@ -26,8 +25,7 @@ class Observations(NamedTuple):
         if keep is None or not len(self.points.x):
             plain = isinstance(xdata, np.ndarray) and xdata.dtype.kind in "biuf"
             return clean(xdata) if plain else xdata, keep
-        x = self.points.take(slice(None)).x
-        return x[0] if self.is_vector else x, None
+        return self.points.model_x(), None
 
 
 def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Observations:
@@ -38,12 +36,12 @@ def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Ob
     if y.ndim > 1:
         raise ValueError(f"ydata must be one-dimensional, not of shape {y.shape}: ravel it")
     y = y.reshape(-1)
-    given, x, is_vector = _read_x(xdata, len(y))
+    given, x = _read_x(xdata, len(y))
     spread, matrix = _read_sigma(sigma, len(y))
     maskable = [ydata, xdata if len(x) else None, sigma if matrix is None else None]
-    keep = kept_points(len(y), maskable, chain([y], x), nan_policy)
+    keep = kept_points(len(y), maskable, chain([y], x.reshape(-1, len(y))), nan_policy)
     points = Points(x, y, spread, keep)
-    return Observations(points, given, None if matrix is None else _factor(matrix, keep), is_vector)
+    return Observations(points, given, None if matrix is None else _factor(matrix, keep))
 
 
 def as_real_array(name: str, value: Any) -> NDArray[Any]:
@@ -84,7 +82,7 @@ def _masks(size: int, given: list[Any]) -> Iterator[Any]:
             yield from _masks(size, list(array))
 
 
-def _read_x(xdata: Any, size: int) -> tuple[Any, NDArray[Any], bool]:
+def _read_x(xdata: Any, size: int) -> tuple[Any, NDArray[Any]]:
     is_array = isinstance(xdata, np.ndarray | list | tuple)
     # As in SciPy, any other object reaches the model as it is. A series can still be traced.
     is_series = not is_array and getattr(xdata, "ndim", 0) == 1 and hasattr(xdata, "__array__")
@@ -92,8 +90,8 @@ def _read_x(xdata: Any, size: int) -> tuple[Any, NDArray[Any], bool]:
         x = as_real_array("xdata", xdata)
         xdata = x if is_array else xdata
         if x.shape == (size,) or (x.ndim > 1 and math.prod(x.shape[1:]) == size and len(x)):
-            return xdata, x.reshape(-1, size), x.ndim == 1
-    return xdata, np.empty((0, size)), False
+            return xdata, x if x.ndim == 1 else x.reshape(-1, size)
+    return xdata, np.empty((0, size))
 
 
 def _read_sigma(sigma: Any, size: int) -> tuple[NDArray[Any], NDArray[Any] | None]:

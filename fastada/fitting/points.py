@@ -18,13 +18,15 @@ class Points:
     Attributes
     ----------
     x, y, sigma
-        Of shapes (k, size), (size,), and (size,) or (1,).
+        Of shapes (k, size), (size,), and (size,) or (1,). An x of shape (size,) becomes one
+        row, and `is_vector` says that the model takes it as it was.
     keep
         The points that count, or None for all.
     """
 
     def __init__(self, x: Any, y: Any, sigma: Any = NO_SIGMA, keep: Any = None) -> None:
-        self.x, self.y, self.sigma, self.keep = x, y, sigma, keep
+        self.is_vector = x.ndim == 1
+        self.x, self.y, self.sigma, self.keep = x[None] if self.is_vector else x, y, sigma, keep
         self.size = len(y)
         self.count = self.size if keep is None else int(np.count_nonzero(keep))
         self.is_clean = keep is None and _is_clean(x) and _is_clean(y) and _is_clean(sigma)
@@ -43,7 +45,7 @@ class Points:
         def pick(array: Any) -> Floats:
             # Row by row, because `take` would first copy all of an array that is not contiguous.
             if array.ndim == 2 and not isinstance(index, slice):
-                return np.array([pick(row) for row in array])
+                return np.array([pick(row) for row in array]) if len(array) else np.empty((0, 0))
             part = array[..., index]
             return clean(part if keep is None else part.compress(keep, axis=-1))
 
@@ -62,9 +64,14 @@ class Points:
         """Return x at no more than `size` of the kept points."""
         if self.keep is None:
             return clean(self.x[:, :: -(-self.size // size)])
-        stride = -(-self.size // size)
-        first = int(np.argmax(self.keep))
-        return self.take(slice(first, None, stride)).x
+        # The first kept point of each stretch, so that no pattern of gaps can hide them all.
+        starts = range(0, self.size, stride := -(-self.size // size))
+        return self.take([start + self.keep[start : start + stride].argmax() for start in starts]).x
+
+    def model_x(self) -> Floats:
+        """Return x at all the kept points, in the shape that the model takes."""
+        x = self.take(slice(None)).x
+        return x[0] if self.is_vector else x
 
 
 def clean(array: Any) -> Floats:

@@ -58,18 +58,16 @@ class Search:
         return start
 
     def _is_well_informed(self, sample: Objective, found: Descent) -> bool:
-        """Is the cost quadratic for five standard errors? If not, the sample misses a feature."""
-        for i, error in enumerate(found.errors()):
-            if (
-                found.w[LOWER, i]
-                < found.x[i] - 5 * error
-                < found.x[i] + 5 * error
-                < found.w[UPPER, i]
-            ):
-                sides = found.along(i, [5 * error, -5 * error])
-                rise = sum(self._value_at(sample, x) - found.value for x in sides)
-                if not 15 < rise / found.variance < 40:
-                    return False
+        """Is the cost quadratic for four standard errors? If not, the sample misses a feature."""
+        lower, upper, spreads = found.w[LOWER], found.w[UPPER], np.sqrt(found.inverse.diagonal())
+        reach = 4 * math.sqrt(found.variance)
+        if np.any(reach * spreads > upper - lower):
+            return False
+        steps = reach * found.inverse / spreads[:, None]
+        for x in np.clip(found.x + np.r_[steps, -steps], lower, upper):
+            rise, expected = self._value_at(sample, x) - found.value, found.rise_to(x)
+            if not abs(rise - expected) <= 0.5 * expected + max(found.variance, found.noise):
+                return False
         return True
 
     def _new_run(self, objective: Objective, start: Floats) -> tuple[Runs, Work]:
@@ -114,7 +112,7 @@ class Search:
             value, lowest = min(probes, key=lambda probe: probe[0], default=(math.inf, best.x))
             if not self._has_budget():
                 return best._replace(status=LIMIT)
-            if not value < best.value - max(_PROGRESS * best.variance, best.runs["noise"].item()):
+            if not value < best.value - max(_PROGRESS * best.variance, best.noise):
                 # At a kink the model promises a little, about one point's worth, in vain.
                 at_kink = best.status == STALLED and best.runs["gain"].item() < 2 * best.variance
                 return best._replace(status=CONVERGED) if at_kink else best

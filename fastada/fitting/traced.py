@@ -22,7 +22,7 @@ _LARGEST_CHUNK = 2**17
 _SAMPLED_FROM, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 2**17, 2**12, 2**18
 # A model is compiled once the interpreter has run this many operations of it. Compiling takes
 # about as long, so neither a single fit nor a long series pays more than twice what it must.
-_OPERATIONS_BEFORE_COMPILING = 2e9
+OPERATIONS_BEFORE_COMPILING = 2e9
 
 
 class TracedObjective(Objective):
@@ -81,6 +81,6 @@ def _meter(expression: Expression) -> Callable[[int], Any]:
     def count(points: int) -> bool:
         nonlocal operations
         operations += points * size
-        return operations > _OPERATIONS_BEFORE_COMPILING and size <= MAX_COMPILED_NODES
+        return operations > OPERATIONS_BEFORE_COMPILING and size <= MAX_COMPILED_NODES
 
     return count

@@ -10,11 +10,12 @@ iterated Cholesky QR: as accurate as Householder's, yet every pass is a plain su
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fastada.backends.linking import marked
+from fastada.backends.linking import Function, marked
 from fastada.solvers.state import RULE_STATE, G, Run, Work
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.
@@ -34,8 +35,19 @@ VALUE, MAGNITUDE, GRADIENT = range(3)
 
 @marked(inline=True)
 def variables(w: Work) -> int:
-    """Return the number of variables. Bind a constant one, and the loops unroll."""
+    """Return the number of variables. Bind `constant_variables`, and the loops unroll."""
     return w.shape[1]
+
+
+@cache
+def constant_variables(n: int) -> Function:
+    """Return a replacement for `variables` that the compiler can see through."""
+
+    @marked(inline=True)
+    def constant(w: Work) -> int:
+        return n
+
+    return constant
 
 
 @marked(inline=True)

@@ -1,0 +1,40 @@
+"""Data that are not in host memory, and are summed where they lie."""
+
+from typing import Any, Protocol
+
+from fastada.backends.devices import is_device_array
+from fastada.fitting.objective import Objective, Summand
+from fastada.fitting.points import Floats
+
+
+class RemotePoints(Protocol):
+    """All that a traced fit needs of its data. Another home for data is another of these."""
+
+    count: int
+    is_vector: bool
+
+    def glimpse(self, size: int) -> Floats:
+        """Return the rows of x, in host memory, at no more than `size` points."""
+
+    def objective(self, summand: Summand) -> Objective:
+        """Return an objective whose sums add up `summand` over all the points."""
+
+
+def remote_points(x: Any, y: Any, sigma: Any, nan_policy: Any) -> RemotePoints | None:
+    """Return the data where they lie, or None if they have to be `fetched` to be fitted."""
+    if nan_policy in (None, "raise") and (is_device_array(y) or is_device_array(x)):
+        from fastada.fitting.device import device_points
+
+        return device_points(x, y, sigma)
+    return None
+
+
+def fetched(label: str, value: Any) -> Any:
+    """Return `value`, or a copy in host memory if it is not there."""
+    if is_device_array(value):
+        from fastada.backends.cuda.copies import to_host
+
+        return to_host(label, value)
+    if type(value) is tuple and any(map(is_device_array, value)):
+        return tuple(fetched(label, row) for row in value)
+    return value

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy.optimize import OptimizeWarning
+
+from asv_bench.problems.curves import gaussian
+from fastada import curve_fit
+
+X = np.linspace(-5, 5, 200)
+Y = 2 * X + 1 + np.random.default_rng(0).normal(0, 0.1, 200)
+TRUTH = np.array([40, 0.5, 1, 8])
+
+
+@pytest.mark.parametrize("traced", [True, False])
+@pytest.mark.parametrize(
+    ("model", "undetermined"),
+    [
+        (lambda x, c, a, b: a * x + 0 * b + c, [False, False, True]),
+        (lambda x, c, a, b: (a + b) * x + c, [False, True, True]),
+        (lambda x, c, a, b: a * np.exp(b) * x + c, [False, True, True]),
+    ],
+)
+def test_undetermined_parameters_leave_the_others_their_errors(model, undetermined, traced):
+    function = model if traced else lambda x, *p: model(x + 0 * len(x), *p)
+    with pytest.warns(OptimizeWarning, match="could not be estimated"):
+        popt, pcov = curve_fit(function, X, Y, [0.3, 0.7, 1.1])
+    line, covariance = np.polyfit(X, Y, 1, cov=True)
+    np.testing.assert_allclose(model(X, *popt), np.polyval(line, X), atol=1e-6)
+    assert np.isinf(np.diag(pcov)).tolist() == undetermined
+    assert pcov[0, 0] == pytest.approx(covariance[1, 1], rel=1e-5)
+
+
+def test_no_degrees_of_freedom():
+    with pytest.warns(OptimizeWarning):
+        popt, pcov = curve_fit(lambda x, a, b: a * x + b, [0, 1], [1, 4])
+    assert popt == pytest.approx([3, 1])
+    assert np.isinf(pcov).all()
+
+
+def test_an_ill_conditioned_fit_is_as_accurate_as_qr():
+    x = np.linspace(1, 2, 200)
+    design = np.vander(x, 10)
+    q, r = np.linalg.qr(design)
+    popt, pcov = curve_fit(lambda x, *p: np.polyval(p, x), x, Y, np.ones(10), 1, True)
+    errors = np.linalg.norm(np.linalg.inv(r), axis=1)
+    np.testing.assert_allclose(np.sqrt(np.diag(pcov)), errors, 1e-4)
+    np.testing.assert_allclose((popt - np.linalg.solve(r, q.T @ Y)) / errors, 0, atol=1e-4)
+
+
+def outliers(rng, mean):
+    return mean + rng.normal(0, 1, 200) * np.where(rng.random(200) < 0.1, 8, 1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "options"),
+    [
+        (lambda rng, mean: rng.normal(mean, 2), {}),
+        (lambda rng, mean: rng.normal(mean, 6 + X), {"sigma": 6 + X, "absolute_sigma": True}),
+        (lambda rng, mean: rng.poisson(mean), {"loss": "poisson"}),
+        *[(outliers, {"loss": loss, "f_scale": 1.5}) for loss in ("soft_l1", "huber", "cauchy")],
+        (outliers, {"loss": "arctan", "f_scale": 2.5}),
+    ],
+)
+def test_intervals_hold_the_truth_68_times_in_100(draw, options):
+    rng, mean = np.random.default_rng(0), gaussian(X, *TRUTH)
+    fits = [curve_fit(gaussian, X, draw(rng, mean), 1.05 * TRUTH, **options) for _ in range(2000)]
+    held = np.mean([abs(popt - TRUTH) < np.sqrt(np.diag(pcov)) for popt, pcov in fits], axis=0)
+    np.testing.assert_allclose(held, 0.683, atol=0.035)

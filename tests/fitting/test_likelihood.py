@@ -1,0 +1,114 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from asv_bench.problems.curves import Z_BOUNDS, Z_START, z_peak, z_peak_events
+from fastada import fit_likelihood
+
+EVENTS = np.random.default_rng(0).normal(3, 2, 500)
+
+
+def normal(x, mean, width):
+    return -0.5 * ((x - mean) / width) ** 2 - np.log(width * np.sqrt(2 * np.pi))
+
+
+def library_normal(x, mean, width):
+    return stats.norm.logpdf(x, mean, width)
+
+
+both_paths = pytest.mark.parametrize("logpdf", [normal, library_normal])
+
+
+@both_paths
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1.7e9, 1), (0, 1e-9)])
+@pytest.mark.parametrize("start", [(0, 1), (40, 0.5), (-3, 100)])
+def test_the_normal_distribution(logpdf, shift, unit, start):
+    events = shift + unit * EVENTS
+    result = fit_likelihood(logpdf, events, [shift + unit * start[0], unit * start[1]])
+    errors = events.std() / np.sqrt([500, 1000])
+    assert result.success
+    assert result.derivatives == ("traced" if logpdf is normal else "differences")
+    np.testing.assert_allclose((result.x - [events.mean(), events.std()]) / errors, 0, atol=1e-3)
+    np.testing.assert_allclose(result.stderr, errors, 1e-3)
+    assert result.fun == pytest.approx(-normal(events, *result.x).sum())
+
+
+@pytest.mark.parametrize("traced", [True, False])
+def test_the_z_peak_agrees_with_iminuit(traced):
+    iminuit = pytest.importorskip("iminuit")
+    if "FASTADA_DATA" not in os.environ:
+        pytest.skip("FASTADA_DATA is unset")
+    path = Path(os.environ["FASTADA_DATA"], "Zmumu_Run2011A_masses.csv")
+    mass = np.genfromtxt(path, delimiter=",", names=True)["M"]
+    mass = mass[(mass > 60) & (mass < 120)]
+    minuit = iminuit.Minuit(lambda p: -2 * z_peak(mass, *p).sum(), Z_START)
+    minuit.limits, minuit.tol = list(zip(*Z_BOUNDS, strict=True)), 1e-5
+    minuit.migrad().hesse()
+    logpdf = z_peak if traced else lambda x, *p: z_peak(x + 0 * len(x), *p)
+    result = fit_likelihood(logpdf, mass, Z_START, Z_BOUNDS)
+    np.testing.assert_allclose((result.x - minuit.values) / minuit.errors, 0, atol=0.01)
+    np.testing.assert_allclose(result.stderr, minuit.errors, 5e-3)
+    assert result.curvature == "hessian"
+
+
+def test_many_events_take_few_passes():
+    events = z_peak_events(1_000_000)
+    result = fit_likelihood(z_peak, events, Z_START, Z_BOUNDS)
+    assert result.nfev <= 3
+    for step in 0.04 * result.cov / result.stderr[:, None]:
+        for moved in result.x + step, result.x - step:
+            assert -z_peak(events, *moved).sum() > -z_peak(events, *result.x).sum()
+
+
+@both_paths
+def test_bounds_and_fixed_parameters(logpdf):
+    width = np.sqrt(np.mean(EVENTS**2))
+    bounded = fit_likelihood(logpdf, EVENTS, [-1, 1], ([-9, 0], [0, 9]))
+    np.testing.assert_allclose(bounded.x, [0, width], 1e-5)
+    assert bounded.at_bound.tolist() == [True, False]
+    fixed = fit_likelihood(logpdf, EVENTS, [0, 1], fixed=["mean"])
+    np.testing.assert_allclose(fixed.stderr, [0, width / np.sqrt(1000)], 1e-4)
+
+
+def test_a_redundant_parameter_leaves_the_others_their_errors():
+    result = fit_likelihood(lambda x, a, b, width: normal(x, a * b, width), EVENTS)
+    assert result.success
+    assert np.isinf(result.stderr).tolist() == [True, True, False]
+    assert result.stderr[2] == pytest.approx(EVENTS.std() / np.sqrt(1000), rel=0.15)
+
+
+def test_a_density_with_a_kink():
+    result = fit_likelihood(lambda x, a, b: -abs(x - a) / b - np.log(2 * b), EVENTS[1:])
+    assert result.success
+    assert result.x[0] == pytest.approx(np.median(EVENTS[1:]), abs=0.1 * result.stderr[0])
+
+
+def test_counts_in_rows_with_masked_events():
+    def logpmf(data, a, b):
+        x, count = data
+        return count * (a + b * x) - np.exp(a + b * x) - special.gammaln(count + 1)
+
+    x = np.arange(400) % 2
+    data = np.ma.masked_greater([x, np.random.default_rng(0).poisson(3 + 4 * x)], 12)
+    low, high = data[1, ::2].mean(), data[1, 1::2].mean()
+    np.testing.assert_allclose(fit_likelihood(logpmf, data).x, np.log([low, high / low]), 1e-7)
+
+
+@both_paths
+def test_failure_is_reported(logpdf):
+    for result in fit_likelihood(logpdf, EVENTS, maxfev=2), fit_likelihood(logpdf, [1.0] * 9):
+        assert not result.success
+        assert np.isnan(result.stderr).all()
+    with pytest.raises(ValueError, match="data must not contain"):
+        fit_likelihood(logpdf, [1, np.nan, 2])
+    with pytest.raises(ValueError, match="not finite at p0"):
+        fit_likelihood(logpdf, EVENTS, [0, -1])
+
+
+def test_intervals_hold_the_truth_68_times_in_100():
+    fits = [fit_likelihood(z_peak, z_peak_events(3000, k), Z_START, Z_BOUNDS) for k in range(600)]
+    held = np.mean([abs(fit.x - [0.85, 91, 4, 0.04]) < fit.stderr for fit in fits], axis=0)
+    np.testing.assert_allclose(held, 0.683, atol=0.06)
