@@ -176,7 +176,7 @@ class _Problem:
     def require_enough_points(self, method: Any) -> None:
         """SciPy refuses too few points only where it would use MINPACK."""
         size, count = len(self.parameters.free), self.points.count
-        if size > count and method in (None, "lm") and np.isinf(self.parameters[2:]).all():
+        if size > count and method in (None, "lm") and not self.parameters.is_bounded():
             raise TypeError(
                 f"The number of func parameters={size} must not exceed "
                 f"the number of data points={count}"

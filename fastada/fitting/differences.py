@@ -53,10 +53,10 @@ class Differences:
         self._aim(p, plan)
         self.values.with_each_moved(p, plan[_TARGET], out)
         if self._divide(p, plan, values, out):
-            for i in np.flatnonzero(abs(np.log(plan[_RESPONSE])) > math.log(_LEEWAY)):
+            for i in np.flatnonzero(abs(np.log(plan[_RESPONSE])) > math.log(_LEEWAY)).tolist():
                 adapt = self._lengthen if plan[_RESPONSE, i] < 1 else self._shorten
                 adapt(p, i, values, out[i])
-            for i in np.flatnonzero(np.isnan(plan[_RESPONSE])):  # The edge of the model's domain.
+            for i in np.flatnonzero(np.isnan(plan[_RESPONSE])).tolist():  # The domain's edge.
                 out[i] = self._quotient(p, i, 2 * p[i] - plan[_TARGET, i], values)
         if self._central:
             for i, mirrored in enumerate(2 * p - plan[_TARGET]):

@@ -13,7 +13,7 @@ from fastada.fitting.sums import sums_size
 from fastada.solvers.state import EPS, Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
-from fastada.tracing.interpreter import assemble, interpreter
+from fastada.tracing.interpreter import assemble, compact, interpreter
 
 Runs = NDArray[Any]  # One record of `kernels.RECORD`.
 _BLOCK, _LINE = 512, 8
@@ -34,10 +34,15 @@ class Summand(NamedTuple):
 
     def job(self, points: int, compiled: bool = False) -> tuple[Any, ...]:
         """Return a job for `kernels`, with work space for one thread."""
-        tape, width = assemble(self.trace.expression), min(points, _BLOCK) or 1
         fill = compiled_fill(self.trace.code()) if compiled else interpreter().address
-        space = _aligned(1 + tape.outputs + (0 if compiled else tape.registers), width)
-        weights, block, registers = space[0], space[1 : 1 + tape.outputs], space[1 + tape.outputs :]
+        if points > _BLOCK:
+            tape = compact(self.trace.expression)
+            space = _aligned(1 + tape.registers, _BLOCK)
+            weights, registers, block = space[0], space[1:], space[1 : 1 + tape.outputs]
+        else:
+            tape, width = assemble(self.trace.expression), points or 1
+            registers, block = np.empty((tape.registers, width)), np.empty((tape.outputs, width))
+            weights = np.empty(width)
         program = (tape.instructions, tape.uniform, tape.literals, self.trace.constants, registers)
         return fill, program, self.parameters.copy(), self.free, *self.loss, block, weights
 
@@ -52,9 +57,7 @@ class Summand(NamedTuple):
 
 
 def _aligned(rows: int, width: int) -> Floats:
-    """Return space whose full blocks start on cache lines, which makes a pass a third faster."""
-    if width < _BLOCK:
-        return np.empty((rows, width))
+    """Return space whose rows start on cache lines, which makes a pass a third faster."""
     flat = np.empty(rows * width + _LINE)
     skip = -flat.ctypes.data // flat.itemsize % _LINE
     return flat[skip : skip + rows * width].reshape(rows, width)

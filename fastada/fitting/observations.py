@@ -29,7 +29,7 @@ class Observations(NamedTuple):
 
 
 def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Observations:
-    """Arrange the data without copying it. `require_valid` finds the values that are not allowed."""
+    """Arrange the data without copying them. Their values are left to `require_valid`."""
     y = as_real_array("ydata", ydata)
     if not y.size:
         raise ValueError("`ydata` must not be empty!")

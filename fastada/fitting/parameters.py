@@ -32,6 +32,9 @@ class Parameters(NamedTuple):
         full[self.free] = values
         return full
 
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
     def covariance(self, of_free: Floats) -> Floats:
         """Return the covariance of all the parameters, which is zero for the fixed ones."""
         if len(self.free) == len(self.start):

@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 Data = tuple[Floats, Floats, Floats, int, int]  # x, y, sigma, and a range of their points.
 
 NO_SIGMA = np.ones(1)
-_RUN = 8  # A sample takes neighbours, which cost no more to read than one point does.
+_RUN = 16  # A sample takes neighbours, which cost little more to read than one point does.
 
 
 class Points:
@@ -45,8 +45,9 @@ class Points:
         def pick(array: Any) -> Floats:
             # Row by row, because `take` would first copy all of an array that is not contiguous.
             if array.ndim == 2 and not isinstance(index, slice):
-                return np.array([pick(row) for row in array]) if len(array) else np.empty((0, 0))
-            part = array[..., index]
+                rows = [pick(row) for row in array]
+                return rows[0][None] if len(rows) == 1 else np.array(rows, ndmin=2)[: len(rows)]
+            part = array[index] if array.ndim == 1 else array[:, index]
             return clean(part if keep is None else part.compress(keep, axis=-1))
 
         sigma = clean(self.sigma) if len(self.sigma) == 1 else pick(self.sigma)

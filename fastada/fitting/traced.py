@@ -1,8 +1,6 @@
 """A traced model on data in host memory: threaded passes that never store the Jacobian."""
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -20,9 +18,11 @@ from fastada.tracing.graph import Expression
 SMALL = 2**15
 _LARGEST_CHUNK = 2**17
 _SAMPLED_FROM, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 2**17, 2**12, 2**18
-# A model is compiled once the interpreter has run this many operations of it. Compiling takes
-# about as long, so neither a single fit nor a long series pays more than twice what it must.
-OPERATIONS_BEFORE_COMPILING = 2e9
+# Compiling takes about as long as interpreting this many operations several times over. It
+# waits for a model's next fit after that many, unless one fit runs to `_PATIENCE` times as many.
+OPERATIONS_BEFORE_COMPILING = 1e9
+_PATIENCE = 10
+_FEWEST_COMPILED = 1000
 
 
 class TracedObjective(Objective):
@@ -32,9 +32,10 @@ class TracedObjective(Objective):
         if points.size <= SMALL and not points.is_clean:
             points = points.take(slice(None))
         self.summand, self.points, self.count = summand, points, points.count
+        self._earlier: int | None = None
 
     def sums(self, runs: Runs, w: Work) -> Floats:
-        summand, points, compiled = self.summand, self.points, self._is_worth_compiling(1)
+        summand, points, compiled = self.summand, self.points, self._is_compiled(1)
         # The chunks do not depend on the threads, so neither does the result.
         length = min(max(points.size // 8, SMALL // 2), _LARGEST_CHUNK)
         starts = range(0, points.size, length)
@@ -45,7 +46,7 @@ class TracedObjective(Objective):
 
         if points.size <= SMALL:
             return summand.sums(runs, w, points.data(0, points.size), compiled)
-        summand.job(1, compiled), sweep()  # Any compiling is done here, not in the pool.
+        summand.sums(runs, w, points.data(0, 0), compiled)  # Compiles here, not in the pool.
         parts = map_ranges(add_up, len(starts), min(len(starts), 4 * thread_count()))
         with np.errstate(all="ignore"):
             return np.sum([sums for part in parts for sums in part], axis=0)
@@ -54,7 +55,7 @@ class TracedObjective(Objective):
         size = self.points.size
         if size > SMALL:
             return super().run(control, runs, w)
-        job = self.summand.job(size, size > 1000 and self._is_worth_compiling(8))
+        job = self.summand.job(size, self._is_compiled(8))
         data, sums, status = self.points.data(0, size), self.summand.new_sums(), EVALUATE
         budget = 1 + 10**8 // ((size + len(w)) * len(sums))  # Between looks for Ctrl-C.
         while status == EVALUATE:
@@ -69,18 +70,20 @@ class TracedObjective(Objective):
         samples = [self.points.sample(size) for size in sizes]
         return [TracedObjective(self.summand, sample) for sample in samples if sample.size]
 
-    def _is_worth_compiling(self, passes: int) -> bool:
-        return _meter(self.summand.trace.expression)(passes * self.count)
+    def _is_compiled(self, passes: int) -> bool:
+        """Count the work of some passes, and say whether compiled code should do them."""
+        expression = self.summand.trace.expression
+        size = max(len(expression.nodes), len(expression.outputs))
+        if self.count < _FEWEST_COMPILED or size > MAX_COMPILED_NODES:
+            return False
+        usage = _usage(expression)
+        if self._earlier is None:
+            self._earlier = usage[0]
+        usage[0] += passes * self.count * size
+        return max(self._earlier, usage[0] / _PATIENCE) > OPERATIONS_BEFORE_COMPILING
 
 
 @lru_cache(maxsize=256)
-def _meter(expression: Expression) -> Callable[[int], Any]:
-    """Return a function that counts points evaluated, and says if they warrant compiling."""
-    size, operations = max(len(expression.nodes), len(expression.outputs)), 0
-
-    def count(points: int) -> bool:
-        nonlocal operations
-        operations += points * size
-        return operations > OPERATIONS_BEFORE_COMPILING and size <= MAX_COMPILED_NODES
-
-    return count
+def _usage(expression: Expression) -> list[int]:
+    """Return a cell that counts the operations done for a model in this process."""
+    return [0]

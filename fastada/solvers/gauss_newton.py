@@ -54,8 +54,8 @@ def fit_record(dtype: Any) -> np.dtype:
             *[(name, dtype) for name in reals.split()],
             ("coefficients", dtype, VECTOR_SIZE),
             *[(name, "i4") for name in ("maxfun", "nfev", "nit", "rebasings", "pressed")],
-            # Settings, then state. `relative` measures steps against x, not by the curvature.
-            *[(name, "?") for name in ("relative", "may_rebase", "rebased", "damped")],
+            # Flags: settings, then state. `relative` measures steps against x, not by curvature.
+            *[(name, "i4") for name in ("relative", "may_rebase", "rebased", "damped")],
         ],
         align=True,
     )

@@ -82,7 +82,7 @@ def factorise(run: Run, w: Work, told: Any) -> bool:
         _eliminate(w, told, curvature_at(n, i, 0), i)
         given = told[curvature_at(n, i, i)]
         pivot, diagonal = given - _explained(w, copy_at(n), i), given
-        _leave_basis(w, i, run.rebased)
+        _leave_basis(w, i, run.rebased != 0)
         if run.rebased:
             diagonal = _explained(w, FACTOR, i) + max(pivot, zero)
         lost = run.resolution * run.resolution * diagonal
@@ -98,10 +98,10 @@ def factorise(run: Run, w: Work, told: Any) -> bool:
         for k in range(i):
             slope += w[FACTOR + i, k] * w[FACTOR + k, k] * w[FACTOR + n, k]
         w[G, i] = slope
-    run.rebased = run.may_rebase and (needed or not accurate)
+    run.rebased = run.may_rebase != 0 and (needed or not accurate)
     if run.rebased:
         _copy_rows(w, FACTOR, basis_at(n), n)
-    return accurate or not run.may_rebase
+    return accurate or run.may_rebase == 0
 
 
 @marked(inline=True)

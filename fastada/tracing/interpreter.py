@@ -5,6 +5,7 @@ of decoding it and lets its loop vectorise.
 """
 
 from functools import cache, lru_cache
+from itertools import count as numbers_from
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,34 @@ def assemble(expression: Expression) -> Tape:
     instructions = np.array(words, np.int32).reshape(-1, 5)
     registers, outputs = len(expression.nodes), len(expression.outputs)
     return Tape(instructions, len(uniform), np.array(literals), registers, outputs)
+
+
+@lru_cache(maxsize=256)
+def compact(expression: Expression) -> Tape:
+    """Return a tape that reuses its registers, so that a block stays in the fastest cache.
+
+    It must be run one block at a time, with its first registers as `out`. They may be changed
+    between blocks.
+    """
+    tape, varying = assemble(expression), set(expression.schedule()[1])
+    rows = tape.instructions.tolist()
+    reads = [
+        [node] if code == _OUTPUT else list(expression.nodes[node][1:]) if code >= 0 else []
+        for code, node, *_ in rows
+    ]
+    last_read = {node: step for step, nodes in enumerate(reads) for node in nodes}
+    home = {node: row for row, node in enumerate(expression.outputs) if node in varying}
+    unused, spare, result = numbers_from(tape.outputs), list[int](), []
+    for step, (code, node, *operands) in enumerate(rows):
+        if node not in home:
+            home[node] = spare.pop() if spare else next(unused)
+        if code >= 0:
+            operands[: len(reads[step])] = [home[operand] for operand in reads[step]]
+        if code != _OUTPUT or home[node] != operands[0]:
+            result.append([code, home[node], *operands])
+        finished = {n for n in reads[step] if last_read[n] == step} & varying
+        spare += [home[n] for n in finished if home[n] >= tape.outputs]
+    return tape._replace(instructions=np.array(result, np.int32), registers=next(unused))
 
 
 def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Floats:

@@ -1,6 +1,7 @@
-"""The control as a batch uses it: whole fits in one kernel, with a constant number of variables."""
+"""The control as a batch uses it: whole fits in one kernel, for a set number of variables."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def fit_decay(runs, w, sums, block, weight, t, y, inverse, out):
             block[0, 0], block[1, 0] = w[TRIAL, 0] * decay + w[TRIAL, 2], decay
             block[2, 0], block[3, 0] = -w[TRIAL, 0] * t[i] * decay, 1
             add_costs(sums, w, LINEAR, weight[0], block, y[i:], weight, 1)
-            add_products(sums, w, runs[0].rebased, block, 1)
+            add_products(sums, w, runs[0].rebased != 0, block, 1)
         status = advance_fit(runs, w, sums)
     out[0], out[1] = status, invert_curvature(runs[0], w, inverse)
 
@@ -77,3 +78,5 @@ def test_a_whole_float32_fit_in_one_gpu_thread(gpu):
     arguments = [to_device(device, array) for array in arguments]
     Kernel(fit_decay, **bindings).bind(device, *arguments)(1, 1, arguments[0].stream)
     check(arguments[1].read(), *(array.read() for array in arguments[-2:]))
+    for ptx in getattr(gpu.driver, "ptx", [])[-1:]:
+        assert not re.findall(r"(?:add|sub|mul|fma|div|sqrt)[.\w]*\.f64", ptx)

@@ -10,6 +10,7 @@ from scipy import special
 
 from fastada.backends.linking import link
 from fastada.tracing import Untraceable, store, trace
+from fastada.tracing.interpreter import compact, interpreter
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import model_source
 
@@ -64,6 +65,20 @@ def test_compiled_code_agrees_with_the_interpreter(dtype, tolerance):
 def test_either_part_may_be_empty(model):
     traced = trace(model, X, P).differentiated()
     np.testing.assert_array_equal(run(traced, np.float64)[0], traced.evaluator(X)(P))
+
+
+@pytest.mark.parametrize("model", [everything, lambda x, a, b, c: (a + b) * x[0] + x[0] * c + 1])
+@pytest.mark.parametrize("order", [0, 1, 2])
+def test_a_compact_tape_survives_changes_to_its_outputs(model, order):
+    traced = trace(model, X, P).differentiated(order=order)
+    tape, expected = compact(traced.expression), traced.evaluator(X)(P)
+    registers = np.empty((tape.registers, 8))
+    out = registers[: tape.outputs]
+    program = tape.instructions, tape.uniform, tape.literals, traced.constants, registers
+    for start in 0, 8:
+        interpreter().call(program, P, X, start, start + 8, start == 0, out)
+        np.testing.assert_array_equal(out, expected[:, start : start + 8])
+        out.fill(np.nan)
 
 
 def test_float32_is_not_promoted():
