@@ -96,7 +96,8 @@ def curve_fit(
     pcov : ndarray of shape (p, p)
         A fixed parameter has zero variance, and one that the data do not determine has infinite.
     infodict : dict
-        With `full_output`: "nfev", "nit", "fvec" (the weighted residuals), "cost", "at_bound"
+        With `full_output`: "nfev", "nit", "fvec" (the weighted residuals), "cost", "fjac",
+        "ipvt" and "qtf" (the Jacobian's QR factors, without pivoting), "at_bound"
         (a flag for each parameter), "derivatives" ("traced", "jac" or "differences") and
         "reason" (why the model was not traced, or None).
     mesg : str
@@ -171,6 +172,10 @@ class _Problem:
             x, y, sigma, nan_policy = self._given
             arrays = fetched("xdata", x), fetched("ydata", y), fetched("sigma", sigma)
             self._data = read_observations(*arrays, nan_policy)
+            if self._data.points.size == 1:  # As in SciPy, one value serves for every point.
+                size = np.size(self.model(self._data.model_input()[0], *self.parameters.start))
+                y = np.broadcast_to(self._data.points.y, size)
+                self._data = read_observations(arrays[0], y, arrays[2], nan_policy)
         return self._data
 
     def require_enough_points(self, method: Any) -> None:
@@ -281,13 +286,16 @@ class _Problem:
     def information(self, fit: _Fit) -> dict[str, Any]:
         y, sigma = self._kept()
         residuals = self._called()(fit.found.x) - y
-        is_matrix = sigma.ndim == 2
+        is_matrix, (r, projected) = sigma.ndim == 2, fit.found.qr()
         return {
             "nfev": fit.search.nfev,
             "nit": fit.search.nit,
             "fvec": solve_triangular(sigma, residuals, lower=True)
             if is_matrix
             else residuals / sigma,
+            "fjac": r.T,
+            "ipvt": np.arange(len(r)),
+            "qtf": projected,
             "cost": fit.found.value,
             "at_bound": self.parameters.at_bound(fit.found.x),
             "derivatives": fit.derivatives,

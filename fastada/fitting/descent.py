@@ -73,12 +73,18 @@ class Descent(NamedTuple):
         """How far rounding may move the value."""
         return float(self.runs["noise"].item())
 
+    def qr(self) -> tuple[Floats, Floats]:
+        """Return R and Q'r of the Jacobian's QR factorisation: the control's quadratic model."""
+        size = self.w.shape[1]
+        factor, slopes = self.w[FACTOR : FACTOR + size], self.w[FACTOR + size]
+        roots = np.sqrt(factor.diagonal())
+        return roots[:, None] * (np.tril(factor, -1) + np.eye(size)).T, roots * slopes
+
     def rise_to(self, x: Floats) -> float:
         """Return the change in the cost that the control's quadratic model predicts."""
-        size = len(x)
-        factor, slopes = self.w[FACTOR : FACTOR + size], self.w[FACTOR + size]
-        along = (x - self.x) @ (np.tril(factor, -1) + np.eye(size))
-        return float(factor.diagonal() @ (along * (along / 2 + slopes)))
+        r, projected = self.qr()
+        along = r @ (x - self.x)
+        return float(along @ (along / 2 + projected))
 
     def errors(self) -> list[float]:
         """Return each parameter's standard error if the others were known; zero if it has none."""

@@ -1,8 +1,9 @@
 """The fused pass on a GPU. The control stays on the host, and is told a few dozen sums."""
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +31,14 @@ point: Any = None
 OUTPUTS = SUMS = LOSS = 0
 
 
-class DevicePoints(NamedTuple):
+@dataclass
+class DevicePoints:
     """Contiguous arrays of any real type, shaped like those of `Points`."""
 
     x: DeviceArray
     y: DeviceArray
     sigma: DeviceArray
-    count: int  # type: ignore[assignment]
+    count: int
     is_vector: bool
 
     def glimpse(self, size: int) -> Floats:
@@ -63,7 +65,7 @@ def device_points(x: Any, y: Any, sigma: Any) -> DevicePoints | None:
     if y is not None and (values.shape != (count,) or sigma.shape not in ((), (1,), (count,))):
         return None
     rows, values, sigma = x.recast((x.size // count, count)), _flat(values), _flat(sigma)
-    return DevicePoints(*(_readable(a) for a in (rows, values, sigma)), count, x.ndim == 1)
+    return DevicePoints(_readable(rows), _readable(values), _readable(sigma), count, x.ndim == 1)
 
 
 def _flat(array: DeviceArray) -> DeviceArray:

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ class DifferencedLikelihood(Objective):
             if not self._adapt(np.sqrt(np.einsum("ij,ij->i", scores, scores) / self.count), p):
                 break
         hessian = np.diag(bends)
-        for i, j in zip(*np.tril_indices(len(p), -1), strict=True):
+        for i, j in combinations(range(len(p)), 2):
             both = self._across(centre, np.diag(used)[[i, j]].sum(axis=0), middle)[1]
             hessian[i, j] = hessian[j, i] = (both - bends[i] - bends[j]) / 2
         return centre, scores / used[:, None], hessian / np.outer(used, used)

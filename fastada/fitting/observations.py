@@ -22,14 +22,14 @@ class Observations(NamedTuple):
     def model_input(self) -> tuple[Any, Any]:
         """Return what to call the model on, and an index of its results that count."""
         xdata, keep = self.xdata, self.points.keep
-        if keep is None or not len(self.points.x):
-            plain = isinstance(xdata, np.ndarray) and xdata.dtype.kind in "biuf"
-            return clean(xdata) if plain else xdata, keep
-        return self.points.model_x(), None
+        if keep is not None and len(self.points.x) and xdata.shape[-1] == len(keep):
+            return self.points.model_x().reshape(*xdata.shape[:-1], -1), None
+        plain = isinstance(xdata, np.ndarray) and xdata.dtype.kind in "biuf"
+        return clean(xdata) if plain else xdata, keep
 
 
 def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Observations:
-    """Arrange the data without copying them. Their values are left to `require_valid`."""
+    """Arrange the data without copying them. `require_valid` checks their values."""
     y = as_real_array("ydata", ydata)
     if not y.size:
         raise ValueError("`ydata` must not be empty!")
@@ -62,6 +62,8 @@ def kept_points(size: int, given: list[Any], rows: Iterable[Any], nan_policy: An
 
     Return None if that is all of them.
     """
+    if nan_policy == "propagate":
+        raise ValueError("`nan_policy='propagate'` is not supported by this function.")
     if nan_policy not in (None, "raise", "omit"):
         raise ValueError("nan_policy must be one of {None, 'raise', 'omit'}")
     omitted = None
@@ -89,7 +91,7 @@ def _read_x(xdata: Any, size: int) -> tuple[Any, NDArray[Any]]:
     if is_array or (is_series and np.asarray(xdata).dtype.kind in "biuf"):
         x = as_real_array("xdata", xdata)
         xdata = x if is_array else xdata
-        if x.shape == (size,) or (x.ndim > 1 and math.prod(x.shape[1:]) == size and len(x)):
+        if x.size and (x.shape[-1:] == (size,) or (x.ndim > 1 and math.prod(x.shape[1:]) == size)):
             return xdata, x if x.ndim == 1 else x.reshape(-1, size)
     return xdata, np.empty((0, size))
 
@@ -133,4 +135,6 @@ def _require(valid: Any, values: Any, keep: Any, rule: str) -> None:
     if keep is not None:
         valid |= ~keep
     if not valid.all():
-        raise ValueError(f"{rule}, but point {valid.argmin()} is {values[valid.argmin()]}")
+        point = valid.argmin()
+        cause = ". The input contains nan values" if np.isnan(values[point]) else ""
+        raise ValueError(f"{rule}, but point {point} is {values[point]}{cause}")

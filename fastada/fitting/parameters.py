@@ -61,7 +61,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
     if p0 is None:
         start = _feasible(lower, upper)
     if (outside := (start < lower) | (start > upper)).any():
-        raise ValueError(f"p0[{outside.argmax()}] = {start[outside][0]} is outside its bounds")
+        raise ValueError(f"Initial guess is outside of provided bounds: p0[{outside.argmax()}]")
     free = np.flatnonzero((lower < upper) & ~_read_fixed(model, fixed, len(start)))
     if not len(free):
         raise ValueError("every parameter is fixed: there is nothing to fit")
@@ -117,7 +117,7 @@ def _read_fixed(model: Callable[..., Any], fixed: Any, size: int) -> NDArray[np.
     flags = np.zeros(size, bool)
     if isinstance(fixed, dict):
         raise TypeError("fixed lists names or indices; the values come from p0")
-    entries = [fixed] if np.isscalar(fixed) else [] if fixed is None else list(fixed)
+    entries: list[Any] = [fixed] if np.isscalar(fixed) else [] if fixed is None else list(fixed)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != size:
             raise ValueError(f"fixed has {len(entries)} flags for {size} parameters")

@@ -94,6 +94,7 @@ class StoredObjective(Objective):
         self.precision, self.resolution = self.jacobian.precision, self.jacobian.resolution
 
     def _whitened(self, columns: Floats) -> Floats:
+        assert self._factor is not None
         return solve_triangular(self._factor, columns, lower=True, check_finite=False)
 
 

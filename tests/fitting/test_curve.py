@@ -196,6 +196,24 @@ def test_xdata_may_be_a_grid_or_any_object():
     assert_same_fit(curve_fit(lambda x, *p: gaussian(x[:, 1], *p), np.c_[Y, X], Y, P0), expected)
 
 
+def test_points_are_omitted_along_the_last_of_many_axes():
+    x = np.tile(np.r_[np.nan, X[1:]], (2, 3, 1))
+    ours = curve_fit(lambda x, *p: gaussian(x[1, 2], *p), x, Y, P0, nan_policy="omit")
+    assert_same_fit(ours, curve_fit(gaussian, X[1:], Y[1:], P0))
+
+
+def test_a_model_may_return_its_own_residuals():
+    ours = curve_fit(lambda x, *p: gaussian(x, *p) - Y, X, 0, P0)
+    assert_same_fit(ours, curve_fit(gaussian, X, Y, P0))
+
+
+def test_the_full_output_holds_the_jacobians_factors():
+    popt, _, info, *_ = curve_fit(gaussian, X, Y, P0, full_output=True)
+    r, jacobian = info["fjac"].T, gaussian_jac(X, *popt)[:, info["ipvt"]]
+    np.testing.assert_allclose(r.T @ r, jacobian.T @ jacobian, atol=1e-5)
+    np.testing.assert_allclose(info["qtf"], 0, atol=1e-6)
+
+
 def spoilt(array, value):
     return np.where(np.arange(len(array)) == 7, value, array)
 
@@ -219,7 +237,7 @@ def spoilt(array, value):
         ({"sigma": -MATRIX}, ValueError, "positive definite"),
         ({"p0": [1, X[0], 0, 1]}, ValueError, "model is not finite at p0"),
         ({"p0": [1, 1, np.nan, 1]}, ValueError, "p0 must be finite"),
-        ({"bounds": (0, 1)}, ValueError, r"p0\[0\].*outside"),
+        ({"bounds": (0, 1)}, ValueError, r"outside.*p0\[0\]"),
         ({"bounds": (1, 0)}, ValueError, "no room"),
         ({"bounds": [(0, 9)] * 4}, ValueError, "lower, upper"),
         ({"fixed": range(4)}, ValueError, "nothing to fit"),

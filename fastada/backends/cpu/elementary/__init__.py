@@ -39,8 +39,14 @@ def _pow32(x: float, y: float) -> np.float32:
     return np.float32(pow64(np.float64(x), np.float64(y)))
 
 
-_UNARY = {"log": log64, "sin": sin64, "cos": cos64, "expm1": expm1_64, "log1p": log1p64}
+_UNARY: dict[str, Function] = {
+    "log": log64,
+    "sin": sin64,
+    "cos": cos64,
+    "expm1": expm1_64,
+    "log1p": log1p64,
+}
 _UNARY |= {"tanh": tanh64, "cosh": cosh64, "erf": erf64, "erfc": erfc64}
-_DOUBLE = _UNARY | {"exp": exp64, "pow": pow64}
-_SINGLE = {name: _in_single(double) for name, double in _UNARY.items()}
+_DOUBLE: dict[str, Function] = _UNARY | {"exp": exp64, "pow": pow64}
+_SINGLE: dict[str, Function] = {name: _in_single(double) for name, double in _UNARY.items()}
 _SINGLE |= {"exp": exp32, "pow": _pow32}
