@@ -65,7 +65,7 @@ class TracedObjective(Objective):
     def samples(self) -> list[Objective]:
         if self.count < _SAMPLED_FROM:
             return []
-        last = min(self.points.size // 16, _LARGEST_SAMPLE)
+        last = min(self.points.size // 8, _LARGEST_SAMPLE)
         sizes = [_SMALLEST_SAMPLE, last] if last > 4 * _SMALLEST_SAMPLE else [last]
         samples = [self.points.sample(size) for size in sizes]
         return [TracedObjective(self.summand, sample) for sample in samples if sample.size]
