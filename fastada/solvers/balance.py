@@ -99,9 +99,7 @@ def _count_outliers(w: Work, typical: float) -> float:
 @vector_op
 def _rescale(w: Work, typical: float) -> None:
     for i in lanes(w):
-        ratio = _imbalance(w, i, typical)
-        # Up to a factor of three may be chance.
-        w[SIZE, i] = math.sqrt(w[RATE, i] * clip(ratio, 1 / 3, 3.0) / ratio)
+        w[SIZE, i] = math.sqrt(w[RATE, i] / _imbalance(w, i, typical))
 
 
 @marked(inline=True)
