@@ -38,12 +38,12 @@ def test_secant_solves_each_row_within_its_own_bounds(gpu):
 
 @pytest.mark.slow_to_compile
 def test_a_noisy_row_is_annealed(gpu):
-    def jittery(x, noise, calls):
-        calls[0] += 1
-        error = x[0] - 1 - noise * math.sin(1e3 * calls[0] ** 2)
+    def jittery(x, noise, seed):
+        seed[0] = (1103515245 * seed[0] + 12345) % 2**31
+        error = x[0] - 1 - noise * (seed[0] / 2**30 - 1)
         return error * error, (2 * error,)
 
-    batched = [0.0, 0.01], np.zeros((2, 1))
+    batched = [0.0, 0.01], np.zeros((2, 1), np.int64)
     options = {"maxiter": 400}
     result = minimize_many(jittery, [0, 0], (), batched, jac=True, options=options, device="cuda")
     assert_array_equal(result.control, ["secant", "anneal"])
