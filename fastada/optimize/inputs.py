@@ -89,7 +89,13 @@ def read_objective(fun: Any, jac: Any, size: int) -> tuple[Any, Any]:
     return fun, jac
 
 
-_JAC_FORMS = {None: None, False: None, True: True, "2-point": None, "3-point": "3-point"}
+_JAC_FORMS: dict[Any, Any] = {
+    None: None,
+    False: None,
+    True: True,
+    "2-point": None,
+    "3-point": "3-point",
+}
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:

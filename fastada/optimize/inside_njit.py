@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.core import types
+from numba import types
 from numba.extending import overload
 
 from fastada.backends.cpu.objectives import constant_address

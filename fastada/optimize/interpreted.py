@@ -20,7 +20,7 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...], readers: Any = N
         runs, work, advance = session.runs, session.work, session.solver.advance
         copy_trial, slot = session.view(TRIAL).copy, session.view(TRIAL_G)
         shape, dtype, lowest = slot.shape, slot.dtype, EVALUATE if watch else ITERATED
-        status, gradient = EVALUATE, None
+        status = EVALUATE
         while lowest <= status <= EVALUATE:
             value = fun(copy_trial(), *args)
             if together:

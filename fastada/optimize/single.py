@@ -13,7 +13,7 @@ from fastada.optimize.compiled import compiled_loop, is_compiled
 from fastada.optimize.inputs import as_arguments, read_bounds, read_objective
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.observers import Observer
-from fastada.optimize.session import Session
+from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
 from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, MESSAGES
@@ -104,7 +104,8 @@ def minimize(
     if hess is not None or hessp is not None:
         warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
     settings = read_settings(method, tol, options)
-    kind, make_loop = Session, interpreted_loop
+    kind = Session
+    make_loop: Callable[..., Loop] = interpreted_loop
     if is_device_array(x0):
         from fastada.optimize.cuda.single import DeviceSession, device_loop
 

@@ -7,7 +7,8 @@ calls deep is built five times. For the solver that is most of a cold start.
 from functools import cache
 from typing import Any
 
-from numba.core import compiler, types
+from numba import types
+from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global

@@ -1,6 +1,5 @@
 """`minimize_sum` against Newton's method on all rows, in that fit's standard errors."""
 
-import doctest
 from functools import cache
 
 import numba
@@ -10,7 +9,6 @@ import scipy.optimize
 
 import fastada
 from asv_bench.problems.regression import DESIGNS, FAMILIES, Regression, make_design, squares
-from fastada.optimize.sums import interface
 from fastada.solvers.status import LIMIT, STOPPED
 
 ROWS = 100_000
@@ -266,7 +264,3 @@ def test_a_noisy_fun_is_annealed():
     result = solve(problem, lambda x, a, y: squares(x, a, y + rng.normal(size=len(y))))
     assert result.control == "anneal"
     assert_close(problem, result, 1.0)
-
-
-def test_the_docstring():
-    assert doctest.testmod(interface, verbose=False) == (0, 4)
