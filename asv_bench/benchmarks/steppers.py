@@ -34,6 +34,11 @@ RULES: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "torch": ("Adagrad", {}),
         "optax": ("adagrad", {"learning_rate": 0.01, "initial_accumulator_value": 0.0}),
     },
+    "adam": {
+        "fastada": ("Adam", {}),
+        "torch": ("Adam", {}),
+        "optax": ("adam", {"learning_rate": 0.001}),
+    },
 }
 
 

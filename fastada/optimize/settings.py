@@ -42,6 +42,7 @@ class Settings:
         self.control = self._choose_control()
         self.disp = bool(self.options.get("disp"))
         self.history = flag("history", self.options.get("history", False))
+        self.penalty = self._share_weight_decay()
         self._built: dict[str, tuple[Rule, NDArray[Any]]] = {}
         self._build(self.control)
 
@@ -84,6 +85,15 @@ class Settings:
             raise ValueError(f"the {control!r} control would ignore {', '.join(sorted(ignored))}")
         return control
 
+    def _share_weight_decay(self) -> float:
+        """Return the decay for the solver to add to the objective. Any other is the rule's."""
+        if "weight_decay" not in self.options:
+            return 0.0
+        with_decay = self._rule_options | {"weight_decay": self.options["weight_decay"]}
+        if not (penalty := RULES[self.method](**with_decay).penalty):
+            self._rule_options = with_decay
+        return penalty
+
     def _build(self, name: str) -> tuple[Rule, NDArray[Any]]:
         if name not in self._built:
             control, names = CONTROLS[name], _rule_option_names(self.method)
@@ -101,7 +111,7 @@ class Settings:
             "precision": EPS,
             "maxfun": _UNLIMITED,
             "sign": -1.0 if flag("maximize", given.get("maximize", False)) else 1.0,
-            "weight_decay": NON_NEGATIVE.number("weight_decay", given.get("weight_decay", 0.0)),
+            "weight_decay": self.penalty,
             "watch_noise": control == "secant" and "control" not in given,
             "coefficients": rule.coefficients(1),
             "initial_state": [*rule.state.values(), 0.0, 0.0][:3],

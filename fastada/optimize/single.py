@@ -45,7 +45,7 @@ def minimize(
         that shape. If it is on a GPU, so are they, and the result's `x` and `jac`.
     args : tuple, optional
         Further arguments for `fun` and `jac`.
-    method : {"adadelta", "rmsprop", "centered-rmsprop", "adagrad"}, optional
+    method : {"adadelta", "rmsprop", "centered-rmsprop", "adagrad", "adam"}, optional
         The rule that sets each variable's rate.
     jac : callable, bool, "2-point" or "3-point", optional
         The gradient ``jac(x, *args)``, or True if `fun` returns ``(value, gradient)``. For
@@ -74,7 +74,8 @@ def minimize(
         maximize : bool
             Find a maximum.
         weight_decay : float
-            Add ``weight_decay / 2 * sum(abs(x)**2)`` to what is minimized.
+            Add ``weight_decay / 2 * sum(abs(x)**2)`` to what is minimized. Adam's
+            `decoupled_weight_decay` adds nothing, and shrinks x at each step instead.
         disp, history : bool
             Show a progress bar; record each iteration in ``result.history``.
         resume : OptimizeResult

@@ -2,8 +2,9 @@
 
 from fastada.optimizers.adadelta import AdaDelta
 from fastada.optimizers.adagrad import AdaGrad
+from fastada.optimizers.adam import Adam
 from fastada.optimizers.jit_rule import JitRule
 from fastada.optimizers.optimizer import Optimizer
 from fastada.optimizers.rmsprop import RMSProp
 
-__all__ = ["AdaDelta", "AdaGrad", "JitRule", "Optimizer", "RMSProp"]
+__all__ = ["AdaDelta", "AdaGrad", "Adam", "JitRule", "Optimizer", "RMSProp"]

@@ -17,7 +17,7 @@ class JitRule:
 
     Parameters
     ----------
-    method : {"adadelta", "rmsprop", "centered-rmsprop", "adagrad"}
+    method : {"adadelta", "rmsprop", "centered-rmsprop", "adagrad", "adam"}
         The rule, in any letter case.
     **options
         The options of the optimizer object for that rule, other than `bounds`.
@@ -87,7 +87,7 @@ class JitRule:
         x : ndarray
             The array that `step` will update, which sets the precision.
         t : int, optional
-            The step's number, from 1. Required with a schedule or `lr_decay`.
+            The step's number, from 1. Required for Adam, a schedule or `lr_decay`.
 
         Returns
         -------

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from fastada.rules import adadelta, adagrad, rmsprop
+from fastada.rules import adadelta, adagrad, adam, rmsprop
 from fastada.rules.rule import Rule
 
 __all__ = ["RULES", "Rule"]
@@ -14,4 +14,5 @@ RULES: dict[str, Callable[..., Rule]] = {
     "rmsprop": rmsprop.configure,
     "centered-rmsprop": partial(rmsprop.configure, centered=True),
     "adagrad": adagrad.configure,
+    "adam": adam.configure,
 }

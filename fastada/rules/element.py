@@ -11,7 +11,7 @@ Floats = tuple[float, ...]
 Coefficients = tuple[float, float, float, float, Floats]
 
 # A coefficient vector is (lr, sign, weight_decay, tiny), then the rule's own, padded with zeros.
-LR = 0
+LR, WEIGHT_DECAY = 0, 2
 VECTOR_SIZE = 12
 
 

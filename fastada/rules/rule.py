@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.rules.element import STATE_ACCESS, VECTOR_SIZE, Floats, rule_moments
+from fastada.rules.element import STATE_ACCESS, VECTOR_SIZE, WEIGHT_DECAY, Floats, rule_moments
 
 Options = Mapping[str, Any]
 Update = Callable[[float, float, Floats, Floats], tuple[float, Floats]]
@@ -52,6 +52,11 @@ class Rule:
     def varies(self) -> bool:
         """Whether the coefficients change from step to step."""
         return self.uses_t or any(map(callable, self.options.values()))
+
+    @property
+    def penalty(self) -> float:
+        """The weight decay that is added to the gradient, and so is part of the objective."""
+        return float(self.coefficients(1)[WEIGHT_DECAY])
 
     @property
     def bindings(self) -> dict[str, Any]:

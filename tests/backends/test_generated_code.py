@@ -13,7 +13,12 @@ from fastada.rules import RULES
 
 @pytest.mark.parametrize(
     ("method", "options"),
-    [("adadelta", {}), ("adagrad", {}), ("centered-rmsprop", {"momentum": 0.9})],
+    [
+        ("adadelta", {}),
+        ("adagrad", {}),
+        ("centered-rmsprop", {"momentum": 0.9}),
+        ("adam", {"amsgrad": True}),
+    ],
 )
 def test_float32_is_vectorised_and_never_promoted(method, options):
     rule = RULES[method](**options)

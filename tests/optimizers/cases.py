@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from fastada import AdaDelta, AdaGrad, RMSProp
+from fastada import AdaDelta, AdaGrad, Adam, RMSProp
 from fastada.rules.schedules import InverseSqrt, OneMinusInverse
 
 SHARED = [{}, {"lr": 0.03, "eps": 1e-3}, {"weight_decay": 0.1}, {"maximize": True}]
 SHARED += [{"maximize": True, "weight_decay": 0.1}, {"lr": InverseSqrt(0.02)}]
 RHOS = [{"rho": 0.5}, {"rho": OneMinusInverse(0.5)}]
 IN_SQRT = {"eps_in_sqrt": True, "eps": 1e-3}
+DECOUPLED = {"decoupled_weight_decay": True, "weight_decay": 0.3}
+BETAS = [{"momentum": 0.5, "rho": 0.8}, {"momentum": 0.0, "rho": 0.0}]
 
 # Each form of each rule, with its own options. It is also tried with all of SHARED.
 FORMS = [
@@ -20,10 +22,31 @@ FORMS = [
     (RMSProp, {"centered": True, "momentum": 0.5}, [{"rho": 0.8}, RHOS[1], IN_SQRT]),
     (AdaGrad, {}, [{"lr_decay": 0.1}, {"initial_accumulator_value": 2.0}, IN_SQRT]),
     (AdaGrad, {"decay": 0.9}, [IN_SQRT]),
+    (Adam, {}, [*BETAS, DECOUPLED, DECOUPLED | {"maximize": True}]),
+    (Adam, {"amsgrad": True}, [*BETAS, DECOUPLED]),
 ]
 BASIC = [(rule, form) for rule, form, _ in FORMS]
 CASES = [(rule, form | extra) for rule, form, own in FORMS for extra in SHARED + own]
 DTYPES = ["float32", "float64", "complex64", "complex128"]
+
+
+def torch_has(options):
+    ours_only = {"numerator", "decay", "eps_in_sqrt"}
+    return not ours_only & set(options) and not any(map(callable, options.values()))
+
+
+def in_torch(rule, options):
+    """Return torch's name for a rule, and the options under torch's names."""
+    options = dict(options)
+    if rule is RMSProp and "rho" in options:
+        options["alpha"] = options.pop("rho")
+    if rule is Adam:
+        options["betas"] = options.pop("momentum", 0.9), options.pop("rho", 0.999)
+    names = {AdaDelta: "Adadelta", RMSProp: "RMSprop", AdaGrad: "Adagrad", Adam: "Adam"}
+    return names[rule], options
+
+
+TORCH_CASES = [(rule, options) for rule, options in CASES if torch_has(options)]
 
 
 def case_id(value):
@@ -53,7 +76,11 @@ def reference(rule, options, x, grads, lower=-np.inf, upper=np.inf):
     for t, g in enumerate(grads, 1):
         now = {name: value(t) if callable(value) else value for name, value in options.items()}
         g = -reals(g) if now.pop("maximize", False) else reals(g)
-        g = g + now.pop("weight_decay", 0) * x
+        decay = now.pop("weight_decay", 0) * x
+        if now.pop("decoupled_weight_decay", False):
+            now["shrink"] = decay
+        else:
+            g = g + decay
         x = np.clip(x - step(x, g, t, state, **now), lower, upper)
     return x
 
@@ -94,7 +121,14 @@ def _adagrad(
     return lr / (1 + (t - 1) * lr_decay) * g / _root(state["s"], eps, eps_in_sqrt)
 
 
-REFERENCES = {AdaDelta: _adadelta, RMSProp: _rmsprop, AdaGrad: _adagrad}
+def _adam(x, g, t, state, lr=0.001, momentum=0.9, rho=0.999, eps=1e-8, amsgrad=False, shrink=0):
+    m, v = _average(state, "m", momentum, g), _average(state, "v", rho, g**2)
+    if amsgrad:
+        v = state["largest"] = np.maximum(state.get("largest", 0), v)
+    return lr * (m / (1 - momentum**t) / (np.sqrt(v / (1 - rho**t)) + eps) + shrink)
+
+
+REFERENCES = {AdaDelta: _adadelta, RMSProp: _rmsprop, AdaGrad: _adagrad, Adam: _adam}
 
 
 def run(rule, options, x, grads, **extra):

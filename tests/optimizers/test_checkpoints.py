@@ -30,7 +30,7 @@ def test_a_resumed_run_is_bit_identical(rule, options, tmp_path):
     first.save(tmp_path / "state.npz")
 
     x = np.asfortranarray(x)
-    form = {k: options[k] for k in ("centered", "momentum", "numerator") if k in options}
+    form = {k: options[k] for k in ("centered", "momentum", "numerator", "amsgrad") if k in options}
     second = rule(x, **form)
     second.load(tmp_path / "state.npz")
     for g in grads[5:]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastada import AdaDelta, AdaGrad, RMSProp
+from fastada import AdaDelta, AdaGrad, Adam, RMSProp
 from tests.optimizers import cases
 from tests.optimizers.cases import CASES, DTYPES, assert_tracks, case_id, draw, reals, run
 
@@ -14,11 +14,6 @@ def problem(dtype):
     return draw(SIZE, dtype), draw((STEPS, SIZE), dtype, seed=1)
 
 
-def torch_has(options):
-    ours_only = {"numerator", "decay", "eps_in_sqrt"}
-    return not ours_only & set(options) and not any(map(callable, options.values()))
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("rule", "options"), CASES, ids=case_id)
 def test_matches_the_reference(rule, options, dtype):
@@ -27,12 +22,11 @@ def test_matches_the_reference(rule, options, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("rule", "options"), [c for c in CASES if torch_has(c[1])], ids=case_id)
+@pytest.mark.parametrize(("rule", "options"), cases.TORCH_CASES, ids=case_id)
 def test_matches_torch(rule, options, dtype):
     torch = pytest.importorskip("torch")
     x, grads = problem(dtype)
-    theirs = {AdaDelta: "Adadelta", RMSProp: "RMSprop", AdaGrad: "Adagrad"}[rule]
-    renamed = {"alpha" if (rule, k) == (RMSProp, "rho") else k: v for k, v in options.items()}
+    theirs, renamed = cases.in_torch(rule, options)
     tensor = torch.tensor(x)
     optimizer = getattr(torch.optim, theirs)([tensor], **renamed)
     for g in grads:
@@ -58,6 +52,8 @@ OPTAX = [
         "adagrad",
         {"learning_rate": 0.01},
     ),
+    (Adam, {}, "adam", {"learning_rate": 0.001}),
+    (Adam, cases.DECOUPLED, "adamw", {"learning_rate": 0.001, "weight_decay": 0.3}),
 ]
 
 
@@ -79,7 +75,7 @@ def test_matches_optax(rule, options, name, their_options, dtype):
 
 
 @pytest.mark.parametrize("scale", [1e-15, 1e-6, 1e6, 4e18])
-@pytest.mark.parametrize("rule", [AdaDelta, RMSProp, AdaGrad])
+@pytest.mark.parametrize("rule", [AdaDelta, RMSProp, AdaGrad, Adam])
 def test_float32_steps_keep_their_digits_at_any_scale(rule, scale):
     x, grads = np.zeros(SIZE, "float32"), np.full((5, SIZE), scale, "float32")
     expected = cases.reference(rule, {}, x, grads)

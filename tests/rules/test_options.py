@@ -33,6 +33,9 @@ def test_shared_options_must_be_finite_numbers(method, name, value):
         ("adagrad", "lr_decay", -1),
         ("adagrad", "initial_accumulator_value", -1),
         ("adagrad", "rho", 0.9),
+        ("adam", "momentum", 1),
+        ("adam", "rho", InverseSqrt(0.5)),
+        ("adam", "decoupled_weight_decay", 0.01),
     ],
 )
 def test_bad_options_are_named(method, name, value):
@@ -45,15 +48,15 @@ def test_numpy_scalars_are_numbers():
     assert (rule.options["lr"], rule.options["rho"], rule.name) == (0.5, 0.25, "centered-rmsprop")
 
 
-@pytest.mark.parametrize("name", ["AdaDelta", "RMSProp", "AdaGrad"])
+@pytest.mark.parametrize("name", ["AdaDelta", "RMSProp", "AdaGrad", "Adam"])
 def test_objects_have_their_rules_options_and_defaults(name):
     signature = inspect.signature(getattr(fastada, name)).parameters
     defaults = {k: v.default for k, v in signature.items() if k not in ("params", "bounds")}
     assert defaults == dict(RULES[name.lower()]().options)
 
 
-def test_coefficients_vary_only_with_a_schedule_or_decay():
-    assert not any(configure().varies for configure in RULES.values())
+def test_coefficients_vary_only_with_a_schedule_decay_or_bias_correction():
+    assert [name for name, configure in RULES.items() if configure().varies] == ["adam"]
     assert RULES["adagrad"](lr_decay=0.1).varies
     rule = RULES["adadelta"](lr=InverseSqrt(3))
     assert rule.varies

@@ -12,6 +12,8 @@ CASES = [
     ("rmsprop", fastada.RMSProp, {"lr": InverseSqrt(0.01), "rho": OneMinusInverse(0.5)}),
     ("rmsprop", fastada.RMSProp, {"momentum": 0.5, "centered": True}),
     ("adagrad", fastada.AdaGrad, {"lr_decay": 0.01, "initial_accumulator_value": 1.0}),
+    ("adam", fastada.Adam, {"lr": 0.01, "weight_decay": 0.1}),
+    ("adam", fastada.Adam, {"weight_decay": 0.1, "decoupled_weight_decay": True}),
 ]
 
 

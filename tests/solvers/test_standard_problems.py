@@ -24,7 +24,7 @@ def test_solves_92_percent_with_no_false_success_in_fewer_evaluations(problems):
     assert geometric_mean_ratio(ours, theirs, "evaluations") <= 1
 
 
-@pytest.mark.parametrize("method", ["rmsprop", "centered-rmsprop", "adagrad"])
+@pytest.mark.parametrize("method", ["rmsprop", "centered-rmsprop", "adagrad", "adam"])
 def test_the_other_rules_solve_92_percent(method):
     runs = [attempt(solve_fastada, p, method=method) for p in mgh_problems() + bounded_problems()]
     assert np.mean([run.solved for run in runs]) >= 0.92

@@ -16,7 +16,7 @@ from fastada.solvers.state import LOWER, TRIAL, UPPER, X
 
 COUNTS = ("nit", "nfev", "njev")
 _MINIBATCH = 256
-_SHARED_OPTIONS = {"maxiter", "maxfun", "maximize", "weight_decay", "centered"}
+_SHARED_OPTIONS = {"maxiter", "maxfun", "maximize", "centered"}
 
 
 @dataclass
@@ -70,6 +70,7 @@ class Job:
     def secant_settings(self, **changes: Any) -> Settings:
         """Return the settings without the options that only minibatch steps take."""
         shared = {k: v for k, v in self.settings.options.items() if k in _SHARED_OPTIONS}
+        shared["weight_decay"] = self.settings.penalty
         return Settings(self.settings.method, shared | changes)
 
 
