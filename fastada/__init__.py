@@ -1,5 +1,8 @@
 """Adaptive optimizers as fused Numba kernels, and a SciPy-style ``minimize``."""
 
+from importlib import import_module
+from types import ModuleType
+
 from fastada import schedules
 from fastada.fitting import curve_fit, fit_likelihood
 from fastada.optimize import methods, minimize, minimize_many, minimize_sum
@@ -19,3 +22,10 @@ __all__ = [
     "minimize_sum",
     "schedules",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These need optional packages, so they load when first used.
+    if name in ("plot", "torch"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -67,6 +67,9 @@ class Parameter:
     def unflatten(self, values: NDArray[Any]) -> NDArray[Any]:
         return values.reshape(self.array.shape).transpose(np.argsort(self._axes))
 
+    def unflatten_on_device(self, flat: DeviceArray) -> DeviceArray:
+        return flat.recast(self.array.shape).transpose(np.argsort(self._axes).tolist())
+
     def index_of(self, position: int) -> tuple[int, ...]:
         """Return the index in the caller's array of a position among the reals of `dense`."""
         element = position * self.real.itemsize // self.dtype.itemsize
@@ -83,6 +86,10 @@ class State:
     def __init__(self, parameter: Parameter, reals: DeviceArray) -> None:
         self.shape, self.dtype = parameter.shape, parameter.dtype
         self._parameter, self._flat = parameter, reals.recast((parameter.array.size,), self.dtype)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._parameter.unflatten_on_device(self._flat).__cuda_array_interface__
 
     def copy(self) -> NDArray[Any]:
         return self._parameter.unflatten(self._flat.read())

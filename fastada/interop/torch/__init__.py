@@ -1,0 +1,1 @@
+"""torch's optimizers, stepped by the optimizer objects."""

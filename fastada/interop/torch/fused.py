@@ -1,0 +1,134 @@
+"""The step that replaces torch's, whatever the rule."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from fastada.interop.torch.cohort import Cohort, steps_taken
+
+Group = dict[str, Any]
+Work = tuple[Cohort, Any]  # A cohort, and its gradients.
+
+
+class Fused(torch.optim.Optimizer):
+    """Put before one of torch's optimizers among a class's bases, this replaces its `step`.
+
+    Users may change `param_groups`, `state` and the tensors between steps, so those remain
+    the truth. Cohorts are only a cache, checked at each step and made afresh as needed.
+    """
+
+    #: The rule, and torch's name for each state that it may keep.
+    _method: ClassVar[str]
+    _state_names: ClassVar[Mapping[str, str]]
+
+    def _own_options(self, group: Group) -> dict[str, Any]:
+        """Return the options that only this rule takes, under the rule's names."""
+        raise NotImplementedError
+
+    @torch.compiler.disable
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient.
+
+        Parameters
+        ----------
+        closure : callable, optional
+            Evaluates the model and its gradients, and returns the loss.
+
+        Returns
+        -------
+        object
+            What `closure` returned, or None.
+
+        Raises
+        ------
+        FloatingPointError
+            If an element's gradient is not finite, or its update overflows. That element
+            keeps its value and state, and all the others have stepped.
+        """
+        loss = torch.enable_grad()(closure)() if closure is not None else None
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            raise NotImplementedError("fastada.torch does not support capture in a CUDA graph")
+        failures = []
+        for cohort, gradients in self._plan():
+            try:
+                cohort.step(gradients)
+            except FloatingPointError as failure:
+                failures.append(failure)
+        if failures:
+            raise failures[0]
+        return loss
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add a group as torch does, unless it has an option that is not supported."""
+        _refuse_unsupported(self.defaults | param_group)
+        super().add_param_group(param_group)
+
+    # Given fused=True, torch's constructors set this, and GradScaler then leaves the
+    # unscaling of gradients to the step.
+    _step_supports_amp_scaling = property(lambda self: False, lambda self, value: None)
+
+    @cached_property
+    def _cohorts(self) -> dict[int, Cohort]:
+        """The cohorts, each under the id of its first tensor. Copies and pickles omit them."""
+        return {}
+
+    def _plan(self) -> list[Work]:
+        """Prepare all the work first, so that nothing has stepped if any is refused."""
+        work: list[Work] = []
+        first, known = 0, self._cohorts.copy()
+        for group in self.param_groups:
+            work += self._plan_group(group, first)
+            first += len(group["params"])
+        if self._cohorts != known:
+            self._drop_stale_cohorts()
+        return work
+
+    def _plan_group(self, group: Group, first: int) -> Iterator[Work]:
+        options = self._options(group)
+        waiting = {id(p): g for p in group["params"] if (g := p.grad) is not None}
+        for cohort in [self._cohorts[key] for key in waiting if key in self._cohorts]:
+            present = all(id(p) in waiting for p in cohort.tensors)
+            if present and cohort.is_intact(self.state) and cohort.retune(options):
+                yield cohort, cohort.gradients([waiting.pop(id(p)) for p in cohort.tensors])
+        if not waiting:
+            return
+        # Only tensors without a cohort to step in get a new one. Where gradients come and go,
+        # cohorts therefore split until each is always present or absent as a whole.
+        for members in self._alike(group, first, waiting):
+            cohort = Cohort(self._method, options, members, self.state, self._state_names)
+            self._cohorts[id(cohort.tensors[0])] = cohort
+            yield cohort, cohort.gradients([waiting[id(p)] for p in cohort.tensors])
+
+    def _options(self, group: Group) -> dict[str, Any]:
+        _refuse_unsupported(group)
+        options = {name: group[name] for name in ("lr", "eps", "weight_decay", "maximize")}
+        options |= self._own_options(group)
+        return {name: v.item() if isinstance(v, Tensor) else v for name, v in options.items()}
+
+    def _alike(self, group: Group, first: int, wanted: Mapping[int, Any]) -> list[dict[Any, Any]]:
+        """Divide the wanted tensors by device and step count, each under its name or number."""
+        numbers = range(first, first + len(group["params"]))
+        names = group.get("param_names", ())
+        keys = names if len(set(names)) == len(numbers) else numbers
+        divided: dict[Any, dict[Any, Tensor]] = defaultdict(dict)
+        for key, p in zip(keys, group["params"], strict=True):
+            if id(p) in wanted:
+                divided[p.device, steps_taken(self.state, p)][key] = p
+        return list(divided.values())
+
+    def _drop_stale_cohorts(self) -> None:
+        """Let go of the memory of those whose tensors have moved on, or left the optimizer."""
+        held = {id(p) for group in self.param_groups for p in group["params"]}
+        for key, cohort in list(self._cohorts.items()):
+            if not (held.issuperset(map(id, cohort.tensors)) and cohort.is_intact(self.state)):
+                del self._cohorts[key]
+
+
+def _refuse_unsupported(group: Group) -> None:
+    for name in ("capturable", "differentiable"):
+        if group.get(name):
+            raise NotImplementedError(f"fastada.torch does not support {name}=True")
