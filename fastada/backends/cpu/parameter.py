@@ -10,6 +10,8 @@ from fastada.rules import Rule
 
 Array = NDArray[Any]
 
+CACHE_LINE = 64
+
 
 class Parameter:
     """An array of any shape, order and precision, seen as a run of reals in memory.
@@ -36,7 +38,8 @@ class Parameter:
         self.flat = self._flatten(array, self.dtype).view(array.real.dtype.type)
         self.dense = self.unflatten(self.flat)
         self.is_stand_in = not np.may_share_memory(self.flat, array)
-        self.states = rule.initial_state(self.flat.size, self.flat.dtype)
+        self.states = _aligned_rows(len(rule.state), self.flat)
+        self.states[:] = rule.initial_state(1, self.flat.dtype)
         self.box = self._lay_out_bounds(*bounds)
         self._layout = self.dtype, self.dense.shape, self.dense.strides
 
@@ -71,3 +74,11 @@ class Parameter:
                 return np.array([lower.ravel(), upper.ravel()], self.flat.dtype)
         sides = [np.broadcast_to(side, self.array.shape) for side in (lower, upper)]
         return np.array([self._flatten(side, self.flat.dtype) for side in sides])
+
+
+def _aligned_rows(count: int, like: Array) -> Array:
+    """Allocate rows that start on cache lines, so that no vector load or store straddles two."""
+    stride = -(-like.nbytes // CACHE_LINE) * CACHE_LINE
+    memory = np.empty(count * stride + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return np.ndarray((count, like.size), like.dtype, memory, start, (stride, like.itemsize))
