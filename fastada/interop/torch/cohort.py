@@ -1,6 +1,8 @@
 """Tensors that step together, in one pass of an optimizer object."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,7 @@ class Cohort(Optimizer):
         arrays = {key: _as_array(_checked(key, p)) for key, p in members.items()}
         super().__init__(method, arrays, None, **options)
         self.tensors, self._keys, self._given = list(members.values()), list(members), options
+        self.ids = dict.fromkeys(map(id, self.tensors))
         self._names = [names[name] for name in self._settings.rule.state]
         self._adopt(self._settings, steps_taken(state, self.tensors[0]))
         self._counts = np.full(len(members), self.t, np.float32)
@@ -44,7 +47,7 @@ class Cohort(Optimizer):
         """Whether the tensors and `state` still lie in the memory that this object updates."""
         try:
             unmoved = self._locate(state) == self._places
-        except (KeyError, AttributeError):  # An entry was removed, or is no longer a tensor.
+        except (KeyError, TypeError):  # An entry was removed, or is no longer a tensor.
             return False
         return unmoved and bool((self._counts == np.float32(self.t)).all())
 
@@ -86,10 +89,11 @@ class Cohort(Optimizer):
                     tensor.copy_(_saved(label, name, state[p], p))
             state[p].update(ours, step=torch.from_numpy(self._counts[k, ...]))
 
-    def _locate(self, state: State) -> list[Any]:
-        entries, names = [state.get(p, {}) for p in self.tensors], ["step", *self._names]
-        places: list[Any] = [(p.data_ptr(), p.shape, p.stride()) for p in self.tensors]
-        return places + [entry[name].data_ptr() for entry in entries for name in names]
+    def _locate(self, state: Any) -> list[Any]:
+        # Built-in loops, as this runs at every step with the caches just flushed by the last.
+        entries = map(itemgetter("step", *self._names), map(state.get, self.tensors))
+        everything = chain(self.tensors, *entries)
+        return [*map(Tensor.data_ptr, everything), *map(Tensor.stride, self.tensors)]
 
 
 def steps_taken(state: State, p: Tensor) -> int:

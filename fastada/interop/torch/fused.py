@@ -91,9 +91,9 @@ class Fused(torch.optim.Optimizer):
         options = self._options(group)
         waiting = {id(p): g for p in group["params"] if (g := p.grad) is not None}
         for cohort in [self._cohorts[key] for key in waiting if key in self._cohorts]:
-            present = all(id(p) in waiting for p in cohort.tensors)
+            present = waiting.keys() >= cohort.ids.keys()
             if present and cohort.is_intact(self.state) and cohort.retune(options):
-                yield cohort, cohort.gradients([waiting.pop(id(p)) for p in cohort.tensors])
+                yield cohort, cohort.gradients(list(map(waiting.pop, cohort.ids)))
         if not waiting:
             return
         # Only tensors without a cohort to step in get a new one. Where gradients come and go,
@@ -101,7 +101,7 @@ class Fused(torch.optim.Optimizer):
         for members in self._alike(group, first, waiting):
             cohort = Cohort(self._method, options, members, self.state, self._state_names)
             self._cohorts[id(cohort.tensors[0])] = cohort
-            yield cohort, cohort.gradients([waiting[id(p)] for p in cohort.tensors])
+            yield cohort, cohort.gradients([waiting[key] for key in cohort.ids])
 
     def _options(self, group: Group) -> dict[str, Any]:
         _refuse_unsupported(group)
@@ -124,7 +124,7 @@ class Fused(torch.optim.Optimizer):
         """Let go of the memory of those whose tensors have moved on, or left the optimizer."""
         held = {id(p) for group in self.param_groups for p in group["params"]}
         for key, cohort in list(self._cohorts.items()):
-            if not (held.issuperset(map(id, cohort.tensors)) and cohort.is_intact(self.state)):
+            if not (held.issuperset(cohort.ids) and cohort.is_intact(self.state)):
                 del self._cohorts[key]
 
 
