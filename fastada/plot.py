@@ -86,7 +86,7 @@ def fit(
     --------
     >>> _, below = fit(lambda x, a: a * x, [1, 2, 3], [2.5, 4, 5], [2.0], sigma=0.5)
     >>> below.lines[0].get_ydata()
-    array([ 1.,  0., -1.])
+    array([ 1.,  0., -2.])
     """
     x, y, popt = _floats(x), _floats(y), np.atleast_1d(popt)
     if x.ndim != 1 or y.shape != x.shape:

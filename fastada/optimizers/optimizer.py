@@ -13,7 +13,7 @@ from fastada.optimizers.structure import structure_of
 
 
 class Optimizer:
-    """The base of `AdaDelta`, `RMSProp` and `AdaGrad`: a rule that updates arrays in place."""
+    """The base of the optimizer objects: a rule that updates arrays in place."""
 
     # With slots, a slip such as `opt.rho = 0.5` raises instead of doing nothing.
     __slots__ = (

@@ -71,6 +71,18 @@ def test_a_batch_takes_the_objects_steps():
     assert_array_equal(result.x, [stepped(x, 20, **ADAMW) for x in starts])
 
 
+def test_a_batch_on_a_gpu_takes_the_objects_steps(gpu):
+    def scalar_bowl(x):
+        a, b = x[0] - 3.0, x[1] + 0.5
+        return a * a + b * b, (2 * a, 2 * b)
+
+    starts, options = [[0.0, 2.0], [-1.0, -3.0]], ADAMW | {"maxiter": 20}
+    result = fastada.minimize_many(
+        scalar_bowl, starts, method="adam", jac=True, options=options, device="cuda"
+    )
+    assert_allclose(result.x, [stepped(x, 20, **ADAMW) for x in starts], rtol=1e-12)
+
+
 def test_a_compiled_loop_takes_the_objects_steps():
     rule, x = fastada.JitRule("adam", **ADAMW), np.zeros(2)
     state = rule.initial_state(x)
