@@ -72,7 +72,7 @@ def curve_fit(
         Each side is a number, or one for each parameter. Equal bounds fix a parameter.
     method : str, optional
         The rule whose rate sets the damping: "adadelta" (the default), "rmsprop",
-        "centered-rmsprop" or "adagrad". SciPy's "lm", "trf" and "dogbox" mean the default.
+        "centered-rmsprop", "adagrad" or "adam". SciPy's "lm", "trf" and "dogbox" mean the default.
     jac : callable, optional
         ``jac(xdata, *params)``, of shape (m, p). It is used in place of tracing.
     full_output : bool

@@ -132,6 +132,7 @@ def test_ways_to_fix(how):
         {"jac": lambda x, *p: gaussian_jac(x, *p).T, "col_deriv": True},
         {"method": "RMSProp", "epsfcn": 1e-12},
         {"method": methods.adagrad},
+        {"method": "adam"},
     ],
 )
 def test_options_lead_to_the_same_fit(options):

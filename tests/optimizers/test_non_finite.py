@@ -24,8 +24,12 @@ def test_bad_elements_miss_the_step_and_the_rest_take_it(rule, options, bad, dty
         optimizer.step(spoiled)
     optimizer.step(grads[2])
 
+    missing = rule(start.copy(), **options)
+    missing.step(grads[0])
+    missing.load_state_dict(missing.state_dict() | {"step": 2})  # Adam depends on the count.
+    missing.step(grads[2])
     expected = run(rule, options, start, grads)
-    expected[where] = run(rule, options, start, grads[::2])[where]
+    expected[where] = missing.params[where]
     assert_array_equal(x, expected)
     assert optimizer.t == 3
 
