@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from fastada import schedules
-from fastada.fitting import curve_fit, fit_likelihood
+from fastada.fitting import curve_fit, curve_fit_many, fit_likelihood
 from fastada.optimize import methods, minimize, minimize_many, minimize_sum
 from fastada.optimizers import AdaDelta, AdaGrad, Adam, JitRule, RMSProp
 
@@ -15,6 +15,7 @@ __all__ = [
     "JitRule",
     "RMSProp",
     "curve_fit",
+    "curve_fit_many",
     "fit_likelihood",
     "methods",
     "minimize",

@@ -2,5 +2,6 @@
 
 from fastada.fitting.curve import curve_fit
 from fastada.fitting.likelihood import fit_likelihood
+from fastada.fitting.many import curve_fit_many
 
-__all__ = ["curve_fit", "fit_likelihood"]
+__all__ = ["curve_fit", "curve_fit_many", "fit_likelihood"]

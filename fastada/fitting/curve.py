@@ -11,11 +11,11 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import OptimizeWarning
 
 from fastada.fitting.covariance import residual_variance, robust_variance
-from fastada.fitting.descent import Descent, Settings
+from fastada.fitting.descent import Descent, Settings, tolerance_for
 from fastada.fitting.differences import Differences
 from fastada.fitting.losses import LINEAR, POISSON
 from fastada.fitting.messages import MESSAGES
-from fastada.fitting.models import CalledModel, Model, TracedModel
+from fastada.fitting.models import BadStart, CalledModel, Model, TracedModel
 from fastada.fitting.objective import Objective
 from fastada.fitting.observations import Observations, read_observations, require_valid
 from fastada.fitting.options import Options, read_options
@@ -131,13 +131,17 @@ def curve_fit(
         raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
     if options.loss.kind == POISSON and sigma is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
-    problem = _Problem(f, (xdata, ydata, sigma, nan_policy), parameters, options, absolute_sigma)
+    problem = Problem(f, (xdata, ydata, sigma, nan_policy), parameters, options, absolute_sigma)
     problem.require_enough_points(method)
     with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
         fit = problem.fit(jac if callable(jac) else None)
         if fit.found.status != CONVERGED:
             raise RuntimeError(f"Optimal parameters not found: {MESSAGES[fit.found.status]}")
         popt, pcov = parameters.with_free(fit.found.x), problem.covariance(fit)
+        if math.inf in pcov.diagonal().tolist():
+            undetermined = np.flatnonzero(np.isinf(pcov.diagonal())).tolist()
+            message = "Covariance of the parameters could not be estimated for those at"
+            warnings.warn(f"{message} {undetermined}", OptimizeWarning, stacklevel=2)
         if not full_output:
             return popt, pcov
         return popt, pcov, problem.information(fit), MESSAGES[CONVERGED], 1
@@ -150,7 +154,9 @@ class _Fit(NamedTuple):
     reason: str | None = None
 
 
-class _Problem:
+class Problem:
+    """One model with its data, which are (xdata, ydata, sigma, nan_policy)."""
+
     def __init__(
         self,
         model: Model,
@@ -189,12 +195,12 @@ class _Problem:
 
     def fit(self, jac: Model | None) -> _Fit:
         if jac:
-            return self._fit_called(jac, "jac was given")
+            return self.fit_called(jac, "jac was given")
         try:
             return self._fit_traced()
         except Untraceable as error:
             reason = str(error)
-        return self._fit_called(None, reason)
+        return self.fit_called(None, reason)
 
     def _fit_traced(self) -> _Fit:
         traced = TracedModel(self.model, self.points, self.parameters)
@@ -213,7 +219,7 @@ class _Problem:
         traced.confirm(self.parameters.with_free(found.x), nearby=not found.is_clear)
         return _Fit(search, found, "traced")
 
-    def _fit_called(self, jac: Model | None, reason: str) -> _Fit:
+    def fit_called(self, jac: Model | None, reason: str) -> _Fit:
         if not np.isfinite(self.data.points.x).all():  # The passes check all else.
             require_valid(self.data.points)
         model, step = self._called(), self.options.difference_step
@@ -228,8 +234,8 @@ class _Problem:
         require_valid(self.data.points, is_poisson)
         model.require_finite_start()
         if is_poisson and np.any((model.first <= 0) & (model.first != self._kept()[0])):
-            raise ValueError("a Poisson loss needs a model that is positive at p0")
-        raise ValueError("the cost or the model's derivatives are not finite at p0")
+            raise BadStart("a Poisson loss needs a model that is positive at p0")
+        raise BadStart("the cost or the model's derivatives are not finite at p0")
 
     def _called(self) -> CalledModel:
         (x, keep), points = self.data.model_input(), self.data.points
@@ -263,8 +269,7 @@ class _Problem:
 
     def _search(self, objective: Objective) -> tuple[Search, Descent]:
         method, _, maxfev, ftol = self.options[:4]
-        # A relative fall of ftol is this many standard errors.
-        tol = math.sqrt(ftol * objective.count) / 20 if ftol else None
+        tol = tolerance_for(ftol, objective.count) if ftol else None
         limit = 1.0 if self.is_absolute else math.inf
         search = Search(objective, self.parameters, Settings(method, maxfev, tol, limit))
         return search, search.minimum()
@@ -278,9 +283,6 @@ class _Problem:
         covariance = found.inverse * scale
         if scale == math.inf or found.rank < len(found.x):
             covariance[np.isinf(found.inverse) | (scale == math.inf)] = math.inf
-            which = self.parameters.free[np.isinf(covariance.diagonal())].tolist()
-            message = f"Covariance of the parameters could not be estimated for those at {which}"
-            warnings.warn(message, OptimizeWarning, stacklevel=3)
         return self.parameters.covariance(covariance)
 
     def information(self, fit: _Fit) -> dict[str, Any]:

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.kernels import RECORD, inverter
+from fastada.fitting.kernels import inverter
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
 from fastada.rules import RULES
+from fastada.solvers.gauss_newton import fit_record
 from fastada.solvers.quadratic import DIAGONAL, FACTOR
 from fastada.solvers.state import LOWER, UPPER, Work, X
 from fastada.solvers.status import BAD_START, CONVERGED
@@ -31,21 +32,42 @@ class Settings(NamedTuple):
         """Return an array of one record, which lacks only `tol` and `maxfun`."""
         freedom = max(objective.count - size, 1) if self.estimates_variance else 0
         accuracy = objective.precision, objective.resolution, objective.may_rebase
-        runs = np.frombuffer(bytearray(_blank(self.method, self.max_variance, *accuracy)), RECORD)
+        runs = blank_run(self.method, self.max_variance, *accuracy, np.float64)
         runs["freedom"] = freedom
         return runs
 
 
+def evaluation_limits(maxfev: int | None, size: int) -> tuple[int, int]:
+    """Return the evaluations that one descent may spend, and that a whole fit may."""
+    return maxfev or 500 * (size + 1), maxfev or 1500 * (size + 1)
+
+
+def tolerance_for(ftol: float, count: int) -> float:
+    """Return how many standard errors a relative fall of `ftol` stands for."""
+    return math.sqrt(ftol * count) / 20
+
+
+def blank_run(*settings: Any) -> Runs:
+    """Return an array of one record, with the settings that `_blank` takes."""
+    data, record = _blank(*settings)
+    return np.frombuffer(bytearray(data), record)
+
+
 @lru_cache
 def _blank(
-    method: str, max_variance: float, precision: float, resolution: float, may_rebase: bool
-) -> bytes:
+    method: str,
+    max_variance: float,
+    precision: float,
+    resolution: float,
+    may_rebase: bool,
+    dtype: type,
+) -> tuple[bytes, np.dtype[Any]]:
     """Return a record's settings as bytes, which copy much faster than its fields do."""
-    runs = np.zeros(1, RECORD)
+    runs = np.zeros(1, fit_record(dtype))
     runs["coefficients"] = RULES[method]().coefficients(1)
     runs["precision"], runs["resolution"], runs["may_rebase"] = precision, resolution, may_rebase
     runs["max_variance"], runs["ceiling"] = max_variance, math.inf
-    return runs.tobytes()
+    return runs.tobytes(), runs.dtype
 
 
 class Descent(NamedTuple):

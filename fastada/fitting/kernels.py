@@ -28,9 +28,9 @@ from fastada.tracing import ScalarCode
 from fastada.tracing.interpreter import FILL, PROGRAM
 
 RECORD = fit_record(np.float64)
-_RUNS, _INT = numba.from_dtype(RECORD)[::1], types.intp
-_JOB = types.Tuple((_INT, PROGRAM, VECTOR, _INT[::1], _INT, types.float64, MATRIX, VECTOR))
-_DATA = types.Tuple((MATRIX, VECTOR, VECTOR, _INT, _INT))
+RUNS, _INT = numba.from_dtype(RECORD)[::1], types.intp
+JOB = types.Tuple((_INT, PROGRAM, VECTOR, _INT[::1], _INT, types.float64, MATRIX, VECTOR))
+DATA = types.Tuple((MATRIX, VECTOR, VECTOR, _INT, _INT))
 prologue: Any = None  # These two are bound to a model's code.
 point: Any = None
 
@@ -38,26 +38,26 @@ point: Any = None
 @cache
 def control(method: str) -> Entry:
     """Return `advance_fit` with the rate of the rule that `method` names."""
-    return entry(kernel(advance_fit, **RULES[method]().bindings), (_RUNS, MATRIX, VECTOR))
+    return entry(kernel(advance_fit, **RULES[method]().bindings), (RUNS, MATRIX, VECTOR))
 
 
 @cache
 def sweep() -> Entry:
     """Return ``(runs, w, job, data, sums)``, which sets the sums at the trial."""
     compiled = kernel(_sweep, **vectorised(np.float64))
-    return entry(compiled, (_RUNS, MATRIX, _JOB, _DATA, VECTOR))
+    return entry(compiled, (RUNS, MATRIX, JOB, DATA, VECTOR))
 
 
 @cache
 def drive() -> Function:
     """Return a function that alternates a sweep and a control, given their addresses."""
-    return entry(kernel(_drive), (_INT, _INT, _RUNS, MATRIX, _JOB, _DATA, VECTOR, _INT)).call
+    return entry(kernel(_drive), (_INT, _INT, RUNS, MATRIX, JOB, DATA, VECTOR, _INT)).call
 
 
 @cache
 def inverter() -> Function:
     """Return `invert_curvature`, for an array of one record."""
-    return entry(kernel(_invert), (_RUNS, MATRIX, MATRIX)).call
+    return entry(kernel(_invert), (RUNS, MATRIX, MATRIX)).call
 
 
 @lru_cache(maxsize=256)

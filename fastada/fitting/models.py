@@ -24,6 +24,10 @@ Model = Callable[..., Any]
 _CHECKED_FIRST = 2**15
 
 
+class BadStart(ValueError):
+    """The cost or its derivatives are not finite at p0."""
+
+
 class TracedModel:
     """A model's graph, with derivatives up to `order`. Raises `Untraceable`."""
 
@@ -103,7 +107,7 @@ class CalledModel:
         if not (finite := np.isfinite(self.first)).all():
             point = finite.argmin()
             value = self.first[point]
-            raise ValueError(f"the model is not finite at p0: it gives {value} at point {point}")
+            raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
 
     def _all(self, free: Floats) -> list[Any]:
         arguments = self._arguments.copy()

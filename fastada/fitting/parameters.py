@@ -59,7 +59,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
         return Parameters(start, np.arange(len(start)), *UNBOUNDED)
     lower, upper = _read_bounds(UNBOUNDED if bounds is None else bounds, len(start))
     if p0 is None:
-        start = _feasible(lower, upper)
+        start = feasible_start(lower, upper)
     if (outside := (start < lower) | (start > upper)).any():
         raise ValueError(f"Initial guess is outside of provided bounds: p0[{outside.argmax()}]")
     free = np.flatnonzero((lower < upper) & ~_read_fixed(model, fixed, len(start)))
@@ -106,7 +106,7 @@ def _read_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:
     return lower, upper
 
 
-def _feasible(lower: Floats, upper: Floats) -> Floats:
+def feasible_start(lower: Floats, upper: Floats) -> Floats:
     """Return SciPy's start: midway between two bounds, one inside a single bound, or 1."""
     low, high = np.isfinite(lower), np.isfinite(upper)
     middle = 0.5 * np.where(low, lower, 0) + 0.5 * np.where(high, upper, 0)

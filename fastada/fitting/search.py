@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastada.fitting.descent import Descent, Settings, ending
+from fastada.fitting.descent import Descent, Settings, ending, evaluation_limits
 from fastada.fitting.kernels import control
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.parameters import Parameters
@@ -28,8 +28,7 @@ class Search:
     def __init__(self, objective: Objective, parameters: Parameters, settings: Settings) -> None:
         self.objective, self._parameters, self._settings = objective, parameters, settings
         self.nfev = self.nit = 0
-        self._per_descent = settings.maxfev or 500 * (len(parameters.free) + 1)
-        self._maxfev = settings.maxfev or 3 * self._per_descent
+        self._per_descent, self._maxfev = evaluation_limits(settings.maxfev, len(parameters.free))
 
     def minimum(self) -> Descent:
         """Return the best answer that the start leads to."""

@@ -1,0 +1,152 @@
+"""Fit the series of a traced model on the CPU's threads."""
+
+from functools import cache
+from threading import Event
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.entries import MATRIX, VECTOR, call_at, entry
+from fastada.backends.cpu.threads import map_ranges, thread_count
+from fastada.backends.linking import Function, marked
+from fastada.fitting.kernels import JOB, RECORD, RUNS, control, sweep
+from fastada.fitting.many.job import Job, Progress
+from fastada.fitting.many.results import Results, new_results
+from fastada.fitting.many.series import (
+    BINDINGS,
+    data_at,
+    first_attempt,
+    further_attempts,
+    is_gap,
+    limits_at,
+    load_start,
+    needs_more,
+    open_ledger,
+    own,
+    screen,
+    store_fit,
+)
+from fastada.fitting.objective import Summand
+from fastada.solvers.quadratic import work_rows
+from fastada.solvers.status import EVALUATE
+from fastada.tracing import Trace
+
+_LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**11  # In points.
+_WORK_PER_CALL = 10**8  # Between looks for Ctrl-C.
+
+
+def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> None:
+    stack, stop = job.stack, Event()
+    n, points = len(stack.free), stack.points
+    summand = Summand(trace, np.empty(stack.size), stack.free, job.options.loss)
+    fit_rows, addresses = _compiled(), (sweep().address, control(job.options.method).address)
+    settings = *job.settings(np.float64), stack.omits_nan
+    budget = 1 + _WORK_PER_CALL // ((points + work_rows(n)) * len(summand.new_sums()))
+
+    def fit_chunk(first: int, last: int) -> None:
+        chunk, target = stack.host_chunk(first, last), results.rows(first, last)
+        in_place = job.dtype == np.float64
+        out = target if in_place else new_results((last - first,), stack.size, job.covariance, "f8")
+        space, done = _space(summand, stack.x_rows, points, chunk.sigma.shape[1]), 0
+        while done < last - first and not stop.is_set():
+            before = done
+            done = fit_rows(addresses, settings, space, tuple(chunk), tuple(out), done, budget)
+            progress(done - before)
+        for array, values in zip(target, () if in_place else out, strict=False):
+            with np.errstate(over="ignore"):
+                array[...] = values
+
+    # Several chunks a thread, as series differ in how long they take.
+    total = stack.count * points
+    length = min(max(total // (16 * thread_count()), _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    map_ranges(_stopping(fit_chunk, stop), stack.count, min(-(-total // length), stack.count))
+
+
+def _stopping(function: Function, stop: Event) -> Function:
+    def call(first: int, last: int) -> None:
+        try:
+            function(first, last)
+        except BaseException:
+            stop.set()
+            raise
+
+    return call
+
+
+def _space(summand: Summand, x_rows: int, points: int, sigmas: int) -> tuple[Any, ...]:
+    n = len(summand.free)
+    kept = np.empty((x_rows, points)), np.empty(points), np.empty(sigmas)
+    work = np.empty(3, RECORD), np.empty((2, work_rows(n), n)), summand.new_sums(), np.empty((n, n))
+    return summand.job(points), *kept, *work
+
+
+@cache
+def _compiled() -> Function:
+    cube, integer, group = types.float64[:, :, ::1], types.intp, types.Tuple
+    space = JOB, MATRIX, VECTOR, VECTOR, RUNS, cube, VECTOR, MATRIX
+    results = map(numba.typeof, new_results((2,), 2, True, np.float64))
+    signature = (
+        group((integer, integer)),
+        group((RUNS, integer, types.boolean)),
+        group(space),
+        group((cube, *[MATRIX] * 5, VECTOR)),
+        group(tuple(results)),
+        integer,
+        integer,
+    )
+    bindings = BINDINGS | {"sum_points": _sum_points, "advance": _advance}
+    return entry(kernel(_fit_rows, **bindings), signature).call
+
+
+def _fit_rows(
+    addresses: Any, settings: Any, space: Any, chunk: Any, results: Any, row: int, budget: int
+) -> int:
+    """Fit rows from `row` on, until `budget` evaluations are spent. Return the next row."""
+    template, patience, omits_nan = settings
+    job, kept_x, kept_y, kept_sigma, records, works, sums, inverse = space
+    parameters, free, loss = job[2], job[3], job[4]
+    ledger, best, other = records[2:], (records[:1], works[0]), (records[1:2], works[1])
+    while row < len(results[3]) and budget > 0:
+        status, count = screen(chunk, row, free, loss, omits_nan)
+        x, y, sigma = data_at(chunk, row)
+        if status == EVALUATE and count < len(y):
+            _close_gaps(x, y, sigma, kept_x, kept_y, kept_sigma)
+            x, y, sigma = kept_x, kept_y, kept_sigma
+        fit = ledger, patience, sums, inverse, (addresses, job, (x, y, sigma, 0, count))
+        start, ledger[0] = limits_at(chunk, row)[0], template[0]
+        if status == EVALUATE:
+            for k in range(len(start)):
+                parameters[k] = start[k]
+            load_start(best[1], chunk, row, free)
+            open_ledger(ledger[0], best[1], count)
+            status = first_attempt(fit, best)
+            if needs_more(status, best[1]):
+                load_start(other[1], chunk, row, free)
+                status = further_attempts(fit, status, best, other)
+        store_fit(results, row, status, fit, best, (start, free, loss, count))
+        row, budget = row + 1, budget - 1 - ledger[0].nfev
+    return row
+
+
+def _close_gaps(x: Any, y: Any, sigma: Any, kept_x: Any, kept_y: Any, kept_sigma: Any) -> None:
+    count = 0
+    for i in range(len(y)):
+        if not is_gap(x, y, i):
+            for k in range(len(x)):
+                kept_x[k, count] = x[k, i]
+            kept_y[count], kept_sigma[own(sigma, count)] = y[i], sigma[own(sigma, i)]
+            count += 1
+
+
+@marked(inline=True)
+def _sum_points(source: Any, runs: Any, w: Any, sums: Any) -> None:
+    addresses, job, data = source
+    call_at(addresses[0], (runs, w, job, data, sums))
+
+
+@marked(inline=True)
+def _advance(source: Any, runs: Any, w: Any, sums: Any) -> int:
+    return call_at(source[0][1], (runs, w, sums))

@@ -1,0 +1,154 @@
+"""`curve_fit_many`: one model, and a fit for each series."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy.optimize import OptimizeResult
+
+from fastada.backends.devices import choose_gpu
+from fastada.fitting.losses import POISSON
+from fastada.fitting.many.cpu import fit_on_cpu
+from fastada.fitting.many.job import Job, Progress
+from fastada.fitting.many.looped import fit_in_loop
+from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
+from fastada.fitting.many.stack import read_stack
+from fastada.fitting.models import Model
+from fastada.fitting.options import read_options
+from fastada.fitting.parameters import UNBOUNDED
+from fastada.fitting.traced import SMALL
+from fastada.optimize.observers import progress_bar
+from fastada.tracing import Untraceable
+
+# SciPy's default, and as much as float32 can tell.
+_FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
+
+
+def curve_fit_many(
+    f: Model,
+    xdata: Any,
+    ydata: ArrayLike,
+    p0: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    absolute_sigma: bool = False,
+    *,
+    bounds: Any = UNBOUNDED,
+    fixed: Any = None,
+    mask: ArrayLike | None = None,
+    nan_policy: str | None = None,
+    loss: str = "linear",
+    f_scale: float = 1.0,
+    method: Any = None,
+    maxfev: int | None = None,
+    ftol: float | None = None,
+    covariance: bool = False,
+    dtype: DTypeLike = np.float64,
+    device: str | None = None,
+    progress: bool = False,
+) -> OptimizeResult:
+    """Fit ``f(xdata, *params)`` to each series along the last axis of `ydata`.
+
+    Each is fitted as by `curve_fit`. One that fails gets a status, and leaves the others alone.
+
+    Parameters
+    ----------
+    f : callable
+        The model of one series, as for `curve_fit`. An elementwise NumPy model runs compiled,
+        on all cores or on a GPU. Any other runs in a Python loop.
+    xdata : array_like or object
+        Shared, of shape (m,) or (k, m); or for each fit, of shape (..., m) or (..., k, m).
+    ydata : array_like of shape (..., m)
+        Of any real type and layout. Points that are masked here, in `xdata` or in `sigma` are
+        left out.
+    p0 : array_like of shape (p,) or (..., p), optional
+        The start. By default ones, counted from the signature of `f`.
+    sigma : array_like, optional
+        The standard deviations of `ydata`, in any shape that broadcasts to it.
+    absolute_sigma : bool
+        Whether to take `sigma` as it is, or scale it to match each fit's residuals.
+    bounds : (lower, upper) or `scipy.optimize.Bounds`
+        Each side is a number, or of shape (p,) or (..., p). Equal bounds fix a parameter.
+    fixed : sequence, optional
+        The parameters that keep their value in `p0`: names, indices, or a flag for each.
+    mask : array_like of shape (...), optional
+        True for the series to fit.
+    nan_policy : {None, "omit"}
+        Whether a NaN in `xdata` or `ydata` fails its series, or is left out of it.
+    loss, f_scale, method, maxfev
+        As for `curve_fit`. `maxfev` applies to each fit.
+    ftol : float, optional
+        As for `curve_fit`. By default SciPy's, 1.49e-8; or 1e-5 in float32.
+    covariance : bool
+        Whether to return `cov` too.
+    dtype : {float64, float32}
+        The type of the results, and on a GPU of the arithmetic too.
+    device : {"cpu", "cuda", "cuda:1", ...}, optional
+        By default, where the arrays are. Host data pass through a GPU in chunks.
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    OptimizeResult
+        `x` and `stderr` of shape (..., p), and if asked for, `cov` of shape (..., p, p). `fun`
+        (the cost), `success`, `status`, `nit` and `nfev` of shape (...). These are where `ydata`
+        is. A fit that failed has NaN errors, and one that never began a NaN `x` too. `message`
+        counts the ways in which the fits ended; `reason` says why `f` was not traced, or is None.
+
+    Examples
+    --------
+    >>> import numpy as np, fastada
+    >>> t = np.linspace(0, 4, 50)
+    >>> rates = np.array([[0.5, 1.0], [1.5, 2.0]])
+    >>> y = np.exp(-rates[..., None] * t) + np.random.default_rng(0).normal(0, 0.005, (2, 2, 50))
+    >>> result = fastada.curve_fit_many(lambda t, a, k: a * np.exp(-k * t), t, y)
+    >>> result.x[..., 1].round(1)
+    array([[0.5, 1. ],
+           [1.5, 2. ]])
+    """
+    if (dtype := np.dtype(dtype)) not in _FTOL:
+        raise ValueError(f"dtype must be float64 or float32, got {dtype}")
+    options = read_options(method, loss, f_scale, {"maxfev": maxfev, "ftol": ftol or _FTOL[dtype]})
+    is_poisson = options.loss.kind == POISSON
+    if is_poisson and sigma is not None:
+        raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
+    arrays = {"ydata": ydata, "xdata": xdata, "sigma": sigma, "p0": p0, "mask": mask}
+    choose_gpu(device, arrays)
+    stack = read_stack(f, (xdata, ydata, sigma), (p0, bounds, fixed), mask, nan_policy)
+    job = Job(f, stack, options, bool(absolute_sigma or is_poisson), bool(covariance), dtype)
+    with _reporter(progress, stack.count) as report:
+        results, reason = _fit_on_host(job, report)
+    fields = {
+        name: array.reshape(stack.shape + array.shape[1:])
+        for name, array in results._asdict().items()
+        if covariance or name != "cov"
+    }
+    return OptimizeResult(message=summary(results.status), **fields, reason=reason)
+
+
+@contextmanager
+def _reporter(shown: bool, total: int) -> Iterator[Progress]:
+    if shown:
+        with progress_bar(True, total=total, unit="fit", unit_scale=True) as bar:
+            yield bar.update
+    else:
+        yield lambda count: None
+
+
+def _fit_on_host(job: Job, progress: Progress) -> tuple[Results, str | None]:
+    stack, reason = job.stack, None
+    results = new_results((stack.count,), stack.size, job.covariance, job.dtype)
+    rows: Any = range(stack.count)
+    try:
+        trace = job.trace()
+        if stack.count and stack.points <= SMALL:  # A longer series has the threads to itself.
+            job.confirm(trace, 0)
+            fit_on_cpu(job, trace, results, progress)
+            job.confirm_answers(trace, results.status, results.x)
+            rows, progress = np.flatnonzero(results.status == NO_DERIVATIVES), lambda count: None
+    except Untraceable as error:
+        reason = str(error)
+    fit_in_loop(job, rows, results, progress, reason)
+    return results, reason
