@@ -49,6 +49,8 @@ def as_real_array(name: str, value: Any) -> NDArray[Any]:
     array = np.asarray(value)
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.kind in "mM":  # NaT would become -9e18.
+        return np.where(np.isnat(array), np.nan, array.astype(np.float64))
     if array.dtype.kind == "c":
         raise TypeError(f"{name} must be real: stack the real and imaginary parts instead")
     try:

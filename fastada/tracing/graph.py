@@ -18,6 +18,10 @@ class Expression(NamedTuple):
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
 
+    def has_branches(self) -> bool:
+        """May the outputs have kinks or jumps?"""
+        return any(node[0] in ("absolute", "select", "less", "less_equal") for node in self.nodes)
+
     def schedule(self) -> tuple[list[int], list[int]]:
         """List the nodes that the outputs need: those the same at every point, then the rest."""
         nodes, needed = self.nodes, set(self.outputs)

@@ -11,7 +11,7 @@ from fastada.tracing.compiled import ScalarCode, scalar_code
 from fastada.tracing.derivatives import differentiate
 from fastada.tracing.graph import Expression, Graph, Untraceable
 from fastada.tracing.interpreter import Floats, assemble, evaluate
-from fastada.tracing.proxy import Proxy, Rows, as_term
+from fastada.tracing.proxy import Parameter, Proxy, Rows, as_term
 from fastada.tracing.term import Term
 from fastada.tracing.unwrap import unwrapped
 
@@ -118,8 +118,8 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     if leading_shape and leading_shape[0] > MAX_OPERATIONS:
         raise Untraceable(f"xdata has more than {MAX_OPERATIONS} rows")
     graph = Graph(limit=MAX_OPERATIONS)
-    rows = _leaves(graph, "row", leading_shape[0] if leading_shape else 1)
-    parameters = _leaves(graph, "parameter", count)
+    rows = _leaves(graph, Proxy, "row", leading_shape[0] if leading_shape else 1)
+    parameters = _leaves(graph, Parameter, "parameter", count)
     try:
         result = unwrapped(model)(Rows(rows) if leading_shape else rows[0], *parameters)
         expression = graph.finish([as_term(graph, result).position])
@@ -130,8 +130,8 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
         raise Untraceable(_explain(error)) from error
 
 
-def _leaves(graph: Graph, kind: str, count: int) -> list[Proxy]:
-    return [Proxy(Term(graph, graph.add((kind, index)))) for index in range(count)]
+def _leaves(graph: Graph, proxy: type[Proxy], kind: str, count: int) -> list[Proxy]:
+    return [proxy(Term(graph, graph.add((kind, index)))) for index in range(count)]
 
 
 def _explain(error: Exception) -> str:

@@ -10,11 +10,14 @@ from fastada.tracing.term import Term
 from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, polyval, spelled_out_power
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_TESTS = ("less", "greater", "equal", "not_equal", "is", "logical_", "bitwise_", "invert")
+# On booleans NumPy's sum is an "or", and its product an "and".
+_BOOLEAN_ARITHMETIC = {"add": "logical_or", "multiply": "logical_and"}
 
 
 def as_term(graph: Graph, value: Any) -> Term:
     """Return the node for anything that a model computes with."""
-    if type(value) is Proxy:
+    if isinstance(value, Proxy):
         if value.term.graph is not graph:
             raise Untraceable("the model keeps values from an earlier call")
         return value.term
@@ -32,7 +35,10 @@ def _call(graph: Graph, name: str, *operands: Any) -> "Proxy":
         raise Untraceable(f"the model calls {name}, which is not traced")
     if name == "power" and isinstance(operands[1], _NUMBERS) and operands[1] in SPELLED_OUT_POWERS:
         return Proxy(spelled_out_power(as_term(graph, operands[0]), float(operands[1])))
-    return Proxy(FORMULAS[name](*[as_term(graph, operand) for operand in operands]))
+    if name in _BOOLEAN_ARITHMETIC and all(type(a) in (Flags, bool, np.bool_) for a in operands):
+        name = _BOOLEAN_ARITHMETIC[name]
+    kind = Flags if name.startswith(_TESTS) else Proxy
+    return kind(FORMULAS[name](*[as_term(graph, operand) for operand in operands]))
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -50,6 +56,18 @@ def _arithmetic(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
         lambda self, other: Proxy(operator(self.term, as_term(self.term.graph, other))),
         lambda self, other: Proxy(operator(as_term(self.term.graph, other), self.term)),
     )
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    """An array changes under all its names, and a number does not. Retire the other names."""
+
+    def update(self: "Proxy", other: Any) -> Any:
+        result = getattr(self, name)(other)
+        if type(self) is not Parameter:
+            del self.term
+        return result
+
+    return update
 
 
 def _refusal(reason: str) -> Callable[..., Any]:
@@ -82,24 +100,34 @@ class Proxy:
     def __getattr__(self, name: str) -> Any:
         if name in FORMULAS:  # In an array of proxies, NumPy computes exp(p) as p.exp().
             return _method(name).__get__(self)
+        if name == "term":
+            raise Untraceable("the model changes an array in place that has another name")
         if name.startswith("_"):
             raise AttributeError(name)
         raise Untraceable(f"the model uses .{name} of an array, which is not traced")
 
     def copy(self) -> "Proxy":
-        return self
+        return type(self)(self.term)
 
-    ravel = flatten = copy
+    flatten = copy
+
+    def ravel(self) -> "Proxy":
+        return self
 
     def astype(self, dtype: Any) -> "Proxy":
         if np.dtype(dtype) != np.float64:
             raise Untraceable(f"the model converts values to {np.dtype(dtype)}")
-        return self
+        return Proxy(self.term)
 
     __add__, __radd__ = _arithmetic("__add__")
     __sub__, __rsub__ = _arithmetic("__sub__")
     __mul__, __rmul__ = _arithmetic("__mul__")
     __truediv__, __rtruediv__ = _arithmetic("__truediv__")
+    __iadd__, __isub__ = _in_place("__add__"), _in_place("__sub__")
+    __imul__, __itruediv__ = _in_place("__mul__"), _in_place("__truediv__")
+    __ifloordiv__, __imod__ = _in_place("__floordiv__"), _in_place("__mod__")
+    __ipow__, __iand__ = _in_place("__pow__"), _in_place("__and__")
+    __ior__, __ixor__ = _in_place("__or__"), _in_place("__xor__")
     __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
     __mod__, __rmod__ = _both_ways("remainder")
     __pow__, __rpow__ = _both_ways("power")
@@ -115,6 +143,20 @@ class Proxy:
     __float__ = __index__ = _refusal("converts a parameter or the data to a plain number")
     __setitem__ = _refusal("assigns to part of an array; np.where can be traced")
     __iter__ = _refusal("loops over the data")
+
+
+class Parameter(Proxy):
+    """One of the model's parameters, which is known to be a number."""
+
+    __slots__ = ()
+
+
+class Flags(Proxy):
+    """The result of a comparison."""
+
+    __slots__ = ()
+    __add__, __radd__ = _both_ways("add")
+    __mul__, __rmul__ = _both_ways("multiply")
 
 
 class Rows:
@@ -167,5 +209,5 @@ _ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ones_like: lambda graph, a, dtype=float: _full_like(graph, a, 1.0, dtype),
     np.atleast_1d: lambda graph, a: a,
     np.ravel: lambda graph, a: a,
-    np.copy: lambda graph, a: a,
+    np.copy: lambda graph, a: a.copy(),
 }

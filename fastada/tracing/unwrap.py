@@ -11,13 +11,15 @@ from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
 from scipy import special
 
-from fastada.tracing.proxy import Proxy, Rows
+from fastada.tracing.proxy import Flags, Proxy, Rows
 
 
 def _converter(original: Callable[..., Any]) -> Callable[..., Any]:
     def convert(value: Any, dtype: Any = None, **options: Any) -> Any:
         if isinstance(value, Proxy | Rows) and np.dtype(dtype) == np.float64:
-            return value
+            if isinstance(value, Proxy) and original is np.array:
+                value = value.copy()
+            return value.astype(dtype) if isinstance(value, Flags) and dtype else value
         return original(value, dtype, **options)
 
     return convert
@@ -25,7 +27,7 @@ def _converter(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _extremum(original: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
     def extremum(*values: Any, **options: Any) -> Any:
-        if len(values) > 1 and not options and any(type(value) is Proxy for value in values):
+        if len(values) > 1 and not options and any(isinstance(value, Proxy) for value in values):
             return reduce(ufunc, values)
         return original(*values, **options)
 

@@ -49,6 +49,13 @@ def _sign(a: Term) -> Term:
     return (a > 0).where(1, (a < 0).where(-1, a.apply("floor")))
 
 
+def _floor_divide(a: Term, b: Term) -> Term:
+    """1 // 0.1 is 9, though 1 / 0.1 rounds to 10. Dekker's halves of b give exact products."""
+    whole, spread = (a / b).apply("floor"), (2**27 + 1) * b
+    high = spread - (spread - b)
+    return whole - (((a - whole * high) - whole * (b - high)) / b < 0)
+
+
 def _sinc(a: Term) -> Term:
     # Near zero the derivative of the quotient is lost to cancellation.
     y = math.pi * a
@@ -119,8 +126,8 @@ FORMULAS: dict[str, Formula] = {name: _primitive(name) for name in OPERATIONS} |
     "degrees": lambda a: a * (180 / math.pi),
     "sinc": _sinc,
     "ceil": lambda a: -(-a).apply("floor"),
-    "floor_divide": lambda a, b: (a / b).apply("floor"),
-    "remainder": lambda a, b: a - b * (a / b).apply("floor"),
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: a - b * _floor_divide(a, b),
     "sign": _sign,
     "heaviside": lambda a, at_zero: a.equals(0).where(at_zero, 0.5 + 0.5 * _sign(a)),
     "maximum": _maximum,
