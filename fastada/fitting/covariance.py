@@ -66,6 +66,11 @@ def residual_variance(value: float, points: float, rank: int) -> float:
     return real(2) * value / (points - real(rank)) if points > rank else real(math.inf)
 
 
+def core_points(w: Work, sums: Any) -> Any:
+    """Sum a robust loss's curvature, which in effect counts the points that it leaves alone."""
+    return sums[told_size(variables(w)) + BENDS]
+
+
 def robust_variance(w: Work, sums: Any, points: float, rank: int) -> float:
     """Return the same for a robust loss: Huber's variance of an M-estimate."""
     first = told_size(variables(w))

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -16,12 +17,12 @@ from fastada.fitting.differences import Differences
 from fastada.fitting.losses import LINEAR, POISSON
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.models import BadStart, CalledModel, Model, TracedModel
-from fastada.fitting.objective import Objective
 from fastada.fitting.observations import Observations, read_observations, require_valid
 from fastada.fitting.options import Options, read_options
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Floats
 from fastada.fitting.remote import fetched, remote_points
+from fastada.fitting.robust import Support, UnderLoss, supported
 from fastada.fitting.search import Search
 from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective
 from fastada.solvers.status import BAD_START, CONVERGED
@@ -150,6 +151,7 @@ def curve_fit(
 class _Fit(NamedTuple):
     search: Search
     found: Descent
+    robust: Support | None
     derivatives: str
     reason: str | None = None
 
@@ -205,29 +207,29 @@ class Problem:
     def _fit_traced(self) -> _Fit:
         traced = TracedModel(self.model, self.points, self.parameters)
         if self._remote or self.data.factor is None:
-            objective = traced.objective(self.options.loss)
+            objective: UnderLoss = traced.objective
         else:
             x, complete = self.data.points.model_x(), self.parameters.with_free
             outputs = traced.trace.evaluator(x)
             objective = self._stored(
                 ExactJacobian(lambda p: outputs(complete(p))[0], lambda p: outputs(complete(p))[1:])
             )
-        search, found = self._search(objective)
+        search, found, robust = self._search(objective)
         if found.status == BAD_START:  # Calling the model finds the cause, or differences it.
             require_valid(self.data.points, self.options.loss.kind == POISSON)
             raise Untraceable("the exact derivatives are not finite at p0")
         traced.confirm(self.parameters.with_free(found.x), nearby=not found.is_clear)
-        return _Fit(search, found, "traced")
+        return _Fit(search, found, robust, "traced")
 
     def fit_called(self, jac: Model | None, reason: str) -> _Fit:
         if not np.isfinite(self.data.points.x).all():  # The passes check all else.
             require_valid(self.data.points)
         model, step = self._called(), self.options.difference_step
         jacobian = ExactJacobian(model, self._rows_of(jac)) if jac else Differences(model, step)
-        search, found = self._search(self._stored(jacobian))
+        search, found, robust = self._search(self._stored(jacobian))
         if found.status == BAD_START:
             self._explain_bad_start(model)
-        return _Fit(search, found, "jac" if jac else "differences", reason)
+        return _Fit(search, found, robust, "jac" if jac else "differences", reason)
 
     def _explain_bad_start(self, model: CalledModel) -> NoReturn:
         is_poisson = self.options.loss.kind == POISSON
@@ -263,24 +265,31 @@ class Problem:
         points = points if points.is_clean else points.take(slice(None))
         return points.y, points.sigma if self.data.factor is None else self.data.factor
 
-    def _stored(self, jacobian: Jacobian) -> Objective:
+    def _stored(self, jacobian: Jacobian) -> UnderLoss:
         size = len(self.parameters.free)
-        return StoredObjective(jacobian, size, *self._kept(), self.options.loss)
+        return partial(StoredObjective, jacobian, size, *self._kept())
 
-    def _search(self, objective: Objective) -> tuple[Search, Descent]:
-        method, _, maxfev, ftol = self.options[:4]
+    def _search(self, under: UnderLoss) -> tuple[Search, Descent, Support | None]:
+        method, loss, maxfev, ftol = self.options[:4]
+        objective = under(loss)
         tol = tolerance_for(ftol, objective.count) if ftol else None
         limit = 1.0 if self.is_absolute else math.inf
         search = Search(objective, self.parameters, Settings(method, maxfev, tol, limit))
-        return search, search.minimum()
+        found = search.minimum()
+        if found.status != CONVERGED or loss.kind in (LINEAR, POISSON):
+            return search, found, None
+        return search, *supported(search, found, under, loss)
 
     def covariance(self, fit: _Fit) -> Floats:
         found, count = fit.found, fit.search.objective.count
-        if self.options.loss.kind not in (LINEAR, POISSON):
-            scale = robust_variance(found.w, fit.search.sums_at(found.x), count, found.rank)
+        if fit.robust:
+            found, sums = fit.robust
+            scale = robust_variance(found.w, sums, count, found.rank)
+            shift = np.where(np.isinf(found.inverse.diagonal()), 0, found.x - fit.found.x)
+            covariance = found.inverse * scale + np.outer(shift, shift)
         else:
             scale = 1.0 if self.is_absolute else residual_variance(found.value, count, found.rank)
-        covariance = found.inverse * scale
+            covariance = found.inverse * scale
         if scale == math.inf or found.rank < len(found.x):
             covariance[np.isinf(found.inverse) | (scale == math.inf)] = math.inf
         return self.parameters.covariance(covariance)

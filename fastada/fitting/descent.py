@@ -16,6 +16,10 @@ from fastada.solvers.quadratic import DIAGONAL, FACTOR
 from fastada.solvers.state import LOWER, UPPER, Work, X
 from fastada.solvers.status import BAD_START, CONVERGED
 
+# A fall in the cost of less than this many variances, 0.01 standard errors, is no progress.
+PROGRESS = 5e-5
+_NO_EFFECT = 1e-8
+
 
 class Settings(NamedTuple):
     """How to fit. `tol` is in standard errors; None leaves it to the objective."""
@@ -95,6 +99,17 @@ class Descent(NamedTuple):
         """How far rounding may move the value."""
         return float(self.runs["noise"].item())
 
+    @property
+    def margin(self) -> float:
+        """The least fall in the cost that is progress."""
+        return max(PROGRESS * self.variance, self.noise)
+
+    def idle(self) -> list[int]:
+        """Return the vague parameters that have no slope, rather than one shared with others."""
+        x, curvature = self.x, self.w[DIAGONAL]
+        effects = curvature * np.where(x, x * x, 1)
+        return [i for i in self.vague if effects[i] <= _NO_EFFECT * self.variance]
+
     def qr(self) -> tuple[Floats, Floats]:
         """Return R and Q'r of the Jacobian's QR factorisation: the control's quadratic model."""
         size = self.w.shape[1]
@@ -131,7 +146,7 @@ def ending(status: int, runs: Runs, w: Work) -> Descent:
     vague = [
         i
         for i in range(size)
-        if (x[i] and curvature[i] * x[i] * x[i] < 1e-8 * variance)
+        if (x[i] and curvature[i] * x[i] * x[i] < _NO_EFFECT * variance)
         or (rank < size and inverse[i, i] == math.inf)
     ]
     return Descent(status, runs, w, runs["value"].item(), variance, inverse, rank, vague)

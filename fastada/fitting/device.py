@@ -106,7 +106,7 @@ class DeviceObjective(Objective):
 
 @lru_cache(maxsize=256)
 def _kernel(code: ScalarCode, n: int, outputs: int, sums: int, loss: int) -> Kernel:
-    constants = {"OUTPUTS": outputs, "SUMS": sums, "LOSS": loss}
+    constants: dict[str, Any] = {"OUTPUTS": outputs, "SUMS": sums, "LOSS": loss}
     return Kernel(_sweep, variables=constant_variables(n), **constants, **code.bindings)
 
 

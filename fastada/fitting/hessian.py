@@ -20,22 +20,28 @@ _triangle = cache(np.tril_indices)
 class NewtonObjective(Objective):
     """Tell the control the Hessian where it is positive definite, else the scores' products.
 
-    The sums of `summed` end with the Hessian's lower triangle.
+    The sums of `summed` end with the Hessian's lower triangle. If `scores_only`, it is ignored.
     """
 
     may_rebase = False
     resolution = 1e-6
 
-    def __init__(self, summed: Objective) -> None:
+    def __init__(self, summed: Objective, scores_only: bool = False) -> None:
         self._summed, self.count, self.precision = summed, summed.count, summed.precision
         self._curvatures: dict[float, str] = {}
+        self._disputed: set[float] = set()
+        self._scores_only = scores_only
 
     @property
     def tolerance(self) -> float:
         return max(self._summed.tolerance, 1e-6)
 
     def samples(self) -> list[Objective]:
-        return [NewtonObjective(sample) for sample in self._summed.samples()]
+        return [NewtonObjective(sample, self._scores_only) for sample in self._summed.samples()]
+
+    def is_disputed(self, value: float) -> bool:
+        """Did the Hessian and the scores' products differ here? For a true model they agree."""
+        return value in self._disputed
 
     def curvature_at(self, value: float) -> str:
         """Say what the control was told along with this value: "hessian", "scores" or "saddle"."""
@@ -46,19 +52,29 @@ class NewtonObjective(Objective):
         if sums[VALUE] <= runs[0]["ceiling"] and np.isfinite(sums[: told_size(n)]).all():
             told, second = sums[GRADIENT + n : told_size(n)], sums[told_size(n) + FURTHER :]
             inside = (w[LOWER] < w[TRIAL]) & (w[TRIAL] < w[UPPER])
-            name, chosen = self._choose(_matrix(n, told), _matrix(n, second), inside)
+            scores = _matrix(n, told)
+            hessian = _uncoupled(_matrix(n, second), scores.diagonal() > 0)
+            if np.any(abs(hessian.diagonal() - scores.diagonal()) > 0.1 * scores.diagonal()):
+                self._disputed.add(float(sums[VALUE]))
+            pulls = sums[GRADIENT : GRADIENT + n] ** 2 / self.count
+            is_far = bool(np.any(pulls > scores.diagonal() / 2))
+            name, chosen = self._choose(scores, hessian, inside, is_far)
             if name == "saddle":
-                chosen = _made_positive(_matrix(n, second), chosen)
+                chosen = _made_positive(hessian, chosen, is_far)
             told[:], self._curvatures[float(sums[VALUE])] = chosen[_triangle(n)], name
         return sums
 
-    def _choose(self, scores: Floats, hessian: Floats, inside: Any) -> tuple[str, Floats]:
+    def _choose(
+        self, scores: Floats, hessian: Floats, inside: Any, is_far: bool
+    ) -> tuple[str, Floats]:
         live = scores.diagonal() > 0
         size = np.sqrt(np.maximum(scores.diagonal(), abs(hessian.diagonal())))
-        if not np.isfinite(hessian).all() or not live.any():
+        if self._scores_only or not np.isfinite(hessian).all() or not live.any():
             return "scores", scores
         # Where parameters are redundant, the Hessian is singular only at the exact minimum.
-        if self.count > 2 * len(live) and _least_eigenvalue(scores, size, live) < 1e-13:
+        # Far from it the scores are singular too, since all the events pull the same way.
+        is_telling = self.count > 2 * len(live) and not is_far
+        if is_telling and _least_eigenvalue(scores, size, live) < 1e-13:
             return "scores", scores
         if _least_eigenvalue(hessian, size, live) > 1e-12:
             return "hessian", hessian
@@ -68,6 +84,8 @@ class NewtonObjective(Objective):
                 np.outer(inside, inside), hessian, np.diag(scores.diagonal())
             )
         # Across a kink the Hessian misses curvature, and leaves a zero on its diagonal.
+        if not is_far and np.any(live & inside & (hessian.diagonal() == 0)):
+            return "scores", scores
         size = np.where(hessian.diagonal(), np.sqrt(abs(hessian.diagonal())), size)
         is_saddle = _least_eigenvalue(hessian, size, live & inside) < -1e-2
         return "saddle" if is_saddle else "scores", scores
@@ -79,9 +97,15 @@ def _matrix(n: int, triangle: Floats) -> Floats:
     return matrix
 
 
-def _made_positive(hessian: Floats, scores: Floats) -> Floats:
+def _uncoupled(hessian: Floats, live: Any) -> Floats:
+    """Drop the cross terms of parameters with no slope, such as the place of an empty peak."""
+    return np.where(np.outer(live, live), hessian, np.diag(hessian.diagonal()))
+
+
+def _made_positive(hessian: Floats, scores: Floats, is_far: bool) -> Floats:
     """Flip the negative curvatures. The scores would do, but far away their steps are tiny."""
-    size = np.sqrt(np.maximum(abs(hessian.diagonal()), 1e-6 * scores.diagonal()))
+    hessian = hessian + np.diag(np.where(hessian.diagonal(), 0, scores.diagonal()))
+    size = np.sqrt(np.maximum(abs(hessian.diagonal()), 0 if is_far else 1e-6 * scores.diagonal()))
     units = np.outer(size, size)
     values, vectors = np.linalg.eigh(hessian / np.where(units > 0, units, 1))
     return (vectors * np.maximum(abs(values), 1e-8)) @ vectors.T * units

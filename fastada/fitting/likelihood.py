@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
-from fastada.fitting.descent import Settings
+from fastada.fitting.descent import Descent, Settings
 from fastada.fitting.hessian import DifferencedLikelihood, NewtonObjective
 from fastada.fitting.losses import LOG_DENSITY
 from fastada.fitting.messages import MESSAGES
@@ -19,8 +19,11 @@ from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Points
 from fastada.fitting.remote import fetched, remote_points
 from fastada.fitting.search import Search
-from fastada.solvers.status import BAD_START, CONVERGED, STALLED
+from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, STALLED
 from fastada.tracing import Untraceable
+
+# Factors by which the cost may bend more, or less, than the variances imply.
+_SMALL_MISFIT, _LARGE_MISFIT = 1.2, 3.0
 
 
 def fit_likelihood(
@@ -51,8 +54,8 @@ def fit_likelihood(
     OptimizeResult
         `x`, `cov` and `stderr`; `fun`, the negative log-likelihood; `success`, `status` and
         `message`; `nfev` and `nit`; `at_bound`, `derivatives` and `reason`, as in `curve_fit`'s
-        `infodict`. `curvature` is "hessian", or "scores" if the Hessian was not positive
-        definite, and the errors come from the products of the events' gradients instead.
+        `infodict`. `curvature` is "hessian", or "scores" if the Hessian is singular or misses
+        a kink, and the errors come from the products of the events' gradients instead.
 
     Raises
     ------
@@ -76,7 +79,8 @@ def fit_likelihood(
     with np.errstate(all="ignore"):
         try:
             traced = TracedModel(logpdf, points, parameters, order=2)
-            result = _maximise(traced.objective(Loss(LOG_DENSITY)), parameters, settings)
+            summed = traced.objective(Loss(LOG_DENSITY))
+            result = _maximise(summed, parameters, settings, traced.trace.expression.has_branches())
             if result.status == BAD_START:
                 raise Untraceable("the exact derivatives are not finite at p0")
             traced.confirm(result.x, nearby=True)
@@ -84,7 +88,7 @@ def fit_likelihood(
         except Untraceable as error:
             reason = str(error)
         objective = _differenced(logpdf, _read_events(data, nan_policy), parameters)
-        result = _maximise(objective, parameters, settings)
+        result = _maximise(objective, parameters, settings, may_kink=True)
     if result.status == BAD_START:
         raise ValueError("the derivatives of logpdf are not finite at p0")
     return OptimizeResult(result, derivatives="differences", reason=reason)
@@ -106,7 +110,20 @@ def _differenced(logpdf: Model, points: Points, parameters: Parameters) -> Objec
     return DifferencedLikelihood(model)
 
 
-def _maximise(summed: Objective, parameters: Parameters, settings: Settings) -> OptimizeResult:
+def _by_scores(summed: Objective, first: Search, found: Descent, misfit: float) -> Descent | None:
+    """A Hessian misses the curvature at kinks. Return a fit without it, if the cost agrees more."""
+    if misfit < _SMALL_MISFIT:
+        return None
+    search = first.sequel(NewtonObjective(summed, scores_only=True), found.x)
+    second = search.minimum()
+    first.nfev, first.nit = first.nfev + search.nfev, first.nit + search.nit
+    limit = min(math.sqrt(misfit), _LARGE_MISFIT)
+    return second if second.status == CONVERGED and search.misfit(second) < limit else None
+
+
+def _maximise(
+    summed: Objective, parameters: Parameters, settings: Settings, may_kink: bool
+) -> OptimizeResult:
     objective = NewtonObjective(summed)
     search = Search(objective, parameters, settings)
     found = search.minimum()
@@ -114,6 +131,11 @@ def _maximise(summed: Objective, parameters: Parameters, settings: Settings) -> 
     if status == CONVERGED:
         curvature = objective.curvature_at(found.value)
         status = STALLED if curvature == "saddle" else status
+    gave_up = status == BAD_START or (status == LIMIT and settings.maxfev)
+    if may_kink and not gave_up and (status != CONVERGED or objective.is_disputed(found.value)):
+        misfit = search.misfit(found) if status == CONVERGED else math.inf
+        if better := _by_scores(summed, search, found, misfit):
+            found, status, curvature = better, CONVERGED, "scores"
     known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)
     covariance = parameters.covariance(known)
     return OptimizeResult(

@@ -65,3 +65,16 @@ def test_intervals_hold_the_truth_68_times_in_100(draw, options):
     fits = [curve_fit(gaussian, X, draw(rng, mean), 1.05 * TRUTH, **options) for _ in range(2000)]
     held = np.mean([abs(popt - TRUTH) < np.sqrt(np.diag(pcov)) for popt, pcov in fits], axis=0)
     np.testing.assert_allclose(held, 0.683, atol=0.035)
+
+
+@pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy", "arctan"])
+def test_robust_errors_when_the_noise_dwarfs_f_scale(loss):
+    rng, x, truth = np.random.default_rng(0), np.linspace(0, 10, 300), np.array([2e4, 0.3])
+
+    def decay(x, a, k):
+        return a * np.exp(-k * x)
+
+    draws = (rng.normal(decay(x, *truth), 100) for _ in range(100))
+    fits = [curve_fit(decay, x, y, 1.01 * truth, loss=loss) for y in draws]
+    pulls = [(popt - truth) / np.sqrt(np.diag(pcov)) for popt, pcov in fits]
+    np.testing.assert_allclose(np.std(pulls, axis=0), 1, atol=0.25)

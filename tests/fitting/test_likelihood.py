@@ -112,3 +112,48 @@ def test_intervals_hold_the_truth_68_times_in_100():
     fits = [fit_likelihood(z_peak, z_peak_events(3000, k), Z_START, Z_BOUNDS) for k in range(600)]
     held = np.mean([abs(fit.x - [0.85, 91, 4, 0.04]) < fit.stderr for fit in fits], axis=0)
     np.testing.assert_allclose(held, 0.683, atol=0.06)
+
+
+def hidden(logpdf):
+    return lambda x, *p: logpdf(x + 0 * len(x), *p)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, hidden])
+def test_a_hessian_that_misses_a_cusp_does_not_give_the_errors(wrap):
+    def logpdf(x, centre, share):
+        cusp = np.exp(-abs(x - centre)) / 2
+        return np.log(share * cusp + (1 - share) * np.exp(normal(x, centre, 1.5)))
+
+    rng = np.random.default_rng(0)
+    draws = (np.r_[rng.laplace(0, 1, 1600), rng.normal(0, 1.5, 400)] for _ in range(30))
+    fits = [fit_likelihood(wrap(logpdf), x, [0.3, 0.6], ([-9, 0], [9, 1])) for x in draws]
+    grid = np.linspace(-20, 20, 400_000)
+    information = np.trapezoid(np.gradient(np.exp(logpdf(grid, 0, 0.8) / 2), grid) ** 2, grid) * 4
+    np.testing.assert_allclose([fit.stderr[0] for fit in fits], (2000 * information) ** -0.5, 0.2)
+
+
+def test_a_kink_between_unequal_tails():
+    def logpdf(x, peak, left, right):
+        return np.where(x < peak, (x - peak) / left, (peak - x) / right) - np.log(left + right)
+
+    rng = np.random.default_rng(0)
+    result = fit_likelihood(logpdf, rng.exponential(3, 2000) - rng.exponential(1, 2000))
+    np.testing.assert_allclose((result.x - [0, 1, 3]) / result.stderr, 0, atol=3)
+
+
+def test_timestamps_from_the_default_start():
+    events = 1.7e9 + 30 * EVENTS
+    result = fit_likelihood(normal, events)
+    np.testing.assert_allclose(result.x, [events.mean(), events.std()], rtol=0, atol=0.01)
+
+
+def test_a_mixture_with_an_empty_component():
+    def logpdf(x, share, centre, mean, width):
+        return np.log(
+            share * np.exp(normal(x, centre, 0.1)) + (1 - share) * np.exp(normal(x, mean, width))
+        )
+
+    events = EVENTS[EVENTS < 6]
+    result = fit_likelihood(logpdf, events, [0.1, 6.4, 1, 1], ([0, 6.3, -9, 0.1], [1, 6.5, 9, 9]))
+    assert result.success
+    np.testing.assert_allclose(result.x[[0, 2, 3]], [0, events.mean(), events.std()], atol=1e-5)

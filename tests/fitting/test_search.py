@@ -2,12 +2,13 @@
 
 import os
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
-from scipy import integrate, optimize
+from scipy import integrate, optimize, special
 
 from asv_bench.problems.curves import CURVES, gaussian
 from asv_bench.problems.nist import NIST_NAMES, nist_datasets
@@ -191,3 +192,97 @@ def test_compiled_and_interpreted_models_agree(monkeypatch):
     monkeypatch.setattr(traced, "OPERATIONS_BEFORE_COMPILING", 0)
     for ours, theirs in zip(curve_fit(*arguments), interpreted, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-9)
+
+
+@both_paths
+@pytest.mark.parametrize(
+    ("model", "truth", "p0"),
+    [
+        (lambda x, a, t, b: a * (x > t) + b, [2, 3.1, 1], [1, 5, 0]),
+        (lambda x, a, t, b: a * np.heaviside(x - 5 - t, 0.5) + b, [2, 3.1, 1], [1, 0, 0]),
+        (lambda x, a, t, w: 1 - a * (abs(x - t) < w), [0.5, 5, 1], [0.3, 4.8, 0.8]),
+        (lambda x, a, t, w: 1 - a * (abs(x - t) < w / 2), [0.5, 5, 2], [0.3, 5.3, 1.4]),
+        (lambda x, a, w: a * np.cos(w * x), [2, 0.2], [1, 0]),
+        (lambda x, a, w, b: a * np.tanh(w * x) + b, [2, 0.2, 1], [0, 0, 0]),
+        (lambda x, a, k, t: a * special.expit(k * (7 * x + 1950 - t)), [9, 0.1, 1990], [1, 1, 1]),
+    ],
+)
+def test_parameters_with_no_slope_are_still_fitted(wrap, model, truth, p0):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", optimize.OptimizeWarning)
+        info = curve_fit(wrap(model), X, model(X, *truth) + NOISE, p0, full_output=True)[2]
+    assert info["cost"] <= NOISE @ NOISE / 2
+
+
+def test_a_peak_pressed_to_no_height_moves_to_where_it_fits():
+    y = gaussian(X, 3, 4, 0.5, 1) + NOISE
+    assert_within(4, curve_fit(gaussian, X, y, [1, 8, 0.3, 1], bounds=(0, np.inf)), [3, 4, 0.5, 1])
+
+
+def test_exact_derivatives_reach_the_exact_minimum():
+    """SciPy's tests hold this fit's covariance to 2e-7 of a value that is itself 2e-6 out."""
+    x = np.linspace(0, 4, 50)
+    y = (
+        2.5 * np.exp(-1.3 * x)
+        + 0.5
+        + 0.2 * np.random.default_rng(408113519974467917).normal(size=50)
+    )
+    (a, k, base), pcov = curve_fit(lambda x, a, k, base: a * np.exp(-k * x) + base, x, y)
+    residuals, jacobian = (
+        y - a * np.exp(-k * x) - base,
+        np.c_[np.exp(-k * x), -a * x * np.exp(-k * x), x**0],
+    )
+    np.testing.assert_allclose(np.linalg.lstsq(jacobian, residuals)[0], 0, atol=1e-8)
+    expected = np.linalg.inv(jacobian.T @ jacobian) * (residuals @ residuals) / 47
+    np.testing.assert_allclose(pcov, expected, 2e-7)
+
+
+def _add_line(total, x, height):
+    total += height * (abs(x - 5.02) < 0.01)
+
+
+def _changed_in_place(x, a, height):
+    total = a * x
+    _add_line(total, x, height)
+    return total
+
+
+@pytest.mark.parametrize(
+    ("model", "path"),
+    [
+        (_changed_in_place, "differences"),
+        (lambda x, a, b: a * ((x < 5.03) + (x > 5.015)) * x + b, "traced"),
+        (lambda x, a, b: a * (x % 0.1) + b, "traced"),
+        (lambda x, a, b: a * (x // 0.1) + b, "traced"),
+    ],
+)
+def test_a_trace_is_right_between_the_points_that_are_checked(model, path):
+    x = np.arange(25_600) / 2560
+    y = model(x, 2.0, 1.0) + np.random.default_rng(0).normal(0, 1e-3, len(x))
+    x, y = np.roll(x, 1), np.roll(y, 1)
+    fit = curve_fit(model, x, y, [1, 0.5], full_output=True)
+    assert_within(1e-3, fit, np.linalg.lstsq(np.c_[model(x, 1.0, 0.0), model(x, 0.0, 1.0)], y)[0])
+    assert fit[2]["derivatives"] == path
+
+
+def test_sums_in_place_are_traced():
+    def model(x, a, b):
+        total, twice = np.zeros_like(x), a
+        twice *= 2
+        shifted = x.copy()
+        shifted -= b
+        total += twice * shifted
+        total += a * x
+        return total
+
+    fit = curve_fit(model, X, model(X, 2, 1) + NOISE, full_output=True)
+    assert_within(4, fit, [2, 1])
+    assert fit[2]["derivatives"] == "traced"
+
+
+def test_a_missing_time_is_not_a_number():
+    times = np.arange(200).astype("timedelta64[s]")
+    times[7] = np.timedelta64("NaT")
+    with pytest.raises(ValueError, match="point 7"):
+        curve_fit(lambda t, a: a * t, times, X)
+    assert curve_fit(lambda t, a: a * t, times, X, nan_policy="omit")[0] == pytest.approx(X[1])
