@@ -4,13 +4,14 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 from scipy.optimize import OptimizeWarning
 
+from fastada.backends.devices import is_lazy
 from fastada.fitting.covariance import residual_variance, robust_variance
 from fastada.fitting.descent import Descent, Settings, tolerance_for
 from fastada.fitting.differences import Differences
@@ -21,7 +22,7 @@ from fastada.fitting.observations import Observations, read_observations, requir
 from fastada.fitting.options import Options, read_options
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Floats
-from fastada.fitting.remote import fetched, remote_points
+from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.robust import Support, UnderLoss, supported
 from fastada.fitting.search import Search
 from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective
@@ -132,7 +133,8 @@ def curve_fit(
         raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
     if options.loss.kind == POISSON and sigma is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
-    problem = Problem(f, (xdata, ydata, sigma, nan_policy), parameters, options, absolute_sigma)
+    given = xdata, ydata, sigma, nan_policy
+    problem = _kind_of_problem(given)(f, given, parameters, options, absolute_sigma)
     problem.require_enough_points(method)
     with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
         fit = problem.fit(jac if callable(jac) else None)
@@ -148,7 +150,15 @@ def curve_fit(
         return popt, pcov, problem.information(fit), MESSAGES[CONVERGED], 1
 
 
-class _Fit(NamedTuple):
+def _kind_of_problem(given: tuple[Any, ...]) -> Callable[..., "Problem"]:
+    if any(map(is_lazy, given[:3])):
+        from fastada.interop.dask.curve import chunked_problem
+
+        return chunked_problem
+    return Problem
+
+
+class Fit(NamedTuple):
     search: Search
     found: Descent
     robust: Support | None
@@ -166,11 +176,12 @@ class Problem:
         parameters: Parameters,
         options: Options,
         absolute_sigma: bool,
+        remote: RemotePoints | None = None,
     ) -> None:
         self.model, self._given, self.parameters, self.options = model, given, parameters, options
         self.is_absolute = absolute_sigma or options.loss.kind == POISSON
         self._data: Observations | None = None
-        self._remote = remote_points(*given)
+        self._remote = remote or remote_points(*given)
         self.points = self._remote or self.data.points
 
     @property
@@ -195,7 +206,7 @@ class Problem:
                 f"the number of data points={count}"
             )
 
-    def fit(self, jac: Model | None) -> _Fit:
+    def fit(self, jac: Model | None) -> Fit:
         if jac:
             return self.fit_called(jac, "jac was given")
         try:
@@ -204,7 +215,7 @@ class Problem:
             reason = str(error)
         return self.fit_called(None, reason)
 
-    def _fit_traced(self) -> _Fit:
+    def _fit_traced(self) -> Fit:
         traced = TracedModel(self.model, self.points, self.parameters)
         if self._remote or self.data.factor is None:
             objective: UnderLoss = traced.objective
@@ -216,28 +227,36 @@ class Problem:
             )
         search, found, robust = self._search(objective)
         if found.status == BAD_START:  # Calling the model finds the cause, or differences it.
-            require_valid(self.data.points, self.options.loss.kind == POISSON)
+            self._require_valid()
             raise Untraceable("the exact derivatives are not finite at p0")
         traced.confirm(self.parameters.with_free(found.x), nearby=not found.is_clear)
-        return _Fit(search, found, robust, "traced")
+        return Fit(search, found, robust, "traced")
 
-    def fit_called(self, jac: Model | None, reason: str) -> _Fit:
+    def fit_called(self, jac: Model | None, reason: str) -> Fit:
+        search, found, robust = self._search(self.called_objective(jac))
+        if found.status == BAD_START:
+            self.explain_bad_start()
+            raise BadStart("the cost or the model's derivatives are not finite at p0")
+        return Fit(search, found, robust, "jac" if jac else "differences", reason)
+
+    def called_objective(self, jac: Model | None) -> UnderLoss:
+        """Return the cost of a model that is not traced."""
         if not np.isfinite(self.data.points.x).all():  # The passes check all else.
             require_valid(self.data.points)
         model, step = self._called(), self.options.difference_step
         jacobian = ExactJacobian(model, self._rows_of(jac)) if jac else Differences(model, step)
-        search, found, robust = self._search(self._stored(jacobian))
-        if found.status == BAD_START:
-            self._explain_bad_start(model)
-        return _Fit(search, found, robust, "jac" if jac else "differences", reason)
+        return self._stored(jacobian)
 
-    def _explain_bad_start(self, model: CalledModel) -> NoReturn:
-        is_poisson = self.options.loss.kind == POISSON
-        require_valid(self.data.points, is_poisson)
-        model.require_finite_start()
+    def _require_valid(self) -> None:
+        require_valid(self.data.points, self.options.loss.kind == POISSON)
+
+    def explain_bad_start(self, offset: int = 0) -> None:
+        """Raise ValueError if the data or the model's values are at fault."""
+        self._require_valid()
+        model, is_poisson = self._called(), self.options.loss.kind == POISSON
+        model.require_finite_start(offset)
         if is_poisson and np.any((model.first <= 0) & (model.first != self._kept()[0])):
             raise BadStart("a Poisson loss needs a model that is positive at p0")
-        raise BadStart("the cost or the model's derivatives are not finite at p0")
 
     def _called(self) -> CalledModel:
         (x, keep), points = self.data.model_input(), self.data.points
@@ -280,7 +299,7 @@ class Problem:
             return search, found, None
         return search, *supported(search, found, under, loss)
 
-    def covariance(self, fit: _Fit) -> Floats:
+    def covariance(self, fit: Fit) -> Floats:
         found, count = fit.found, fit.search.objective.count
         if fit.robust:
             found, sums = fit.robust
@@ -294,16 +313,17 @@ class Problem:
             covariance[np.isinf(found.inverse) | (scale == math.inf)] = math.inf
         return self.parameters.covariance(covariance)
 
-    def information(self, fit: _Fit) -> dict[str, Any]:
+    def weighted_residuals(self, free: Floats) -> Any:
         y, sigma = self._kept()
-        residuals = self._called()(fit.found.x) - y
-        is_matrix, (r, projected) = sigma.ndim == 2, fit.found.qr()
+        residuals, is_matrix = self._called()(free) - y, sigma.ndim == 2
+        return solve_triangular(sigma, residuals, lower=True) if is_matrix else residuals / sigma
+
+    def information(self, fit: Fit) -> dict[str, Any]:
+        r, projected = fit.found.qr()
         return {
             "nfev": fit.search.nfev,
             "nit": fit.search.nit,
-            "fvec": solve_triangular(sigma, residuals, lower=True)
-            if is_matrix
-            else residuals / sigma,
+            "fvec": self.weighted_residuals(fit.found.x),
             "fjac": r.T,
             "ipvt": np.arange(len(r)),
             "qtf": projected,

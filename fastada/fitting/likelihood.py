@@ -1,12 +1,14 @@
 """`fit_likelihood`: unbinned maximum likelihood."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.devices import is_lazy
 from fastada.fitting.descent import Descent, Settings
 from fastada.fitting.hessian import DifferencedLikelihood, NewtonObjective
 from fastada.fitting.losses import LOG_DENSITY
@@ -17,7 +19,7 @@ from fastada.fitting.observations import as_real_array, kept_points, require_val
 from fastada.fitting.options import read_limit, read_method
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Points
-from fastada.fitting.remote import fetched, remote_points
+from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.search import Search
 from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, STALLED
 from fastada.tracing import Untraceable
@@ -75,7 +77,33 @@ def fit_likelihood(
         read_method(method), read_limit(maxfev), None, 1.0, estimates_variance=False
     )
     parameters = read_parameters(logpdf, p0, bounds, fixed)
-    points = remote_points(data, None, None, nan_policy) or _read_events(data, nan_policy)
+    if is_lazy(data):
+        from fastada.interop.dask.likelihood import fit_chunked_events
+
+        return fit_chunked_events(logpdf, data, nan_policy, parameters, settings)
+    return fit_events(logpdf, data, nan_policy, parameters, settings)
+
+
+def fit_events(
+    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: Settings
+) -> OptimizeResult:
+    """Fit events that are in host or device memory."""
+
+    def called() -> Objective:
+        return differenced(logpdf, read_events(data, nan_policy), parameters)
+
+    points = remote_points(data, None, None, nan_policy) or read_events(data, nan_policy)
+    return fit_traced_or_called(logpdf, points, called, parameters, settings)
+
+
+def fit_traced_or_called(
+    logpdf: Model,
+    points: Points | RemotePoints,
+    called: Callable[[], Objective],
+    parameters: Parameters,
+    settings: Settings,
+) -> OptimizeResult:
+    """Fit the graph of `logpdf` if it has one, and otherwise the objective that `called` gives."""
     with np.errstate(all="ignore"):
         try:
             traced = TracedModel(logpdf, points, parameters, order=2)
@@ -87,14 +115,13 @@ def fit_likelihood(
             return OptimizeResult(result, derivatives="traced", reason=None)
         except Untraceable as error:
             reason = str(error)
-        objective = _differenced(logpdf, _read_events(data, nan_policy), parameters)
-        result = _maximise(objective, parameters, settings, may_kink=True)
+        result = _maximise(called(), parameters, settings, may_kink=True)
     if result.status == BAD_START:
         raise ValueError("the derivatives of logpdf are not finite at p0")
     return OptimizeResult(result, derivatives="differences", reason=reason)
 
 
-def _read_events(data: Any, nan_policy: Any) -> Points:
+def read_events(data: Any, nan_policy: Any) -> Points:
     events = as_real_array("data", fetched("data", data))
     if events.ndim not in (1, 2) or not events.size:
         raise ValueError(f"data must have shape (m,) or (k, m) with m > 0, not {events.shape}")
@@ -103,10 +130,12 @@ def _read_events(data: Any, nan_policy: Any) -> Points:
     return Points(events, rows[0], keep=keep)
 
 
-def _differenced(logpdf: Model, points: Points, parameters: Parameters) -> Objective:
+def differenced(
+    logpdf: Model, points: Points, parameters: Parameters, offset: int = 0
+) -> Objective:
     require_valid(points, x_name="data")
     model = CalledModel(logpdf, points.model_x(), parameters, points.count, None)
-    model.require_finite_start()
+    model.require_finite_start(offset)
     return DifferencedLikelihood(model)
 
 

@@ -103,10 +103,9 @@ class CalledModel:
             result = model(x, *arguments)
             out[k], arguments[i] = result if self._is_plain else self._tidied(result), kept
 
-    def require_finite_start(self) -> None:
+    def require_finite_start(self, offset: int = 0) -> None:
         if not (finite := np.isfinite(self.first)).all():
-            point = finite.argmin()
-            value = self.first[point]
+            point, value = offset + finite.argmin(), self.first[finite.argmin()]
             raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
 
     def _all(self, free: Floats) -> list[Any]:

@@ -12,6 +12,10 @@ from scipy.linalg import LinAlgError, cholesky
 from fastada.fitting.points import NO_SIGMA, Floats, Points, clean
 
 
+class NoPointsLeft(ValueError):
+    """Every point is masked or NaN."""
+
+
 class Observations(NamedTuple):
     """The data, both as a table of points and as the model would be given it."""
 
@@ -73,7 +77,7 @@ def kept_points(size: int, given: list[Any], rows: Iterable[Any], nan_policy: An
         if flags.any():
             omitted = flags if omitted is None else omitted | flags
     if omitted is not None and omitted.all():
-        raise ValueError("no points are left: all are masked or NaN")
+        raise NoPointsLeft("no points are left: all are masked or NaN")
     return None if omitted is None else ~omitted
 
 
@@ -119,24 +123,29 @@ def _factor(matrix: NDArray[Any], keep: Any) -> Floats:
         raise ValueError("`sigma` must be positive definite.") from error
 
 
-def require_valid(points: Points, counts: bool = False, x_name: str = "xdata") -> None:
+def require_valid(
+    points: Points, counts: bool = False, x_name: str = "xdata", first: int = 0
+) -> None:
     """Raise ValueError at the first kept point that cannot be fitted.
 
     The kernels notice such a point without a pass of their own; this finds which it was.
+    The message counts the points from `first`.
     """
     for name, rows in ((x_name, points.x), ("ydata", [points.y])):
         for row in rows:
-            _require(np.isfinite(row), row, points.keep, f"{name} must not contain infs or NaNs")
+            _require(
+                np.isfinite(row), row, points.keep, f"{name} must not contain infs or NaNs", first
+            )
     keep = points.keep if len(points.sigma) > 1 else None
-    _require(points.sigma > 0, points.sigma, keep, "sigma must be positive")
+    _require(points.sigma > 0, points.sigma, keep, "sigma must be positive", first)
     if counts:
-        _require(points.y >= 0, points.y, points.keep, "a Poisson loss needs ydata >= 0")
+        _require(points.y >= 0, points.y, points.keep, "a Poisson loss needs ydata >= 0", first)
 
 
-def _require(valid: Any, values: Any, keep: Any, rule: str) -> None:
+def _require(valid: Any, values: Any, keep: Any, rule: str, first: int) -> None:
     if keep is not None:
         valid |= ~keep
     if not valid.all():
         point = valid.argmin()
         cause = ". The input contains nan values" if np.isnan(values[point]) else ""
-        raise ValueError(f"{rule}, but point {point} is {values[point]}{cause}")
+        raise ValueError(f"{rule}, but point {first + point} is {values[point]}{cause}")

@@ -63,10 +63,7 @@ class TracedObjective(Objective):
         return status
 
     def samples(self) -> list[Objective]:
-        if self.count < _SAMPLED_FROM:
-            return []
-        last = min(self.points.size // 8, _LARGEST_SAMPLE)
-        sizes = [_SMALLEST_SAMPLE, last] if last > 4 * _SMALLEST_SAMPLE else [last]
+        sizes = sample_sizes(self.points.size) if self.count >= _SAMPLED_FROM else []
         samples = [self.points.sample(size) for size in sizes]
         return [TracedObjective(self.summand, sample) for sample in samples if sample.size]
 
@@ -81,6 +78,14 @@ class TracedObjective(Objective):
             self._earlier = usage[0]
         usage[0] += passes * self.count * size
         return max(self._earlier, usage[0] / _PATIENCE) > OPERATIONS_BEFORE_COMPILING
+
+
+def sample_sizes(points: int) -> list[int]:
+    """Return the sizes of the samples that are worth fitting before this many points."""
+    if points < _SAMPLED_FROM:
+        return []
+    last = min(points // 8, _LARGEST_SAMPLE)
+    return [_SMALLEST_SAMPLE, last] if last > 4 * _SMALLEST_SAMPLE else [last]
 
 
 @lru_cache(maxsize=256)

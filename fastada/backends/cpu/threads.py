@@ -6,7 +6,9 @@ thread has ended.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
 from threading import Lock, Thread
@@ -18,10 +20,22 @@ import numpy as np
 T = TypeVar("T")
 Job = Callable[[], object]
 
+_ALONE = ContextVar("alone", default=False)
+
 
 def thread_count() -> int:
     """Return NUMBA_NUM_THREADS, which defaults to the cores that this process may use."""
-    return int(numba.config.NUMBA_NUM_THREADS)
+    return 1 if _ALONE.get() else int(numba.config.NUMBA_NUM_THREADS)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep the caller's work on its own thread, where a scheduler already fills the cores."""
+    token = _ALONE.set(True)
+    try:
+        yield
+    finally:
+        _ALONE.reset(token)
 
 
 def map_ranges(function: Callable[[int, int], T], size: int, parts: int) -> list[T]:
@@ -33,7 +47,7 @@ def map_ranges(function: Callable[[int, int], T], size: int, parts: int) -> list
     """
     tasks = [_Task(function, size * k // parts, size * (k + 1) // parts) for k in range(parts)]
     try:
-        for task in tasks[1:]:
+        for task in () if _ALONE.get() else tasks[1:]:
             pool().offer(task.run_unless_claimed)
         for task in tasks:
             task.run_unless_claimed()
@@ -84,7 +98,7 @@ class Pool:
 @cache
 def pool() -> Pool:
     """Return this process's pool, which starts on first use."""
-    return Pool(thread_count() - 1)
+    return Pool(int(numba.config.NUMBA_NUM_THREADS) - 1)
 
 
 if hasattr(os, "register_at_fork"):  # A forked child inherits no threads.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.devices import is_lazy
 from fastada.optimize.inputs import as_arguments, as_numbers, as_reals, read_bounds, read_objective
 from fastada.optimize.observers import Observer
 from fastada.optimize.settings import read_settings, whole_number
@@ -51,8 +52,8 @@ def minimize_sum(
     x0 : array_like
         The start, as for `minimize`.
     data : tuple of array_like
-        Arrays, memory maps, sparse matrices, pandas objects or lists, with equal numbers of
-        rows, in any order. Anything but a tuple is one array.
+        Arrays, memory maps, sparse matrices, pandas objects, Dask arrays or lists, with equal
+        numbers of rows, in any order. Anything but a tuple is one array.
     method : str, optional
         The rule, as for `minimize`.
     jac : callable or bool, optional
@@ -108,9 +109,10 @@ def minimize_sum(
     if start.size == 0 or not np.isfinite(as_reals(start)).all():
         raise ValueError("x0 must be finite and not empty")
     fun, jac = read_objective(fun, jac, start.size)
-    job = Job(
+    job_type, table = _read_data(data)
+    job = job_type(
         mean=Mean(fun, jac, as_arguments(args)),
-        table=Table(data),
+        table=table,
         x0=start,
         bounds=None if bounds is None else read_bounds(bounds, start),
         jac=True if callable(jac) else jac,
@@ -125,6 +127,14 @@ def minimize_sum(
     file = Checkpoint(checkpoint, job, seed, interval)
     progress = file.load() or begin(job)
     return _run(job, progress, callback, file.save_if_due, file.save)
+
+
+def _read_data(data: Any) -> tuple[type[Job], Table]:
+    if is_lazy(data):
+        from fastada.interop.dask.sums import ChunkedJob, ChunkedTable
+
+        return ChunkedJob, ChunkedTable(data)
+    return Job, Table(data)
 
 
 def _run(

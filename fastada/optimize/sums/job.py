@@ -11,6 +11,7 @@ from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
 from fastada.optimize.sums.distance import Point
 from fastada.optimize.sums.mean import Mean
+from fastada.optimize.sums.sampling import Minibatches, Sample
 from fastada.optimize.sums.table import Table
 from fastada.solvers.state import LOWER, TRIAL, UPPER, X
 
@@ -41,6 +42,12 @@ class Job:
     @property
     def rows_a_step(self) -> int:
         return self.batch_size or _MINIBATCH
+
+    def sample(self, size: int) -> Sample:
+        return Sample(self.table, size, self.seed)
+
+    def minibatches(self) -> Minibatches:
+        return Minibatches(self.table, self.rows_a_step, self.seed)
 
     def new_session(self, x: NDArray[Any], control: str, counts: Any = None) -> Session:
         """Return a session that starts afresh from x, with `counts` of the work done before."""

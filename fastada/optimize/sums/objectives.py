@@ -28,9 +28,10 @@ class SampleObjective:
             return known
         # A sample's first point is never its last, so it is spared the dealing.
         if not self._signs.size or session.runs["phase"][0] == REFRESHING:
-            return self._mean.over(self._sample.batches(self._batch_size), x, session)
-        halves = self._sample.halves(self._batch_size, self._signs.size)
-        result, contrasts = self._mean.with_contrasts(halves, x, session, self._signs)
+            return self._sample.mean(self._mean, x, session, self._batch_size)
+        result, contrasts = self._sample.mean_with_contrasts(
+            self._mean, x, session, self._batch_size, self._signs
+        )
         self._keep(contrasts, as_reals(x), session.runs[0])
         return result
 

@@ -8,10 +8,13 @@ number alone, so a resumed run needs no generator's state.
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from fastada.optimize.inputs import FloatArray
+from fastada.optimize.session import Session
+from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.table import Batch, Indices, Table
 
 _STRATA = 4096  # Of a sample. It costs a disk this many seeks, whatever its size.
@@ -30,6 +33,16 @@ class Sample:
             rng = np.random.default_rng([seed, _SAMPLE, size])
             self._starts = rng.integers(edges[:-1], edges[1:] - self._run, endpoint=True)
             self.size = self._run * self._starts.size
+
+    def mean(self, mean: Mean, x: Any, session: Session, batch_size: int) -> FloatArray:
+        """Return the mean over the sample."""
+        return mean.over(self.batches(batch_size), x, session)
+
+    def mean_with_contrasts(
+        self, mean: Mean, x: Any, session: Session, batch_size: int, signs: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the mean over the sample, and a contrast for each of `signs`."""
+        return mean.with_contrasts(self.halves(batch_size, signs.size), x, session, signs)
 
     def batches(self, batch_size: int) -> Iterator[Batch]:
         """Yield the sample in order, in nearly equal batches."""
@@ -66,6 +79,9 @@ class Minibatches:
         self._per_epoch, self._epoch = int(self._lengths.max()), -1
 
     def __getitem__(self, number: int) -> Batch:
+        return self._table.read(self._rows_of(number))
+
+    def _rows_of(self, number: int) -> Indices:
         epoch, step = divmod(number, self._per_epoch)
         if epoch != self._epoch:
             rng = np.random.default_rng([self._seed, _EPOCH, epoch])
@@ -73,7 +89,7 @@ class Minibatches:
             # The strata move, or the same ones would fill each epoch's short last batch.
             self._starts = self._edges[:-1] + rng.integers(self._table.rows)
         rows = self._starts + (self._shifts + step) % self._lengths
-        return self._table.read(rows[step < self._lengths] % self._table.rows)
+        return rows[step < self._lengths] % self._table.rows
 
 
 def random_signs(count: int, seed: int) -> FloatArray:

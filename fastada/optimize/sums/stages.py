@@ -18,7 +18,7 @@ from fastada.optimize.sums import distance
 from fastada.optimize.sums.distance import Point, is_parabolic
 from fastada.optimize.sums.job import Job, Progress
 from fastada.optimize.sums.objectives import SampleObjective, wants_new_batch
-from fastada.optimize.sums.sampling import Minibatches, Sample, random_signs
+from fastada.optimize.sums.sampling import random_signs
 from fastada.solvers.state import LOWER, SEARCHING, TRIAL, UPPER, G, X
 from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, NOISY, STALLED, STOPPED
 
@@ -50,7 +50,7 @@ class Stages:
     def __init__(self, job: Job, progress: Progress, pause: Callable[[Progress], None]) -> None:
         self._job, self._progress, self._pause = job, progress, pause
         self._variables = as_reals(job.x0).size
-        self._minibatches = Minibatches(job.table, job.rows_a_step, job.seed)
+        self._minibatches = job.minibatches()
         self._objective = self._objective_for(progress.size or job.table.rows)
         self._iterate = interpreted_loop(self._evaluate, job.jac, ())
 
@@ -123,7 +123,7 @@ class Stages:
         costly = size >= max(128 * count, job.table.rows // _GROWTH)
         if not (spread and costly and self._variables <= distance.MAX_VARIABLES):
             count = 0
-        sample = Sample(job.table, size, job.seed)
+        sample = job.sample(size)
         return SampleObjective(job.mean, sample, job.rows_a_call, count, job.seed)
 
     def _review(self, status: int) -> int:
@@ -159,11 +159,11 @@ class Stages:
         job, session = self._job, self._progress.session
         if self._variables <= session.runs["memory"][0] or not job.mean.has_gradient:
             return
-        sample = Sample(job.table, sample_sizes(job.table.rows, self._variables)[0], job.seed)
+        sample = job.sample(sample_sizes(job.table.rows, self._variables)[0])
         signs = random_signs(min(_FEW_CONTRASTS, sample.size // 2), job.seed)
-        halves = sample.halves(job.rows_a_call, signs.size)
         if signs.size:
-            contrasts = job.mean.with_contrasts(halves, session.view(X), session, signs)[1]
+            x = session.view(X)
+            contrasts = sample.mean_with_contrasts(job.mean, x, session, job.rows_a_call, signs)[1]
             session.rescale(np.linalg.norm(contrasts[:, 1:], axis=0))
 
     def _is_last(self, status: int) -> bool:

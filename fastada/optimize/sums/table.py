@@ -20,11 +20,15 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         members = data if isinstance(data, tuple) else (data,)
-        self._arrays = [_as_rows(f"data[{k}]", member) for k, member in enumerate(members)]
+        self._arrays = [self._read_member(f"data[{k}]", member) for k, member in enumerate(members)]
         lengths = [array.shape[0] for array in self._arrays]
         if len(set(lengths)) != 1 or 0 in lengths:
             raise ValueError(f"data must be arrays with equal, nonzero row counts, got {lengths}")
         self.rows: int = lengths[0]
+
+    @staticmethod
+    def _read_member(name: str, member: Any) -> Any:
+        return _as_rows(name, member)
 
     def natural_batch_size(self) -> int:
         width = sum(

@@ -1,0 +1,120 @@
+"""`curve_fit` on Dask arrays. Each chunk is a small `Problem` of its own."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.devices import is_lazy
+from fastada.fitting.curve import Fit, Problem
+from fastada.fitting.losses import POISSON
+from fastada.fitting.models import Model
+from fastada.fitting.objective import Loss, Objective
+from fastada.fitting.observations import read_observations
+from fastada.fitting.options import Options
+from fastada.fitting.parameters import Parameters
+from fastada.fitting.points import Floats, Points
+from fastada.fitting.robust import UnderLoss
+from fastada.interop.dask.chunks import Chunks, as_array, gathered
+from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
+
+
+def chunked_problem(model: Model, given: tuple[Any, ...], *settings: Any) -> Problem:
+    """Return the problem over chunks, or in memory if the data are not a table of points."""
+    x, y, sigma = map(as_array, given[:3])
+    table = _table(x, y, sigma)
+    if isinstance(table, str):
+        return Problem(model, (*gathered((x, y, sigma), table), given[3]), *settings)
+    return ChunkedProblem(model, (x, y, sigma, given[3]), Chunks(table, axis=-1), *settings)
+
+
+def _table(x: Any, y: Any, sigma: Any) -> tuple[Any, Any, Any] | str:
+    """Return arrays whose last axis runs over the points, or the reason why there are none."""
+    x, y, sigma = (np.ma.array(a) if isinstance(a, tuple | list) else a for a in (x, y, sigma))
+    shape, size = getattr(x, "shape", ()), math.prod(np.shape(y))
+    if np.ndim(y) != 1 or size < 2:
+        return f"ydata has shape {np.shape(y)}, not (m,)"
+    if len(shape) > 2 and math.prod(shape[1:]) == size:
+        x = x.reshape(-1, size)
+    elif shape[-1:] != (size,) or len(shape) > 2 or (len(shape) > 1 and hasattr(x, "columns")):
+        return f"xdata has shape {shape}, not ({size},) or (k, {size})"
+    if math.prod(np.shape(sigma)) == 1:
+        sigma = np.asarray(sigma).item()
+    elif np.shape(sigma) != (size,):
+        return f"sigma has shape {np.shape(sigma)}, not ({size},)"
+    return (x, y, sigma) if any(map(is_lazy, (x, y, sigma))) else "only sigma is a Dask array"
+
+
+class ChunkedProblem(Problem):
+    """Sums over chunks. Only a model that needs all its points at once has them gathered."""
+
+    points: ChunkedPoints
+
+    def __init__(
+        self,
+        model: Model,
+        given: tuple[Any, Any, Any, Any],
+        chunks: Chunks,
+        parameters: Parameters,
+        options: Options,
+        absolute_sigma: bool,
+    ) -> None:
+        read, counts = partial(_read, given[3]), options.loss.kind == POISSON
+        points = ChunkedPoints(chunks, read, counts=counts)
+        super().__init__(model, given, parameters, options, absolute_sigma, points)
+        self._pose = partial(_pose, model, given[3], (parameters, options, absolute_sigma))
+        self._in_memory: Problem | None = None
+
+    def _require_valid(self) -> None:
+        """`ChunkedPoints` has checked the data."""
+
+    def fit_called(self, jac: Model | None, reason: str) -> Fit:
+        if self._is_pointwise(jac, self.parameters.start):
+            fit = super().fit_called(jac, reason)
+            if self._is_pointwise(jac, self.parameters.with_free(fit.found.x)):
+                return fit
+        self._in_memory = self._pose(*gathered(self._given[:3], NOT_POINTWISE))
+        return self._in_memory.fit_called(jac, reason)
+
+    def _is_pointwise(self, jac: Any, parameters: Floats) -> bool:
+        def summed_jac(*arguments: Any) -> Any:
+            matrix = np.asarray(jac(*arguments))
+            return np.atleast_2d(matrix if self.options.col_deriv else matrix.T).sum(axis=0)
+
+        functions = [self.model, summed_jac] if jac else [self.model]
+        return all(self.points.is_pointwise(function, parameters) for function in functions)
+
+    def called_objective(self, jac: Model | None) -> UnderLoss:
+        return lambda loss: CalledInChunks(self.points, partial(_called, self._pose, jac, loss))
+
+    def explain_bad_start(self, offset: int = 0) -> None:
+        self.points.map(partial(_explain_bad_start, self._pose))
+
+    def weighted_residuals(self, free: Floats) -> Any:
+        if self._in_memory:
+            return self._in_memory.weighted_residuals(free)
+        task = partial(_residuals, self._pose, free.copy())
+        return self.points.chunks.joined(task, self.points.counts)
+
+
+def _read(nan_policy: Any, x: Any, y: Any, sigma: Any) -> Points:
+    return read_observations(x, y, sigma, nan_policy).points
+
+
+def _pose(model: Model, nan_policy: Any, settings: Any, x: Any, y: Any, sigma: Any) -> Problem:
+    return Problem(model, (x, y, sigma, nan_policy), *settings)
+
+
+def _called(pose: Callable[..., Problem], jac: Any, loss: Loss, _: int, *arrays: Any) -> Objective:
+    return pose(*arrays).called_objective(jac)(loss)
+
+
+def _explain_bad_start(pose: Callable[..., Problem], offset: int, *arrays: Any) -> None:
+    pose(*arrays).explain_bad_start(offset)
+
+
+def _residuals(pose: Callable[..., Problem], free: Floats, count: int, *arrays: Any) -> Floats:
+    with np.errstate(all="ignore"):
+        return pose(*arrays).weighted_residuals(free) if count else np.empty(0)

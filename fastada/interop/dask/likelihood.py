@@ -1,0 +1,48 @@
+"""`fit_likelihood` on Dask arrays."""
+
+from functools import partial
+from typing import Any
+
+from scipy.optimize import OptimizeResult
+
+from fastada.fitting.descent import Settings
+from fastada.fitting.likelihood import differenced, fit_events, fit_traced_or_called, read_events
+from fastada.fitting.models import Model
+from fastada.fitting.objective import Objective
+from fastada.fitting.parameters import Parameters
+from fastada.interop.dask.chunks import Chunks, as_array, gathered
+from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
+
+
+class _NeedsAllEvents(Exception):
+    """`logpdf` cannot be given one chunk at a time."""
+
+
+def fit_chunked_events(
+    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: Settings
+) -> OptimizeResult:
+    """Fit by sums over chunks, unless `logpdf` needs all the events at once."""
+    events = as_array(data)
+    if events.ndim not in (1, 2) or not events.size:
+        raise ValueError(f"data must have shape (m,) or (k, m) with m > 0, not {events.shape}")
+    read = partial(read_events, nan_policy=nan_policy)
+    points = ChunkedPoints(Chunks([events], axis=-1), read, x_name="data")
+
+    def called() -> Objective:
+        if not points.is_pointwise(logpdf, parameters.start):
+            raise _NeedsAllEvents
+        return CalledInChunks(points, partial(_differenced, logpdf, read, parameters))
+
+    try:
+        result = fit_traced_or_called(logpdf, points, called, parameters, settings)
+        if result.derivatives == "traced" or points.is_pointwise(logpdf, result.x):
+            return result
+    except _NeedsAllEvents:
+        pass
+    return fit_events(
+        logpdf, gathered([events], NOT_POINTWISE)[0], nan_policy, parameters, settings
+    )
+
+
+def _differenced(logpdf: Model, read: Any, parameters: Any, offset: int, events: Any) -> Objective:
+    return differenced(logpdf, read(events), parameters, offset)
