@@ -1,6 +1,7 @@
 """Tell host from device, without importing a CUDA package."""
 
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,11 @@ def is_lazy(value: Any) -> bool:
     if isinstance(value, tuple | list):  # One that starts with a number is not worth searching.
         return bool(value) and not np.isscalar(value[0]) and any(map(_has_graph, value))
     return _has_graph(value)
+
+
+def is_labelled(value: Any) -> bool:
+    """Whether `value` is an xarray DataArray."""
+    return isinstance(value, getattr(sys.modules.get("xarray"), "DataArray", ()))
 
 
 def _has_graph(value: Any) -> bool:

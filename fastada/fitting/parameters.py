@@ -57,7 +57,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
     start = _read_start(model, p0)
     if bounds is UNBOUNDED and fixed is None:
         return Parameters(start, np.arange(len(start)), *UNBOUNDED)
-    lower, upper = _read_bounds(UNBOUNDED if bounds is None else bounds, len(start))
+    lower, upper = _read_bounds(bounds, len(start))
     if p0 is None:
         start = feasible_start(lower, upper)
     if (outside := (start < lower) | (start > upper)).any():
@@ -90,10 +90,17 @@ def _read_start(model: Callable[..., Any], p0: Any) -> Floats:
     return start
 
 
-def _read_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:
+def sides_of(bounds: Any) -> Any:
+    """Return (lower, upper), each as it was given."""
+    bounds = UNBOUNDED if bounds is None else bounds
     sides = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
     if len(sides) != 2:
         raise ValueError("bounds must be a Bounds or (lower, upper), not a pair for each parameter")
+    return sides
+
+
+def _read_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:
+    sides = sides_of(bounds)
     lower, upper = limits = np.empty((2, size))
     for limit, side in zip(limits, sides, strict=True):
         values = as_numbers("bounds", side)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import choose_gpu
+from fastada.backends.devices import choose_gpu, is_labelled, is_lazy
 from fastada.fitting.losses import POISSON
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress
@@ -47,6 +47,7 @@ def curve_fit_many(
     dtype: DTypeLike = np.float64,
     device: str | None = None,
     progress: bool = False,
+    dim: Any = None,
 ) -> OptimizeResult:
     """Fit ``f(xdata, *params)`` to each series along the last axis of `ydata`.
 
@@ -61,7 +62,7 @@ def curve_fit_many(
         Shared, of shape (m,) or (k, m); or for each fit, of shape (..., m) or (..., k, m).
     ydata : array_like of shape (..., m)
         Of any real type and layout. Points that are masked here, in `xdata` or in `sigma` are
-        left out.
+        left out. A Dask array gives lazy results, and an xarray DataArray labelled ones.
     p0 : array_like of shape (p,) or (..., p), optional
         The start. By default ones, counted from the signature of `f`.
     sigma : array_like, optional
@@ -88,6 +89,8 @@ def curve_fit_many(
         By default, where the arrays are. Host data pass through a GPU in chunks.
     progress : bool
         Whether to show a progress bar.
+    dim : str or sequence of str, optional
+        The dimensions of a DataArray to fit along. By default those of `xdata`, or the last.
 
     Returns
     -------
@@ -108,6 +111,8 @@ def curve_fit_many(
     array([[0.5, 1. ],
            [1.5, 2. ]])
     """
+    if is_labelled(ydata) or is_lazy(ydata) or dim is not None:
+        return _fit_through_interop(dict(locals()))
     if (dtype := np.dtype(dtype)) not in _FTOL:
         raise ValueError(f"dtype must be float64 or float32, got {dtype}")
     options = read_options(method, loss, f_scale, {"maxfev": maxfev, "ftol": ftol or _FTOL[dtype]})
@@ -126,6 +131,18 @@ def curve_fit_many(
         if covariance or name != "cov"
     }
     return OptimizeResult(message=summary(results.status), **fields, reason=reason)
+
+
+def _fit_through_interop(given: dict[str, Any]) -> OptimizeResult:
+    if is_labelled(given["ydata"]):
+        from fastada.interop.xarray import fit_labelled
+
+        return fit_labelled(given)
+    if given["dim"] is not None:
+        raise ValueError("dim needs ydata to be an xarray DataArray: fits run along the last axis")
+    from fastada.interop.dask.many import fit_lazily
+
+    return fit_lazily(given)
 
 
 @contextmanager

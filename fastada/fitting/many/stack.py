@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import Bounds
 
 from fastada.backends.devices import is_device_array, on_host
 from fastada.fitting.models import Model
 from fastada.fitting.observations import as_real_array
-from fastada.fitting.parameters import UNBOUNDED, Parameters, feasible_start, read_parameters
+from fastada.fitting.parameters import (
+    UNBOUNDED,
+    Parameters,
+    feasible_start,
+    read_parameters,
+    sides_of,
+)
 
 Shape = tuple[int, ...]
 
@@ -202,11 +207,8 @@ def _read_parameters(
     model: Model, p0: Any, bounds: Any, fixed: Any, fits: Shape
 ) -> tuple[Parameters, Table, Table, Table]:
     """Return a fit's parameters, checked as far as they are shared; then the starts and bounds."""
-    bounds = UNBOUNDED if bounds is None else bounds
-    sides = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
-    if len(sides) != 2:
-        raise ValueError("bounds must be a Bounds or (lower, upper), not a pair for each parameter")
-    lower, upper = (_array("bounds", side) for side in sides)
+    bounds = sides_of(bounds)
+    lower, upper = (_array("bounds", side) for side in bounds)
     start = None if p0 is None else _array("p0", p0)
     if lower.ndim > 1 or upper.ndim > 1:
         bounds = UNBOUNDED

@@ -74,12 +74,12 @@ def task_name() -> str:
 
 def _run(function: Callable[..., Any], note: Any, *blocks: Any) -> Any:
     with one_thread():
-        return function(note[0], *map(_unnested, blocks))
+        return function(note[0], *map(unnested, blocks))
 
 
-def _unnested(block: Any) -> Any:
+def unnested(block: Any) -> Any:
     """Dask wraps a block in one list for each axis that the result lacks."""
-    return _unnested(block[0]) if isinstance(block, list) else block
+    return unnested(block[0]) if isinstance(block, list) else block
 
 
 def _boxed(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,0 +1,135 @@
+"""`curve_fit_many` on a Dask array: one lazy task for each chunk of series."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import getitem
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from fastada.backends.cpu.threads import one_thread
+from fastada.backends.devices import asks_for_gpu, is_lazy
+from fastada.fitting.many.interface import curve_fit_many
+from fastada.fitting.many.results import Results, summary
+from fastada.fitting.many.stack import Stack, read_stack
+from fastada.fitting.parameters import sides_of
+from fastada.interop.dask.chunks import as_array, cut, task_name, unnested
+
+Arguments = dict[str, Any]
+_TABLES = "xdata", "ydata", "sigma", "p0", "lower", "upper", "mask"  # As in `Stack.tables`.
+
+
+class LazyResult(OptimizeResult):
+    """The result of `curve_fit_many`, with arrays that Dask has yet to compute."""
+
+    def compute(self, **options: Any) -> OptimizeResult:
+        """Fit each series once, and return all the fields. `options` are `dask.compute`'s."""
+        result = OptimizeResult(self, **self._through(dask.compute, options))
+        result["message"] = summary(np.asarray(result["status"]))
+        return result
+
+    def persist(self, **options: Any) -> "LazyResult":
+        """Start the fits, and keep their results on the workers."""
+        return LazyResult(self, **self._through(dask.persist, options))
+
+    def _through(self, function: Callable[..., Any], options: Arguments) -> Arguments:
+        names = [name for name in Results._fields if name in self]
+        return dict(zip(names, function(*map(self.get, names), **options), strict=True))
+
+
+def fit_lazily(given: Arguments) -> LazyResult:
+    """Check the arguments of `curve_fit_many` now, and leave the fits for later."""
+    if given["progress"]:
+        raise ValueError("a lazy fit has no progress to show: use Dask's bar when you compute it")
+    asks_for_gpu(given["device"])  # Only the workers need have one.
+    given = _with_arrays(given)
+    stack = _read_shapes(given)
+    shared, own = _divided(given, stack)
+    example = _fit_nothing(given, stack)
+    y = own.pop("ydata")
+    fits = _fit_chunks(shared, {"ydata": _whole_series(y), **own}, len(stack.shape))
+    fields = {k: _field(fits, k, example[k]) for k in Results._fields if k in example}
+    return LazyResult(message="The fits have not been computed.", **fields, reason=example.reason)
+
+
+def _with_arrays(given: Arguments) -> Arguments:
+    given = dict(given)
+    given["lower"], given["upper"] = sides_of(given.pop("bounds"))
+    arrays = {name: as_array(given[name]) for name in _TABLES}
+    x = arrays["xdata"]
+    if isinstance(given["xdata"], tuple) and np.ndim(x) == arrays["ydata"].ndim + 1:
+        arrays["xdata"] = np.moveaxis(x, 0, -2)  # Each variable was given in the shape of ydata.
+    for name in ("p0", "lower", "upper"):  # If they are shared, their values are checked at once.
+        if is_lazy(arrays[name]) and arrays[name].ndim < 2:
+            arrays[name] = arrays[name].compute()
+    return given | arrays
+
+
+def _read_shapes(given: Arguments) -> Stack:
+    """Read the arrays as a call in memory does, with ones in place of the lazy values."""
+    x, y, sigma, p0, lower, upper, mask = (
+        np.broadcast_to(np.ones((), a.dtype), a.shape) if is_lazy(a) else a
+        for a in map(given.get, _TABLES)  # type: ignore[union-attr]
+    )
+    parameters = p0, (lower, upper), given["fixed"]
+    return read_stack(given["f"], (x, y, sigma), parameters, mask, given["nan_policy"])
+
+
+def _divided(given: Arguments, stack: Stack) -> tuple[Arguments, Arguments]:
+    """Return what each chunk is given whole, and the arrays to cut, with all the fits' axes."""
+    own = {}
+    for name, table in zip(_TABLES, stack.tables, strict=True):
+        value = given[name]
+        if name == "xdata" and not stack.x_rows:
+            continue
+        if is_lazy(value) or np.ndim(value) > min(len(table.item), 1):
+            array = value if is_lazy(value) else np.asanyarray(value)
+            own[name] = array[(None,) * (len(stack.shape) + len(table.item) - array.ndim)]
+    return {name: value for name, value in given.items() if name not in own}, own
+
+
+def _fit_nothing(given: Arguments, stack: Stack) -> OptimizeResult:
+    """Return the result of no fits. It checks the options, and shows each field's type."""
+    x = np.empty((1, 0, *stack.tables.x.item)) if stack.x_rows else given["xdata"]
+    arrays = {"xdata": x, "ydata": np.empty((1, 0, stack.points)), "mask": None, "device": None}
+    limits = {"p0": np.ones(stack.size), "lower": -np.inf, "upper": np.inf}
+    return _fit(given | arrays | limits | {"sigma": None if given["sigma"] is None else 1.0})
+
+
+def _whole_series(y: da.Array) -> da.Array:
+    """Return `y` with each series in one chunk, and with no more in a chunk than Dask likes."""
+    return y if y.numblocks[-1] == 1 else y.rechunk((*["auto"] * (y.ndim - 1), -1))
+
+
+def _fit_chunks(shared: Arguments, own: Arguments, axes: int) -> da.Array:
+    """Return an array that is cut like the fits, and whose blocks are results."""
+    y, operands, index = own["ydata"], [], tuple(f"fits.{axis}" for axis in range(axes))
+    for name, array in own.items():
+        cuts = {axis: y.chunks[axis] for axis in range(axes) if array.shape[axis] == y.shape[axis]}
+        operands += [cut(array, cuts), (*index, *(f"{name}.{k}" for k in range(axes, array.ndim)))]
+    task, meta = partial(_fit_chunk, shared, tuple(own)), np.empty((0,) * axes, object)
+    return da.blockwise(task, index, *operands, name=task_name(), meta=meta, align_arrays=False)
+
+
+def _fit_chunk(shared: Arguments, names: tuple[str, ...], *blocks: Any) -> Arguments:
+    # With one more axis, no x for each fit can be taken for the variables of all.
+    own = {name: unnested(block)[None] for name, block in zip(names, blocks, strict=True)}
+    with one_thread():
+        result = _fit(shared | own)
+    return {name: result[name][0, ...] for name in Results._fields if name in result}
+
+
+def _fit(given: Arguments) -> OptimizeResult:
+    bounds = given.pop("lower"), given.pop("upper")
+    return curve_fit_many(**given, bounds=bounds)
+
+
+def _field(fits: da.Array, name: str, example: Any) -> da.Array:
+    index, core = tuple(range(fits.ndim)), dict(enumerate(example.shape[2:], fits.ndim))
+    meta = np.empty((0,) * (fits.ndim + len(core)), example.dtype)
+    return da.blockwise(
+        getitem, (*index, *core), fits, index, name, None, new_axes=core, meta=meta, token=name
+    )
