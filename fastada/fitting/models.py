@@ -109,6 +109,8 @@ class CalledModel:
             raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
 
     def _all(self, free: Floats) -> list[Any]:
+        if len(free) == len(self._arguments):
+            return list(free)
         arguments = self._arguments.copy()
         for k, i in enumerate(self._free):
             arguments[i] = free[k]

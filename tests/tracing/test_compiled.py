@@ -42,7 +42,9 @@ def everything(x, a, b, c):
     functions = [np.tan, np.expm1, np.log1p, np.asin, np.acos, np.atan, np.sinh, np.tanh]
     functions += [np.asinh, np.atanh, np.floor, np.sqrt, special.erf, special.erfc]
     functions += [special.gamma, special.gammaln, special.j1, special.dawsn]
-    rest = np.acosh(1 + t) + np.atan2(t, 2) + np.maximum(t, 0.5) + special.voigt_profile(t, 1, 2)
+    rest = (
+        np.acosh(1 + t**1.3) + np.atan2(t, 2) + np.maximum(t, 0.5) + special.voigt_profile(t, 1, 2)
+    )
     return sum(function(t) for function in functions) + abs(rest) + elementary(x, a, b, c)
 
 
