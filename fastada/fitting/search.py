@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from operator import itemgetter
 
@@ -18,6 +19,8 @@ from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, NOT_FINITE
 
 Probe = tuple[float, Floats]  # The cost at a point, and the point.
 
+# A model may refuse a probe, such as a negative width, which is no reason to lose the fit.
+_OUT_OF_DOMAIN = (ArithmeticError, ValueError, AssertionError)
 _MAX_RESTARTS = 40
 _MAX_ESCAPE_EVALUATIONS = 400
 _LADDER = 0.4 ** np.arange(1, 40)
@@ -171,9 +174,10 @@ class Search:
         for value, x in sorted(starts, key=itemgetter(0)):
             if value < math.inf and self.nfev < last:
                 most = min(last - self.nfev, _MAX_ESCAPE_EVALUATIONS // 4)
-                found = self._descend(self.objective, x, most=most)
-                if found.status == CONVERGED and found.value < lowest.value - lowest.margin:
-                    lowest = found
+                with suppress(*_OUT_OF_DOMAIN):
+                    found = self._descend(self.objective, x, most=most)
+                    if found.status == CONVERGED and found.value < lowest.value - lowest.margin:
+                        lowest = found
         return None if lowest is best else lowest
 
     def _valued(self, points: Iterable[Floats]) -> Iterator[Probe]:
@@ -192,7 +196,9 @@ class Search:
     def _value_at(self, objective: Objective, x: Floats) -> float:
         runs, w = self._new_run(objective, x)
         runs["ceiling"] = -math.inf
-        value = float(objective.sums(runs, w)[VALUE])
+        value = math.inf
+        with suppress(*_OUT_OF_DOMAIN):
+            value = float(objective.sums(runs, w)[VALUE])
         return value if math.isfinite(value) else math.inf
 
 

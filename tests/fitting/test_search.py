@@ -8,7 +8,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-from scipy import integrate, optimize, special
+from scipy import integrate, ndimage, optimize, special
 
 from asv_bench.problems.curves import CURVES, gaussian
 from asv_bench.problems.nist import NIST_NAMES, nist_datasets
@@ -286,3 +286,13 @@ def test_a_missing_time_is_not_a_number():
     with pytest.raises(ValueError, match="point 7"):
         curve_fit(lambda t, a: a * t, times, X)
     assert curve_fit(lambda t, a: a * t, times, X, nan_policy="omit")[0] == pytest.approx(X[1])
+
+
+def test_a_model_may_refuse_a_probe():
+    def blurred(x, height, width, base):
+        return height * ndimage.gaussian_filter1d(1.0 * (abs(x - 5) < 1), width) + base
+
+    y = 1 - 0.1 * (abs(X - 5) < 3) + NOISE
+    with pytest.warns(optimize.OptimizeWarning):
+        popt = curve_fit(blurred, X, y, [1, 3, 1], bounds=([0, 0, 0], [9, 5, 9]))[0]
+    np.testing.assert_allclose(popt[[0, 2]], [0, y.mean()], atol=1e-6)
