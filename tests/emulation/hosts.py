@@ -155,8 +155,8 @@ def emulated_tensors(torch, gpu, monkeypatch):
     )
     monkeypatch.setattr(gpu.driver, "_owner", lambda address, size: 0)
     # No allocator keeps the memory of a temporary until its stream is done with it.
-    resolve, kept = torch.Tensor.resolve_conj, []
-    monkeypatch.setattr(torch.Tensor, "resolve_conj", lambda t: kept.append(resolve(t)) or kept[-1])
+    resolve, kept = torch.Tensor.resolve_neg, []
+    monkeypatch.setattr(torch.Tensor, "resolve_neg", lambda t: kept.append(resolve(t)) or kept[-1])
 
     def host(tensor):
         gpu.driver.finish(gpu.current_stream)

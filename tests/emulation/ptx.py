@@ -129,7 +129,9 @@ def _control(operation, operands):
         return f"{name}({arguments});"
     if operation == "bra":
         return f"goto {operands[0]};"
-    return {"ret": "return;", "bar": "barrier();", "barrier": "barrier();", "membar": ""}[operation]
+    if operation in ("membar", "fence"):
+        return "__sync_synchronize();"
+    return {"ret": "return;", "bar": "barrier();", "barrier": "barrier();"}[operation]
 
 
 def _access(operation, modifiers, kind, operands):

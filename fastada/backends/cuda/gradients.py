@@ -1,7 +1,9 @@
 """Find where each gradient of a step lies, in as little time on the host as can be."""
 
+import sys
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import byte_bounds
@@ -30,8 +32,20 @@ class Locator:
         # For each parameter: the type of its last gradient, how to look at one, and what was seen.
         self._known: list[tuple[Any, Any, Any]] = [_UNKNOWN] * len(parameters)
         self._addresses = [0] * len(parameters)
+        self._same_tensors: Any = None
 
     def __call__(self, gradients: Sequence[Any]) -> Located:
+        if self._same_tensors and self._same_tensors(*gradients):
+            addresses = list(map(sys.modules["torch"].Tensor.data_ptr, gradients))
+            if addresses == self._addresses or all(map(self._is_usable, count(), addresses)):
+                self._addresses = addresses
+                return Located(addresses, [], {stream_of(gradients[0])})
+        located = self._one_by_one(gradients)
+        in_place = not located.copies and all(map(is_tensor, gradients))
+        self._same_tensors = _layout_check(gradients) if in_place else None
+        return located
+
+    def _one_by_one(self, gradients: Sequence[Any]) -> Located:
         located, last, familiar = Located(self._addresses.copy(), [], set()), self._addresses, {}
         for k, (kind, look, seen) in enumerate(self._known):
             g = gradients[k]
@@ -70,6 +84,12 @@ class Locator:
 
 
 _UNKNOWN = (None, None, None)
+
+
+def _layout_check(tensors: Sequence[Any]) -> Any:
+    """Return the test of torch's own compiler that tensors differ from these only in address."""
+    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
+    return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def _look_at_tensor(g: Any) -> tuple[Any, int]:

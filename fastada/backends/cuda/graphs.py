@@ -1,7 +1,8 @@
 """Count steps and follow a schedule on the GPU, for steps that a graph replays.
 
 A replay runs no Python. So a small kernel before each step takes its coefficients from a
-ring in mapped memory, which a host thread keeps filled ahead of the count.
+ring in mapped memory, which a host thread keeps filled ahead of the count. Replays can be
+quicker than that thread, and then wait for it.
 """
 
 import threading
@@ -15,14 +16,18 @@ from numpy.typing import NDArray
 
 from fastada.backends.cuda.kernels import THREADS, Kernel
 from fastada.backends.cuda.memory import DeviceArray, mapped_zeros
-from fastada.backends.cuda.package import cuda
+from fastada.backends.cuda.package import IS_MLIR, cuda
 
 RING = 2**15
 REFILL_SECONDS = 0.01
+# The times that a step looks for its row, across the bus, before it gives up. It must give
+# up: the thread may need the GIL from a caller who is waiting for the GPU.
+PATIENCE = 2**19
 
 # The words that host and device share: steps taken, the last step that the ring provides
-# for, the rows of it in use, and whether a step has been refused for want of a row.
-COUNT, LIMIT, PERIOD, REFUSED = range(4)
+# for, the rows of it in use, whether a step has been refused for want of a row, and whether
+# the schedule has raised, so that no more will come.
+COUNT, LIMIT, PERIOD, REFUSED, ENDED = BOARD = range(5)
 
 Row = Callable[[int], NDArray[np.int64]]
 
@@ -32,9 +37,9 @@ class Clock:
 
     def __init__(self, enabled: DeviceArray, words: DeviceArray) -> None:
         device = words.device
-        self._board, board = mapped_zeros(device, (4,), np.int64)
+        self._board, board = mapped_zeros(device, (len(BOARD),), np.int64)
         self._ring, ring = mapped_zeros(device, (RING, len(words)), np.int64)
-        self._tick = _TICK.bind(device, board, ring, enabled, words)
+        self._tick = _TICK.bind(device, board, ring, enabled, words, PATIENCE)
         self._lock = threading.Lock()
         self._row: Row | None = None
         self._error: Exception | None = None
@@ -49,6 +54,7 @@ class Clock:
         """Go on from step `t`, with the words that `row` gives. No step may be under way."""
         with self._lock:
             self._row, self._error = row if varies else None, None
+            self._board[ENDED] = 0
             self._board[COUNT], self._board[PERIOD] = t, RING if varies else 1
             self._board[LIMIT] = t if varies else np.iinfo(np.int64).max
             if not varies:
@@ -73,7 +79,7 @@ class Clock:
                     self._ring[t % RING] = self._row(t)
                     self._board[LIMIT] = t
             except Exception as error:  # It matters only if the steps get that far.
-                self._error = error
+                self._error, self._board[ENDED] = error, 1
 
     def raise_if_refused(self) -> None:
         if self._board[REFUSED]:
@@ -91,11 +97,15 @@ def _keep_filled(reference: "weakref.ref[Clock]") -> None:
         time.sleep(REFILL_SECONDS)
 
 
-def _take_row(board: Any, ring: Any, enabled: Any, words: Any) -> None:
+def _take_row(board: Any, ring: Any, enabled: Any, words: Any, patience: int) -> None:
     chosen = cuda.shared.array(2, np.int64)
     if cuda.threadIdx.x == 0:  # One reading for all, as the host may be raising the limit.
-        t = board[COUNT] + 1
-        chosen[0], chosen[1] = t, t % board[PERIOD] if t <= board[LIMIT] else -1
+        t, period, limit = board[COUNT] + 1, board[PERIOD], board[LIMIT]
+        while t > limit and patience > 0:
+            patience = 0 if board[REFUSED] or board[ENDED] else patience - 1
+            _fence()  # Without it, the limit would come from a register or a cache.
+            limit = board[LIMIT]
+        chosen[0], chosen[1] = t, t % period if t <= limit else -1
     cuda.syncthreads()
     if chosen[1] >= 0:
         for k in range(cuda.threadIdx.x, len(words), cuda.blockDim.x):
@@ -109,4 +119,13 @@ def _take_row(board: Any, ring: Any, enabled: Any, words: Any) -> None:
             board[REFUSED] = 1
 
 
-_TICK = Kernel(_take_row)
+def _fence() -> None:
+    cuda.threadfence_system()
+
+
+def _fence_in_ptx() -> None:
+    """numba-cuda-mlir names the fences, but cannot compile them."""
+    cuda.experimental.inline_ptx("membar.sys;")
+
+
+_TICK = Kernel(_take_row, _fence=_fence_in_ptx if IS_MLIR else _fence)

@@ -1,7 +1,6 @@
 """The optimizer objects on device arrays."""
 
 import re
-import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -122,18 +121,15 @@ def test_a_graph_replays_steps_and_schedules(gpu, short_ring, lr):
     assert_tracks(gpu.host(x), reference(AdaDelta, {"lr": rate}, start, steps))
 
 
-def test_a_schedule_is_kept_ahead_of_replays_until_it_fails(gpu, short_ring):
+def test_replays_wait_for_a_schedule_until_it_fails(gpu, short_ring, monkeypatch):
+    monkeypatch.setattr(short_ring, "PATIENCE", 2**32 if gpu.driver else short_ring.PATIENCE)
     rates, start, g = [0.1 * k for k in range(11)], draw(5), draw(5, seed=1)
     x, gradient = gpu.array(start), gpu.array(g)
     optimizer = AdaDelta(x, lr=rates.__getitem__)
     with gpu.stream():
         replay = gpu.capture(lambda: optimizer.step(gradient))
-        for t in range(1, 13):
-            deadline = time.monotonic() + 10
-            while optimizer._sweep._clock._board[short_ring.LIMIT] < min(t, 10):
-                assert time.monotonic() < deadline
-                time.sleep(0.002)
-            replay(), gpu.finish()
+        for _ in range(12):
+            replay()
     with pytest.raises(RuntimeError, match="took no step") as error:
         optimizer.state_dict()
     assert isinstance(error.value.__cause__, IndexError) and optimizer.t == 10
@@ -250,3 +246,21 @@ def test_torch_tensors_on_torchs_current_stream(gpu, tensors):
         for g in (resident[0], resident[1], resident[2].conj(), resident[3].T):
             optimizer.step([g])
         assert_tracks(tensors.host(x), reference(AdaDelta, {}, start, grads))
+
+
+def test_tensors_that_change_between_steps_are_noticed(gpu, tensors):
+    start, g = draw((2, 2, 2), "f4"), draw((2, 2, 2), "f4", seed=1)
+    params, grads = [tensors.new(x) for x in start], [tensors.new(each) for each in g]
+    optimizer, seen = AdaGrad(params, lr=1.0), []
+
+    def step(gradients):
+        seen.append([tensors.host(each.resolve_neg()).astype("f4") for each in gradients])
+        optimizer.step(gradients)
+        gpu.finish()
+
+    for odd in (grads[1].clone(), grads[1].T, grads[1]._neg_view(), grads[1].double(), params[0]):
+        step(grads), step(grads), step([grads[0], odd])
+    with pytest.raises(ValueError, match="must have shape"):
+        step(grads), optimizer.step([grads[0], grads[1][:1]])
+    actual = np.array([tensors.host(x) for x in params])
+    assert_tracks(actual, reference(AdaGrad, {"lr": 1.0}, start, np.array(seen)))
