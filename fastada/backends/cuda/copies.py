@@ -50,7 +50,7 @@ def on_device(label: str, value: Any, device: Device, stream: int) -> DeviceArra
     array = contiguous(view_of(label, value, device))
     if array.stream != stream:
         device.order(array.stream, stream)
-    return array
+    return replace(array, stream=stream)
 
 
 def to_host(label: str, value: Any) -> NDArray[Any]:
