@@ -45,7 +45,8 @@ class Batch:
         self.lower, self.upper = (np.broadcast_to(b, x.shape) for b in bounds or (-np.inf, np.inf))
         self.results = x, np.empty_like(x), np.empty(count), np.zeros((4, count), np.int64)
         self.status = self.results[3][0]
-        self.status[:] = np.where(np.isfinite(x).all(axis=1), EVALUATE, BAD_START)
+        self.status[:] = EVALUATE
+        self.status[np.flatnonzero(~np.isfinite(x)) // x.shape[1]] = BAD_START
         self.annealed = np.zeros(count, bool)
         self.error: Exception | None = None
 

@@ -109,7 +109,7 @@ def _result(batch: Batch) -> OptimizeResult:
     x, jac, fun, (status, nit, nfev, njev) = batch.results
     if batch.error is not None and (status == RAISED).all():
         raise batch.error
-    failed = (status == RAISED) | (status == BAD_START)
+    failed = np.flatnonzero((status == RAISED) | (status == BAD_START))
     x[failed] = jac[failed] = fun[failed] = np.nan
     if batch.bounded and not (batch.jac is True or callable(batch.jac)):
         jac[batch.lower == batch.upper] = np.nan
@@ -129,5 +129,5 @@ def _result(batch: Batch) -> OptimizeResult:
         jac=jac.view(batch.starts.dtype).reshape(batch.starts.shape),
         nfev=nfev,
         njev=njev,
-        control=np.where(batch.annealed, "anneal", batch.settings.control),
+        control=np.array([batch.settings.control, "anneal"]).take(batch.annealed),
     )

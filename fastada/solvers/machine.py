@@ -79,8 +79,8 @@ def _take(run: Run, w: Work, value: float) -> int:
     elif not run.started:
         run.started, run.coordinate, run.ceiling = True, -1, math.inf
         run.value = run.first_value = value
-        for row in (X, START):
-            copy_row(w, TRIAL, row)
+        copy_row(w, TRIAL, X)
+        copy_row(w, TRIAL, START)
         if run.differencing:
             fill_row(w, TRIAL_G, math.nan)
             guess_differences(w, run.precision ** (1 / 3))

@@ -6,6 +6,8 @@ same under both and does far less work for each launch.
 
 import re
 from importlib.util import find_spec
+from threading import Lock
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -56,12 +58,30 @@ def _with_numba_cuda(entry: Any, signature: Any, capability: tuple[int, int]) ->
 
 
 def _with_mlir(entry: Any, signature: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
-    from numba_cuda_mlir.lowering import record
+    from numba_cuda_mlir.lowering import math, record
 
-    # It moves a record's fields a byte at a time, which swamps both the assembler and the GPU.
-    with patch.object(record, "llvm", _Aligning(record.llvm)):
+    squaring = vars(math.math_dialect) | {"fpowi": _power}
+    with (
+        _patching,
+        # It moves a record's fields a byte at a time, which swamps the assembler and the GPU.
+        patch.object(record, "llvm", _Aligning(record.llvm)),
+        # It takes `x ** 2` to the general power function, of hundreds of instructions.
+        patch.object(math, "math_dialect", SimpleNamespace(**squaring)),
+    ):
         built = cuda.jit(entry, cc=capability, lto=False).compile(signature).metadata
     return built["ptx"], built["cubin"]
+
+
+# Patches that two threads undo out of order would stay for good.
+_patching = Lock()
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Build a power that is a product for a square. Given a constant, only one branch remains."""
+    from numba_cuda_mlir._mlir.dialects import arith, math
+
+    is_square = arith.cmpi(arith.CmpIPredicate.eq, exponent, arith.constant(exponent.type, 2))
+    return arith.select(is_square, arith.mulf(base, base), math.fpowi(base, exponent))
 
 
 class _Aligning:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.cuda.compiler import row_caller
-from fastada.backends.cuda.copies import on_device
+from fastada.backends.cuda.copies import fill, on_device
 from fastada.backends.cuda.driver import DEFAULT_STREAM, Device
 from fastada.backends.cuda.kernels import Kernel
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
@@ -38,9 +38,10 @@ def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) 
         raise ValueError(f"on a GPU a problem is limited to {MAX_VARIABLES} variables, got {size}")
     if batch.starts.ndim - 1 not in _INDEXERS:
         raise ValueError(f"on a GPU a problem's x is limited to {len(_INDEXERS)} axes")
-    x, jac, values, counts = batch.results
-    blanks = (empty(device, array.shape, array.dtype) for array in (jac, values))
-    results = to_device(device, x), *blanks, to_device(device, counts)
+    x, *_, counts = results = tuple(empty(device, a.shape, a.dtype) for a in batch.results)
+    x.write(batch.results[0])
+    counts[0].write(batch.status)
+    fill(counts[1:], 0, DEFAULT_STREAM)
     bounds = tuple(to_device(device, _distinct_rows(side)) for side in (batch.lower, batch.upper))
     data = _upload("args", batch.args, device), _upload("batched_args", batch.batched, device)
 
@@ -48,14 +49,15 @@ def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) 
         template = batch.settings.new_run(control, size, batch.bounded, batch.jac)
         table = batch.settings.coefficient_table(control)
         kernel = _kernel(batch, fun, control, template[0])
-        shared = to_device(device, template), to_device(device, table), bounds, *data, results
+        words = to_device(device, template.view(np.float64))
+        shared = words, to_device(device, table), bounds, *data, results
         for first in range(0, len(batch.status), ROWS_PER_LAUNCH):
             count = min(ROWS_PER_LAUNCH, len(batch.status) - first)
             launch = kernel.bind(device, first, count, waiting, *shared)
             launch(-(-count // THREADS), THREADS, DEFAULT_STREAM)
             device.synchronize(DEFAULT_STREAM)
             progress(count)
-        results[3][0].read(out=batch.status)
+        counts[0].read(out=batch.status)
 
     solve(batch.settings.control, EVALUATE, progress)
     batch.annealed = batch.status == NOISY
@@ -63,8 +65,9 @@ def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) 
         solve("anneal", NOISY, lambda count: None)
     if (batch.status == RAISED).any():
         raise ValueError("the gradient must have as many elements as x0")
-    for array, result in zip(batch.results, results, strict=True):
+    for array, result in zip(batch.results[:3], results[:3], strict=True):
         result.read(out=array)
+    counts[1:].read(out=batch.results[3][1:])
 
 
 def _distinct_rows(side: Any) -> Any:
@@ -108,6 +111,8 @@ def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
     only_steps = control == "fixed" and run["tol"] == 0.0
     if only_steps:
         bindings |= {"carry_out": _pass_on, "receive": _never, "start_secant": _skip}
+        if not run["differencing"] and (run["sign"], run["weight_decay"]) == (1.0, 0.0):
+            bindings["_declare"] = _declare_plain
     return Kernel(_solve_row, compact=not only_steps, **bindings)
 
 
@@ -126,11 +131,14 @@ def _solve_row(
     row, counts = first + cuda.grid(1), results[3]
     if row >= first + count or counts[0, row] != waiting:
         return
-    # Not every CUDA package has local arrays of records.
-    runs = cuda.local.array(RUN_WORDS, np.float64).view(RUN)
+    # Not every CUDA package has local arrays of records, or copies one but a byte at a time.
+    words = cuda.local.array(RUN_WORDS, np.float64)
+    for k in range(RUN_WORDS):
+        words[k] = template[k]
+    runs = words.view(RUN)
     w, x = cuda.local.array(WORK_SHAPE, np.float64), cuda.local.array(X_SHAPE, X_TYPE)
-    runs[0] = template[0]
     run = runs[0]
+    _declare(run)
     run.maxfun -= counts[2, row]  # Spent before the noise was noticed.
     if run.maxfun <= 0:
         counts[0, row] = LIMIT
@@ -224,6 +232,15 @@ def _index_of_three(i: int) -> Any:
 
 
 _INDEXERS = {1: _index, 2: _index_of_two, 3: _index_of_three}
+
+
+def _declare(run: Any) -> None:
+    """Assign settings the values that they have, so that the compiler knows them."""
+
+
+def _declare_plain(run: Any) -> None:
+    run.sign, run.weight_decay, run.tol = 1.0, 0.0, 0.0
+    run.differencing = run.watch_noise = run.closing = False
 
 
 def _pass_on(run: Any, w: Any, action: Any) -> Any:

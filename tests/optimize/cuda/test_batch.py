@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastada import AdaDelta, minimize_many, schedules
-from fastada.solvers.state import RUN
 from fastada.solvers.status import BAD_START
 from tests.optimizers.cases import draw, reals, reference
 
@@ -88,13 +87,13 @@ def test_a_change_in_a_captured_value_is_seen(gpu):
         assert np.sign(result.x) == -slope
 
 
-def test_plain_steps_keep_the_record_in_registers(ptx):
+def test_plain_steps_stay_in_registers_and_square_by_multiplying(ptx):
     def fun(x):
-        return x[0] * x[1], (x[1], x[0])
+        return x[0] ** 2 * x[1], (2 * x[0] * x[1], x[0] ** 2)
 
     minimize_many(fun, [[1.0, 2.0]], jac=True, options=STEPS, device="cuda")
-    stack = re.search(r"__local_depot\d+\[(\d+)\]|\n}", ptx[-1].partition(".entry")[2])
-    assert int(stack[1] or 0) < RUN.itemsize
+    kernel = ptx[-1].partition(".entry")[2].partition("\n}")[0]
+    assert "sqrt.rn.f64" in kernel and not re.search(r"\.local|\bcall\b", kernel)
 
 
 def test_bad_input_is_named(gpu):
