@@ -6,4 +6,4 @@ html_theme = "furo"
 default_role = "literal"
 myst_heading_anchors = 3
 autodoc_typehints = "none"
-autodoc_mock_imports = ["torch", "matplotlib"]
+autodoc_mock_imports = ["torch"]

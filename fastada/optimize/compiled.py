@@ -45,8 +45,7 @@ def compile_driver(fun: Any, jac: Any) -> Any:
         trial, gradient = w[TRIAL].view(x.dtype), w[TRIAL_G].view(x.dtype)
         while budget > 0:
             budget -= 1
-            value, skipped = evaluate(x, trial, args, gradient)
-            runs[0].njev -= skipped
+            value = evaluate(x, trial, args, gradient, runs[0])
             status = call_solver(address, runs, w, value)
             if status != EVALUATE and (watch or status != ITERATED):
                 return status, budget

@@ -55,6 +55,7 @@ def read_pair(returned: Any) -> Any:
 def read_value(value: Any, session: Session) -> float:
     if isinstance(value, tuple) and len(value) == 2:
         raise ValueError("fun must return one number; pass jac=True if it returns a gradient too")
+    value = value.detach() if hasattr(value, "detach") else value  # A torch loss.
     note_precision(np.asarray(value).dtype, session)
     array = as_numbers("the value of fun", np.nan if value is np.ma.masked else value)
     if array.size != 1:

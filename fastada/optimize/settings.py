@@ -46,6 +46,9 @@ class Settings:
         self._built: dict[str, tuple[Rule, NDArray[Any]]] = {}
         self._build(self.control)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Settings, (self.method, self.options)
+
     def rule(self, control: str) -> Rule:
         return self._build(control)[0]
 

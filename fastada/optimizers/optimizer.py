@@ -1,6 +1,7 @@
 """What every optimizer object does, whatever its rule."""
 
 from threading import Lock
+from types import MappingProxyType
 from typing import Any
 
 from fastada.backends.checks import as_parameter, require_disjoint
@@ -99,7 +100,15 @@ class Optimizer:
     @property
     def lr(self) -> Any:
         """The learning rate, in any form that the constructor takes. Assign to change it."""
-        return self.options["lr"]
+        lr = self.options["lr"]
+        # Read-only, since a change to an entry would not reach the optimizer.
+        return (
+            MappingProxyType(lr)
+            if isinstance(lr, dict)
+            else tuple(lr)
+            if isinstance(lr, list)
+            else lr
+        )
 
     @lr.setter
     def lr(self, lr: Any) -> None:

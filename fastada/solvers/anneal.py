@@ -38,7 +38,8 @@ from fastada.solvers.state import (
     Work,
     X,
 )
-from fastada.solvers.status import CONVERGED, EVALUATE, FLAT, UNBOUNDED
+from fastada.solvers.status import CONVERGED, EVALUATE, FLAT, UNBOUNDED, WRONG_GRADIENT
+from fastada.solvers.whitening import add_moments, block_size, clear_moments, count_significant
 
 # Rows that the secant control is not using.
 LENGTH = RATE
@@ -56,7 +57,7 @@ def anneal(run: Run, w: Work, value: float) -> int:
     if run.phase == STARTING:
         guess_sizes(run, w)
         _first_lengths(w, run.first_length)
-        run.window = _FIRST_WINDOW
+        run.window, run.lowest = _FIRST_WINDOW, math.inf
         _open_window(run, w)
     else:
         run.nit += 1
@@ -64,12 +65,27 @@ def anneal(run: Run, w: Work, value: float) -> int:
         _retreat(w)
         return EVALUATE
     run.value = value
-    run.taken += 1
+    _note_value(run, value)
+    if _is_long(run) and block_size(run, w):
+        if run.taken == 1:
+            clear_moments(w, block_size(run, w))
+        add_moments(w, block_size(run, w))
     c = unpack(run.coefficients)[4]
     # What the rule makes of gradients of unit size: dividing by it removes its start-up bias.
     unit = _rate(run.reference, 0, 1.0 - 2.0 * (run.taken % 2), c)
     _step(w, 1.0 / unit, c)
     return _close_window(run, w) if run.taken == run.window else EVALUATE
+
+
+def _note_value(run: Run, value: float) -> None:
+    run.taken += 1
+    change = value - run.mean_value
+    run.mean_value += change / run.taken
+    run.value_squares += change * (value - run.mean_value)
+
+
+def _is_long(run: Run) -> bool:
+    return run.window * run.tol**2 >= 1.0
 
 
 def _rate(states: Work, i: int, g: float, c: Floats) -> float:
@@ -86,7 +102,7 @@ def _first_lengths(w: Work, length: float) -> None:
 
 
 def _open_window(run: Run, w: Work) -> None:
-    run.phase, run.taken = STEPPING, 0
+    run.phase, run.taken, run.mean_value, run.value_squares = STEPPING, 0, 0.0, 0.0
     copy_row(w, TRIAL, ORIGIN)
     for row in (SUM, SUM_SQUARES, STEP_SQUARES):
         fill_row(w, row, 0.0)
@@ -117,17 +133,18 @@ def _step(w: Work, factor: float, c: Floats) -> None:
 
 def _close_window(run: Run, w: Work) -> int:
     size = run.window
+    run.moments, run.lowest = size if _is_long(run) else 0, min(run.lowest, run.mean_value)
     racing, drifting, loose = _revise_lengths(w, float(size), run.tol**4)
-    if count_grown(w, 1e60, 1.0) > 0.0:
+    if count_grown(w, 1e60, 1.0, 1e60) > 0.0:
         return UNBOUNDED
     run.window = int(size * (1.04 if racing else 1.5))
-    if loose and (drifting or size * run.tol**2 < 1.0):
+    if loose and (drifting or run.moments == 0):
         _open_window(run, w)
         return EVALUATE
     copy_row(w, TRIAL, ITERATE)
     copy_row(w, MEAN, TRIAL)
     _open_window(run, w)
-    run.phase, run.value_sum = CHECKING, 0.0
+    run.phase = CHECKING
     return EVALUATE
 
 
@@ -158,23 +175,32 @@ def _is_pinned(w: Work, i: int, tol: float) -> bool:
 
 def _check(run: Run, w: Work, value: float) -> int:
     """Gather evaluations at the average, then test that its gradient is zero."""
-    run.taken += 1
-    run.value_sum += value
+    _note_value(run, value)
     _add_gradient(w)
     count = float(run.taken)
     if math.isfinite(value) and run.taken < max(run.window // 10, _FIRST_WINDOW):
         return EVALUATE
     if math.isfinite(value):
         shared, responding = _summarise(w, count)
-        run.value = run.value_sum / count
+        run.value = run.mean_value
         if responding == 0.0 and run.nit <= _FIRST_WINDOW:
             return FLAT
-        errors = (3.0 + math.sqrt(2.0 * math.log(w.shape[1]))) / math.sqrt(count)
-        if _count_sloping(w, errors, shared / w.shape[1], run.tol**4) == 0.0:
-            return CONVERGED
+        if _is_level(run, w, shared / w.shape[1]):
+            # A gradient that is zero where the values are clearly not lowest is wrong.
+            deviation = math.sqrt(run.value_squares / count) + 1e-9 * abs(run.value)
+            best = min(run.first_value + 6.0 * deviation, run.lowest + 2.0 * deviation)
+            return WRONG_GRADIENT if run.value > best and not run.differencing else CONVERGED
     copy_row(w, ITERATE, TRIAL)
     _open_window(run, w)
     return EVALUATE
+
+
+def _is_level(run: Run, w: Work, shared: float) -> bool:
+    errors = (3.0 + math.sqrt(2.0 * math.log(w.shape[1]))) / math.sqrt(run.taken)
+    if _count_sloping(w, errors, shared, run.tol**4) > 0.0:
+        return False
+    block = block_size(run, w) if run.moments else 0
+    return not block or count_significant(w, block, SUM, errors / math.sqrt(run.moments)) == 0.0
 
 
 @vector_op
@@ -198,13 +224,16 @@ def _summarise(w: Work, count: float) -> tuple[float, float]:
 
 @vector_op
 def _count_sloping(w: Work, errors: float, shared: float, tol: float) -> float:
+    """Test each variable alone. Leave in SUM the gradient of those that can move, else NaN."""
     count = 0.0
     for i in lanes(w):
         g, length = w[G, i], w[LENGTH, i]
         room = w[X, i] - w[LOWER, i] if g > 0.0 else w[UPPER, i] - w[X, i]
         # A variable with an exact gradient is still shaken by the noise in the others.
         level = abs(g) <= errors * max(w[SUM, i], shared / length)
-        count += 0.0 if level or room <= 10.0 * length or _is_pinned(w, i, tol) else 1.0
+        settled = room <= 10.0 * length or _is_pinned(w, i, tol)
+        count += 0.0 if level or settled else 1.0
+        w[SUM, i] = math.nan if settled else g
     return count
 
 

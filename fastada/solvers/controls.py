@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastada.solvers.anneal import anneal, offer_average
-from fastada.solvers.fixed import LATEST, fixed
+from fastada.solvers.fixed import fixed
 from fastada.solvers.secant import secant
-from fastada.solvers.state import X
+from fastada.solvers.state import LATEST, X
 
 
 @dataclass(frozen=True, eq=False)

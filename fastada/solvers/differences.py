@@ -10,7 +10,7 @@ import math
 from fastada.backends.vectors import lanes, vector_op
 from fastada.solvers.points import clip, fill_row
 from fastada.solvers.scales import value_noise
-from fastada.solvers.state import DIFFERENCE, EPS, LOWER, TRIAL, TRIAL_G, UPPER, Run, Work
+from fastada.solvers.state import DIFFERENCE, EPS, LOWER, START, TRIAL, TRIAL_G, UPPER, Run, Work
 
 _MAX_ATTEMPTS = 10
 _FORWARD, _NEAR, _FAR = 0, 1, 2
@@ -123,7 +123,8 @@ def _fit_step(run: Run, w: Work, first: float, second: float, noise: float) -> f
     response = max(first, second)
     fall = run.first_value - run.value
     scale = max(abs(run.centre), min(fall, run.stiffness) if run.measured else fall)
-    ideal = max(noise ** (2 / 3) * scale ** (1 / 3), run.precision ** (2 / 3) * scale, 8.0 * noise)
+    assumed = noise if run.measured else max(noise, run.precision * scale)
+    ideal = max(assumed ** (2 / 3) * scale ** (1 / 3), 8.0 * noise)
     # Cancellation often makes the noise far larger than assumed, so until it is measured a
     # step is given the benefit of the doubt.
     enough, too_much = min(1e3 * noise, 0.25 * ideal), 1e4 * ideal
@@ -132,8 +133,13 @@ def _fit_step(run: Run, w: Work, first: float, second: float, noise: float) -> f
     step = w[DIFFERENCE, j]
     if response <= enough and run.resized >= 0 and abs(run.near) > 0.9 * step:
         run.resized = 1
+        if response == 0.0:  # A variable may have no effect yet, so look no further than nearby.
+            if step < 0.03 * max(abs(run.base), 1.0):
+                return min(0.04 * max(abs(run.base), 1.0) / step, 100.0)
+            w[DIFFERENCE, j] = min(step, 0.04 * max(abs(w[START, j]), 1.0))
+            return 1.0
         if step < _longest(run):
-            return min(math.sqrt(8.0 * enough / response), 100.0) if response > 0.0 else 100.0
+            return min(math.sqrt(8.0 * enough / response), 100.0)
     elif second > too_much > 0.0 and run.resized <= 0 and step > 1e3 * EPS * abs(run.base):
         run.resized = -1
         return max(math.sqrt(0.05 * too_much / second), 1e-3)

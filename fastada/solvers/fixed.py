@@ -13,8 +13,8 @@ from fastada.solvers.secant import carry_out, receive, start_secant
 from fastada.solvers.state import (
     ITERATE,
     ITERATE_STATE,
+    LATEST,
     LOWER,
-    SCRATCH,
     STARTING,
     STEPPING,
     TRIAL,
@@ -24,8 +24,6 @@ from fastada.solvers.state import (
     Work,
 )
 from fastada.solvers.status import EVALUATE, NOT_FINITE, REVIEW, SEARCH
-
-LATEST = SCRATCH  # The last iterate evaluated, which X is only if it was the best.
 
 
 def fixed(run: Run, w: Work, value: float) -> int:

@@ -12,12 +12,14 @@ from fastada.solvers.pairs import slot_of, step_row, store_pair
 from fastada.solvers.points import add_then_dot, dot, keep_trial, place_trial, trial_slopes
 from fastada.solvers.scales import note_stiffness, relative_square, value_noise, working_scale
 from fastada.solvers.state import (
+    DIFFERENCE,
     DIRECTION,
     ORIGIN,
     ORIGIN_G,
     PROBING,
     RATE,
     SIZE,
+    START,
     TRIAL,
     TRIAL_G,
     G,
@@ -98,18 +100,25 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
         keep_trial(run, w, value)
 
     response = max(abs(curvature), abs(change - before)) if finite else math.inf
-    length = _better_length(run, response, abs(before))
-    if length != run.length:
+    if abs(after) + abs(change) < 0.1 * abs(before):  # The slope has died out: that is level.
+        response = abs(after) + abs(change)
+    # The error that finite differences leave in a slope along this probe.
+    blur = 0.1 * noise * math.sqrt(_in_differences(w)) if run.differencing else 0.0
+    length = _better_length(run, response, max(run.height, 1e-6 * abs(before), 300.0 * blur))
+    if length < run.length or length > run.length:  # Never for NaN.
         return _place(run, w, length)
 
     if finite and change < -max(0.01 * run.height, noise) and curvature <= 0.0 and after < 0.0:
         # Downhill, and not curving up: follow it.
+        run.nit += run.may_search
         run.surveyed_at = run.nit
         run.slope = add_then_dot(w, run.heading - 1.0, DIRECTION, G)
         return SEARCH
     if not (finite and response > 0.01 * run.height):
+        run.one_sided |= _is_plateau(run, w)
         run.level_side |= finite and run.unclipped
         run.degenerate = run.met_level = True
+        run.coupled |= finite and _count_changed(w) > 0.0
         return SURVEY if run.turned else _turn(run, w)
 
     if run.probes and not run.turned and change - 0.5 * (before + after) > -0.15 * curvature:
@@ -120,6 +129,8 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
             return _restart(run, w, run.length)
         run.blurred |= tilted and run.length < 0.01 * run.longest
 
+    if curvature > 0.0 and run.length < 0.01 * run.longest:
+        run.gain = max(run.gain, 0.1 * blur * blur / curvature)
     quadratic = _compare_with_parabola(run, change, before, after, noise)
     if not (run.turned or (quadratic and run.unclipped and response <= 1e3 * run.height)):
         return _turn(run, w)
@@ -153,6 +164,31 @@ def _overlap(w: Work, step: int) -> float:
     return total
 
 
+def _is_plateau(run: Run, w: Work) -> bool:
+    """Whether a level probe is of a variable that matters elsewhere, not of an idle one."""
+    if run.level_side and run.too_short > 0.0 and run.too_long < math.inf:
+        return True  # Level, then a wall too steep to land on.
+    if run.axis < 0 or run.diagonal > 0.0 or not run.level_side:
+        return False
+    return abs(w[ORIGIN, run.axis]) > 30.0 * max(abs(w[START, run.axis]), 1.0)
+
+
+@summing_op
+def _in_differences(w: Work) -> float:
+    total = 0.0
+    for i in lanes(w):
+        total += ((w[TRIAL, i] - w[ORIGIN, i]) / w[DIFFERENCE, i]) ** 2
+    return total
+
+
+@summing_op
+def _count_changed(w: Work) -> float:
+    count = 0.0
+    for i in lanes(w):
+        count += 1.0 if w[TRIAL_G, i] != w[ORIGIN_G, i] else 0.0
+    return count
+
+
 def _compare_with_parabola(
     run: Run, change: float, before: float, after: float, noise: float
 ) -> bool:
@@ -171,6 +207,7 @@ def _compare_with_parabola(
         run.contradicted |= not min(before, after) - slack <= change <= max(before, after) + slack
         # Between variables that nearly cancel, it is the differences that are off.
         deep = curvature < 1e-6 * run.diagonal * run.length**2
+        run.deep |= deep
         run.blurred |= run.differencing and deep and excess > 0.1 * curvature + noise
         run.excess += excess
         run.bend += abs(curvature)
@@ -179,9 +216,8 @@ def _compare_with_parabola(
     return quadratic
 
 
-def _better_length(run: Run, response: float, linear: float) -> float:
+def _better_length(run: Run, response: float, height: float) -> float:
     """Return a length that should give a clearer response, or the same if none will."""
-    height = max(run.height, 1e-6 * linear)
     if run.trials >= _MAX_TRIALS:
         return run.length
     if response <= 0.03 * height:
@@ -208,14 +244,15 @@ def _turn(run: Run, w: Work) -> int:
 
 def _record(run: Run, w: Work, curvature: float, quadratic: bool) -> None:
     if run.axis >= 0:
-        if run.probes == 0:
-            run.pairs = 0
         # Undo the conjugation, to get the curvature along the variable itself.
         diagonal = run.diagonal + curvature / run.length**2
         if quadratic:
             own = diagonal * w[ORIGIN, run.axis] ** 2 / w[RATE, run.axis]
             run.stiffness = max(run.stiffness, own)
-        w[RATE, run.axis] /= diagonal * run.gamma
+        if run.probes == 0:  # Sizes are relative: the first axis keeps its own.
+            run.pairs, run.anchor = 0, w[RATE, run.axis] / diagonal / w[SIZE, run.axis] ** 2
+        size = math.sqrt(w[RATE, run.axis] / (diagonal * run.anchor))
+        w[SIZE, run.axis] = size if 1e-100 < size < 1e100 else w[SIZE, run.axis]
     store_pair(run, w, TRIAL)
     if quadratic:
         note_stiffness(run, curvature, relative_square(w, step_row(run.newest)))

@@ -115,10 +115,13 @@ def _set_sizes(w: Work, mean_x: float, mean_g: float, power: float, widest: floa
 
 
 @summing_op
-def count_grown(w: Work, factor: float, smallest: float) -> float:
-    """Count the variables that are `factor` times their start, or times `smallest`."""
+def count_grown(w: Work, factor: float, for_zero: float, least: float) -> float:
+    """Count the variables past both `least` and `factor` times their start.
+
+    A start of zero counts as `for_zero`, and not at all if that is zero too.
+    """
     count = 0.0
     for i in lanes(w):
-        start = max(abs(w[START, i]), smallest)
-        count += 1.0 if (abs(w[X, i]) > factor * start) & (start > 0.0) else 0.0
+        start = abs(w[START, i]) if w[START, i] != 0.0 else for_zero
+        count += 1.0 if (abs(w[X, i]) > max(factor * start, least)) & (start > 0.0) else 0.0
     return count

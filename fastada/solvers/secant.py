@@ -4,6 +4,7 @@ import math
 
 from fastada.backends.vectors import lanes, summing_op
 from fastada.solvers.balance import begin_balance, continue_balance
+from fastada.solvers.held import judge_held
 from fastada.solvers.linesearch import begin_search, continue_search
 from fastada.solvers.noise import answers_differently, begin_sampling, continue_sampling
 from fastada.solvers.pairs import find_direction, learn_from_step, reset_rates, update_face
@@ -18,6 +19,7 @@ from fastada.solvers.state import (
     PROBING,
     RECHECKING,
     REFRESHING,
+    RELEASING,
     SAMPLING_NOISE,
     SEARCHING,
     SIZE,
@@ -87,8 +89,14 @@ def receive(run: Run, w: Work, value: float) -> int:
         run.surveyed_at = run.nit
         return PLAN if run.due and run.rounds == 0 else SURVEY
     if run.phase == RECHECKING:
-        noisy = run.watch_noise and answers_differently(run, w, value)
-        return NOISY if noisy else begin_sampling(run, w)
+        if run.watch_noise and answers_differently(run, w, value):
+            return NOISY
+        if run.rechecks == 0:
+            return begin_sampling(run, w)
+        run.rechecks -= 1
+        return EVALUATE if run.rechecks else run.verdict
+    if run.phase == RELEASING:
+        return judge_held(run, w, value)
     if run.phase == SAMPLING_NOISE:
         if not continue_sampling(run, w, value):
             return EVALUATE
@@ -111,7 +119,7 @@ def start_secant(run: Run, w: Work) -> None:
 def _plan(run: Run, w: Work) -> int:
     run.slope, run.length, run.due = find_direction(run, w), 1.0, False
     run.least_height = 0.0
-    if run.nit % 4 == 0 and count_grown(w, 1e60, 1.0) > 0.0:
+    if run.nit % 4 == 0 and count_grown(w, 1e60, 1.0, 1e60) > 0.0:
         return UNBOUNDED
     if not -math.inf < run.slope < 0.0:
         return REVIEW

@@ -30,8 +30,9 @@ RATE = 16
 SCRATCH = 17
 ITERATE = 18  # The point that the rule's own steps have reached,
 ITERATE_STATE = 19  # and their state, in three rows.
-PENDING = 22  # The trial that a limit interrupted.
-FIRST_PAIR = 23  # Then a step and the change in gradient over it, for each pair.
+LATEST = 22  # The last such point evaluated, which X is only if it was the best.
+PENDING = 23  # The trial that a limit interrupted.
+FIRST_PAIR = 24  # Then a step and the change in gradient over it, for each pair.
 
 # What the evaluation under way is for.
 STARTING = 0
@@ -45,6 +46,7 @@ POLISHING = 7
 STEPPING = 8
 CHECKING = 9
 RECHECKING = 10
+RELEASING = 11
 
 
 def _fields(dtype: Any, names: str) -> list[tuple[str, Any]]:
@@ -77,11 +79,12 @@ RUN = np.dtype(
         *_fields("f8", "low low_change low_slope high high_change high_slope"),
         *_fields("i8", "trials"),
         # survey and verdict
-        *_fields("f8", "gain descent first_residual surveyed_value"),
+        *_fields("f8", "gain descent anchor held first_residual surveyed_value"),
         *_fields("i8", "stage axis aimed probes rounds surveyed_at strikes"),
+        *_fields("i8", "budget contradictions verdict rechecks"),
         *_fields("i8", "quadratic"),  # A bit for each pair that came from a parabolic probe.
-        *_fields("?", "due complete measured responded met_level one_sided"),
-        *_fields("?", "degenerate kinked contradicted jumpy blurred"),
+        *_fields("?", "due complete measured responded met_level coupled one_sided"),
+        *_fields("?", "degenerate kinked contradicted jumpy deep blurred"),
         # probe
         *_fields("f8", "height least_height heading diagonal excess bend"),
         *_fields("f8", "shortest longest too_short too_long"),
@@ -94,8 +97,8 @@ RUN = np.dtype(
         *_fields("f8", "trigger latest"),
         *_fields("?", "stepped"),
         # anneal
-        *_fields("f8", "first_length value_sum"),
-        *_fields("i8", "window taken"),
+        *_fields("f8", "first_length mean_value value_squares lowest"),
+        *_fields("i8", "window taken moments"),
         ("reference", "f8", (3, 1)),
     ],
     align=True,

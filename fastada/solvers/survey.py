@@ -3,22 +3,21 @@
 A quasi-Newton matrix can be wrong by any factor along a direction that its steps have not
 explored, so its word is not enough. The survey probes mutually conjugate directions. In a
 small problem they start from each axis in turn, and give the exact Newton step. In a large
-one they are those of conjugate gradients on the Newton equations, then a few at random.
+one they are those of conjugate gradients on the Newton equations, then on random ones.
 """
 
 import math
 
 from fastada.backends.vectors import lanes, summing_op, vector_op
+from fastada.solvers.held import try_held
 from fastada.solvers.pairs import reset_rates, step_row, update_face
 from fastada.solvers.points import copy_row, dot, fill_row, scatter, set_origin
 from fastada.solvers.probe import begin_probe, set_height
 from fastada.solvers.scales import note_stiffness, relative_square, value_scale
-from fastada.solvers.state import DIRECTION, FREE, ORIGIN_G, RATE, SCRATCH, SIZE, Run, Work
-from fastada.solvers.status import JUDGE
+from fastada.solvers.state import DIRECTION, FREE, ORIGIN, ORIGIN_G, RATE, SCRATCH, START, Run, Work
 
 RESIDUAL = SCRATCH  # The gradient that the probes so far predict at their best point.
 _AXES, _DESCENT, _RANDOM = 0, 1, 2
-_RANDOM_PROBES = 4
 
 
 def prepare_survey(run: Run, w: Work) -> bool:
@@ -31,27 +30,24 @@ def prepare_survey(run: Run, w: Work) -> bool:
     set_height(run)
     run.ceiling, run.gain = math.inf, 0.0
     run.one_sided = run.kinked = run.contradicted = run.degenerate = run.jumpy = run.blurred = False
+    run.deep = False
     run.responded = run.nit > 0 or free < w.shape[1]
     run.probes, run.quadratic, run.aimed, run.axis = 0, 0, 0, -1
-    run.complete, run.met_level = free <= run.memory, False
-    run.stage = _AXES if run.complete else _DESCENT
+    run.complete, run.met_level, run.coupled = free <= run.memory, False, False
+    run.stage, run.anchor = _AXES if run.complete else _DESCENT, 0.0
     return run.complete
 
 
 def next_probe(run: Run, w: Work) -> int:
     """Aim the next probe, or end the survey."""
     if run.stage == _AXES and not _aim_along_axis(run, w):
-        # x * y is level along both axes, yet a saddle.
-        if not (run.met_level and w.shape[1] > 1):
-            return JUDGE
+        if not run.coupled:  # x * y is level along both axes, yet a saddle.
+            return try_held(run, w)
         run.stage, run.aimed, run.axis = _RANDOM, 0, -1
-    if run.stage == _DESCENT and not _aim_down_residual(run, w):
+    if run.stage == _DESCENT and not _aim_down_gradient(run, w):
         run.stage, run.aimed = _RANDOM, 0
-    if run.stage == _RANDOM:
-        if run.aimed == _RANDOM_PROBES:
-            return JUDGE
-        # Lanczos steps, with a random part for directions that symmetry hides from the gradient.
-        _aim(run, w, step_row(run.newest) + 1 if run.probes else ORIGIN_G, 0.3)
+    if run.stage == _RANDOM and not _aim_down_random(run, w):
+        return try_held(run, w)
     run.aimed += 1
     return begin_probe(run, w)
 
@@ -66,7 +62,7 @@ def _aim_along_axis(run: Run, w: Work) -> bool:
     return False
 
 
-def _aim_down_residual(run: Run, w: Work) -> bool:
+def _aim_down_gradient(run: Run, w: Work) -> bool:
     """Take a step of conjugate gradients, unless those so far have settled the question.
 
     A shallow direction shows in the gradient only once the steep ones are taken out. Probes
@@ -74,36 +70,58 @@ def _aim_down_residual(run: Run, w: Work) -> bool:
     """
     if run.aimed == 0:
         copy_row(w, ORIGIN_G, RESIDUAL)
-        run.first_residual, run.descent = _rated_square(w, RESIDUAL), 0.0
+        run.descent, run.budget = 0.0, 20 if run.differencing else max(run.nit, 20)
     elif run.recorded:
-        row, curvature = step_row(run.newest), run.curvature[run.newest]
-        slope = dot(w, RESIDUAL, row)
-        _add_to_residual(w, -slope / curvature, row + 1)
-        run.descent += 0.5 * slope * slope / curvature
+        run.descent += _reduce_residual(run, w)
         run.gain = max(run.gain, run.descent)
-        if run.aimed == 1:
-            run.gamma = curvature / _rated_square(w, row + 1)
-    else:
+    return run.descent <= run.tol * value_scale(run) and _aim_down_residual(run, w, 1e-6)
+
+
+def _aim_down_random(run: Run, w: Work) -> bool:
+    """The same from a random gradient, which has a share of what symmetry hides from the real."""
+    if run.aimed == 0:
+        # A variable that has never moved is a sign of symmetry.
+        run.budget = 60 if _scatter_residual(w, run.nfev) > 0.0 else 6
+    elif run.recorded:
+        _reduce_residual(run, w)
+    return _aim_down_residual(run, w, 1e-3 / w.shape[1])
+
+
+def _reduce_residual(run: Run, w: Work) -> float:
+    """Minimize the model along the last probe, and return what that gains."""
+    row, curvature = step_row(run.newest), run.curvature[run.newest]
+    slope = dot(w, RESIDUAL, row)
+    _add_to_residual(w, -slope / curvature, row + 1)
+    if run.probes == 1 and not run.complete:
+        run.gamma = curvature / _rated_square(w, row + 1)
+    return 0.5 * slope * slope / curvature
+
+
+def _aim_down_residual(run: Run, w: Work, enough: float) -> bool:
+    square = _rated_square(w, RESIDUAL)
+    if run.aimed == 0:
+        run.first_residual = square
+    elif not run.recorded or run.aimed >= run.budget:
         return False
-    settled = _rated_square(w, RESIDUAL) <= 1e-6 * run.first_residual
-    if settled or run.descent > run.tol * value_scale(run) or run.aimed > max(run.nit, 20):
+    if not square > enough * run.first_residual:
         return False
-    _aim(run, w, RESIDUAL, 0.0)
+    _write_direction(w, 1.0 / math.sqrt(square))
     return True
 
 
-def _aim(run: Run, w: Work, seed: int, randomness: float) -> None:
-    norm = math.sqrt(_rated_square(w, seed))
-    factor = 1.0 / norm if norm > 0.0 else 0.0
-    _write_direction(w, seed, factor, randomness / math.sqrt(w.shape[1]), run.nfev)
+@vector_op
+def _write_direction(w: Work, factor: float) -> None:
+    for i in lanes(w):
+        w[DIRECTION, i] = w[FREE, i] * factor * w[RATE, i] * w[RESIDUAL, i]
 
 
 @vector_op
-def _write_direction(w: Work, seed: int, factor: float, share: float, salt: int) -> None:
+def _scatter_residual(w: Work, salt: int) -> float:
+    unmoved = 0.0
     for i in lanes(w):
-        root = math.sqrt(w[RATE, i])
-        d = factor * root * w[seed, i] + (share * scatter(i, salt) if share > 0.0 else 0.0)
-        w[DIRECTION, i] = w[FREE, i] * root * d
+        w[RESIDUAL, i] = scatter(i, salt) / math.sqrt(w[RATE, i])
+        unmoved += w[FREE, i] if w[ORIGIN, i] == w[START, i] else 0.0
+    return unmoved
 
 
 @vector_op
@@ -121,24 +139,7 @@ def _rated_square(w: Work, row: int) -> float:
 
 
 def adopt_curvatures(run: Run, w: Work) -> None:
-    """After a complete survey, restart the rule from the measured curvatures."""
-    total, count = _relative_rates(w)
-    unit = math.exp(total / count) if count > 0.0 else 1.0
-    _sizes_from_rates(w, unit)
-    run.gamma *= unit
-    reset_rates(w)
-
-
-@vector_op
-def _relative_rates(w: Work) -> tuple[float, float]:
-    total = count = 0.0
-    for i in lanes(w):
-        total += math.log(w[RATE, i] / (w[SIZE, i] * w[SIZE, i]))
-        count += 1.0
-    return total, count
-
-
-@vector_op
-def _sizes_from_rates(w: Work, unit: float) -> None:
-    for i in lanes(w):
-        w[SIZE, i] = math.sqrt(w[RATE, i] / unit)
+    """After a complete survey, restart the rule from the sizes that it measured."""
+    if 0.0 < run.anchor < math.inf:
+        run.gamma = run.anchor
+        reset_rates(w)

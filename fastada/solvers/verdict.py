@@ -28,7 +28,7 @@ from fastada.solvers.survey import adopt_curvatures
 
 def judge(run: Run, w: Work) -> int:
     """End the run, take the survey's Newton step, or look into the objective's noise."""
-    if run.complete and run.probes:
+    if run.complete:
         adopt_curvatures(run, w)
     run.slope, run.length = find_direction(run, w), 1.0
     noise = value_noise(run, run.value)
@@ -42,7 +42,7 @@ def judge(run: Run, w: Work) -> int:
         not run.kinked if run.differencing else not (run.contradicted or (run.kinked and gain))
     )
     # Noise can shorten the Newton step too, so a suspect survey waits until that is measured.
-    suspect = (run.jumpy or (run.differencing and run.degenerate)) and not run.strikes
+    suspect = (run.jumpy or (run.differencing and (run.degenerate or run.deep))) and not run.strikes
     trusted &= not (run.blurred or (suspect and run.may_search))
     lowered = fall > max(10.0 * noise, run.tol * abs(run.value))
     if trusted and not lowered and is_negligible(run, w, gain, 0.1 * run.tol):
@@ -53,7 +53,13 @@ def judge(run: Run, w: Work) -> int:
         return SEARCH
 
     downhill = -math.inf < run.slope < 0.0
-    if downhill and progress > max(10.0 * noise, 1e-10 * working_scale(run)):
+    # A wrong gradient can creep downhill for ever.
+    run.contradictions = run.contradictions + 1 if run.contradicted and not run.differencing else 0
+    if (
+        downhill
+        and run.contradictions < 3
+        and progress > max(10.0 * noise, 1e-10 * working_scale(run))
+    ):
         run.strikes = 0
         return SEARCH
 
@@ -69,7 +75,9 @@ def judge(run: Run, w: Work) -> int:
         return revisit(run, w, RECHECKING, -math.inf)
     if run.strikes == 2 and downhill:
         return SEARCH
-    return CONVERGED if _is_zero(run) and not run.contradicted else _diagnose(run)
+    return _conclude(
+        run, w, CONVERGED if _is_zero(run) and not run.contradicted else _diagnose(run)
+    )
 
 
 def _is_vanishing(run: Run, w: Work, gain: float) -> bool:
@@ -79,20 +87,28 @@ def _is_vanishing(run: Run, w: Work, gain: float) -> bool:
     """
     if not run.complete or gain <= max(run.tol * value_scale(run), 1e-12 * run.stiffness):
         return False
-    return count_moving(w, run.tol**0.5, 0.0, 0.0) > 0.0 and count_grown(w, 1e-3, 0.0) > 0.0
+    return count_moving(w, run.tol**0.5, 0.0, 0.0) > 0.0 and count_grown(w, 1e-3, 0.0, 0.0) > 0.0
 
 
 def _settle(run: Run, w: Work) -> int:
-    if run.noise > 1e-4 * max(abs(run.value), 1e-9 * (run.first_value - run.value), run.stiffness):
-        return STALLED
-    # A valley that leads to infinity flattens out until it passes for a minimum.
-    runaway = run.degenerate and count_grown(w, 1e5, 0.0) > 0.0
-    if not run.responded or ((run.one_sided or runaway) and not _is_zero(run)):
-        run.strikes += 1
-        # Noise can pass for a plateau.
-        return revisit(run, w, RECHECKING, -math.inf) if run.strikes == 1 else FLAT
+    zero = _is_zero(run)
+    scale = max(abs(run.value), 1e-9 * (run.first_value - run.value), run.stiffness)
+    if run.noise > 1e-4 * scale and not zero:
+        return _conclude(run, w, STALLED)
+    # A curved valley that leads to infinity flattens out until it passes for a minimum.
+    runaway = run.degenerate and not run.met_level and count_grown(w, 1e5, 0.0, 1e5) > 0.0
+    if not run.responded or run.one_sided or runaway:
+        return _conclude(run, w, CONVERGED if zero and run.responded else FLAT)
     run.trials = 0
     return _polish(run, w) if run.complete and run.may_search else CONVERGED
+
+
+def _conclude(run: Run, w: Work, verdict: int) -> int:
+    """End at a doubtful point, unless it was noise: one of few outcomes can repeat by chance."""
+    if not run.watch_noise:
+        return verdict
+    run.verdict, run.rechecks = verdict, 40
+    return revisit(run, w, RECHECKING, -math.inf)
 
 
 def _is_zero(run: Run) -> bool:

@@ -63,9 +63,10 @@ def test_shaped_complex_x_and_an_array_value():
 
 
 def test_float32_value():
-    result = minimize(numba.njit(lambda x: np.float32((x[0] - 3) ** 2)), [1.0])
-    assert result.success
-    assert result.x[0] == pytest.approx(3, abs=1e-5)
+    fun = numba.njit(lambda x: np.float32((x[0] - 3) ** 2 + (x[1] + x[0]) ** 2 + 10))
+    result = minimize_many(fun, np.random.default_rng(0).normal(size=(200, 2)))
+    assert result.success.all()
+    np.testing.assert_allclose(np.abs(result.x), 3, atol=1e-2)
 
 
 def test_an_exception_propagates():

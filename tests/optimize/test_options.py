@@ -1,3 +1,4 @@
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -106,3 +107,23 @@ def test_a_problem_large_enough_for_threads(options, monkeypatch):
     serial = solve()
     assert threaded.success == serial.success == (not options)
     np.testing.assert_allclose(threaded.x, serial.x if options else centre.clip(-1, 1), atol=1e-4)
+
+
+def test_a_paused_result_survives_pickling():
+    paused = pickle.loads(pickle.dumps(minimize(rosen, START, options={"maxiter": 3})))
+    resumed = minimize(rosen, START, options={"resume": paused})
+    np.testing.assert_array_equal(resumed.x, minimize(rosen, START).x)
+
+
+def test_a_torch_loss_that_still_tracks_gradients():
+    torch = pytest.importorskip("torch")
+
+    def fun(x):
+        x = torch.tensor(x, dtype=torch.float32, requires_grad=True)
+        loss = ((x - 3) ** 2).sum() + 1
+        loss.backward()
+        return loss, x.grad
+
+    result = minimize(fun, [0.0, 1.0], jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x, 3, atol=1e-3)

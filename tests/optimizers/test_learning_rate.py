@@ -29,7 +29,7 @@ def test_rates_for_each_array_can_be_schedules_and_can_be_dropped():
     optimizer = RMSProp([a, b], lr=[falling, 0.0])
     optimizer.step([g, g])
     optimizer.step([g, g])
-    assert optimizer.lr == [falling, 0.0]
+    assert optimizer.lr == (falling, 0.0)
     optimizer.lr = 0.2
     optimizer.step([g, g])
     assert_array_equal(
@@ -68,3 +68,8 @@ def test_eps_must_survive_the_parameters_precision():
 def test_other_options_cannot_be_assigned():
     with pytest.raises(AttributeError):
         AdaDelta(np.zeros(2)).rho = 0.5
+
+
+def test_an_entry_of_lr_cannot_be_changed_in_vain():
+    with pytest.raises(TypeError):
+        AdaGrad({"a": np.ones(2)}, lr={"a": 0.1}).lr["a"] = 0.0

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from fastada import minimize
 from fastada.rules import RULES
@@ -123,3 +124,51 @@ def test_reordered_sums_are_not_noise():
     data = rng.normal(size=1000)
     result = minimize(lambda x: np.sum((rng.permutation(data) - x) ** 2), [3.0])
     assert (result.control, result.success) == ("secant", True)
+
+
+def test_correlated_noise_does_not_hide_a_slope_along_a_valley():
+    rng = np.random.default_rng(0)
+    design = np.c_[np.ones(100), np.linspace(2000, 2020, 100)]
+    y = 0.5 * (design[:, 1] - 2010) + rng.normal(size=100)
+
+    def batch(x):
+        rows = rng.integers(100, size=10)
+        residual = design[rows] @ x - y[rows]
+        return residual @ residual / 10, residual @ design[rows] / 5
+
+    result = minimize(batch, [0.0, 0.0], jac=True, options={"maxiter": 80_000})
+    assert not result.success or np.mean((design @ result.x - y) ** 2) < 1.3
+
+
+@pytest.mark.parametrize("private", [0.0, 1e-3])
+def test_noise_that_all_variables_share(private):
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        return 0.0, [2, 3, 4] * (x - 1) + rng.normal() + private * rng.normal(size=3)
+
+    result = minimize(fun, np.zeros(3), jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x, 1, atol=0.03)
+
+
+def test_a_noisy_gradient_that_is_wrong_is_reported():
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        return (x[0] - 1) ** 2 + 0.01 * rng.normal(), 2 * (x + 1) + rng.normal()
+
+    assert "gradient does not match" in minimize(fun, [0.0], jac=True).message
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_with_few_outcomes_is_noticed(seed):
+    rng = np.random.default_rng(seed)
+
+    def fun(x):
+        y = rng.random() < 0.1
+        return np.logaddexp(0, x[0]) - y * x[0], expit(x) - y
+
+    result = minimize(fun, [0.0], jac=True)
+    assert result.success
+    assert expit(result.x[0]) == pytest.approx(0.1, abs=0.01)

@@ -1,5 +1,7 @@
 """Objectives on which optimizers claim a minimum that they have not found."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy.optimize import linprog, rosen, rosen_der
@@ -268,3 +270,74 @@ def test_ill_conditioned_fits_are_solved_or_reported(degree, exact):
     result = solve(lambda x: np.sum((design @ x - y) ** 2), jac, np.zeros(degree), exact)
     assert result.success or degree > 7
     assert not result.success or result.fun == pytest.approx(least, rel=1e-6)
+
+
+def test_a_forgotten_component_is_reported_soon():
+    result = minimize(rosen, [0.0, 0.0], jac=lambda x: rosen_der(x) * [1, 0])
+    assert result.status == status.WRONG_GRADIENT
+    assert result.nfev < 3000
+
+
+@pytest.mark.parametrize("signs", [[1, -1], [-1, -1], [-1] + [1] * 49])
+@pytest.mark.parametrize("start", [0.0, 0.1])
+def test_a_wrong_sign_cannot_hide_at_a_bound(signs, start):
+    centre = np.where(np.arange(len(signs)) < 2, 0.5, -1)
+    result = minimize(
+        lambda x: np.sum((x - centre) ** 2),
+        np.full(len(signs), start),
+        jac=lambda x: 2 * (x - centre) * signs,
+        bounds=[(0, 1)],
+    )
+    assert result.status == status.WRONG_GRADIENT
+
+
+def test_a_maximum_on_a_bound_is_left():
+    assert minimize(np.cos, 0.0, bounds=[(0, 5)]).x[0] == pytest.approx(np.pi)
+
+
+@pytest.mark.parametrize("size", [10, 100, 400])
+@pytest.mark.parametrize("depth", [0.3, 0.03])
+def test_leaves_a_saddle_that_falls_in_one_direction(size, depth):
+    basis = np.linalg.qr(np.random.default_rng(size).normal(size=(size, size)))[0]
+    matrix = basis * np.r_[-depth, np.linspace(depth, 4, size - 1)] @ basis.T
+
+    def fun(x):
+        return x @ matrix @ x + (x @ x) ** 2, 2 * matrix @ x + 4 * (x @ x) * x
+
+    assert minimize(fun, np.zeros(size), jac=True).fun == pytest.approx(-(depth**2) / 4)
+
+
+@pytest.mark.parametrize("steepness", [1e2, 1e8])
+def test_a_variable_with_no_effect_stays_where_it_is(steepness):
+    def fun(x):
+        valley = steepness * (x[1] - x[0] ** 2)
+        slopes = [-4 * x[0] * valley - 2 * (1 - x[0]), 2 * valley, 0]
+        return valley**2 / steepness + (1 - x[0]) ** 2, slopes
+
+    result = minimize(fun, [-1.2, 1, 1], jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x, 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("x0", [[0, 0], [0, 1], [0, 0.3]])
+def test_differences_stay_near_a_variable_that_has_no_effect_yet(x0):
+    def fun(x):
+        return sum((x[0] * math.exp(-x[1] * t) - 2 * math.exp(-0.7 * t)) ** 2 for t in range(6))
+
+    np.testing.assert_allclose(minimize(fun, x0).x, [2, 0.7], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("fun", "x0", "least"),
+    [
+        (lambda x: np.sum((x - 1) ** 4), [1.0, 1.0], 0),
+        (lambda x: np.sum(np.maximum(1 - x, 0) ** 2), [0.0, -3.0], 0),
+        (lambda x: np.sum(np.maximum(1 - x, 0) ** 2), [1.5, 2.0], 0),
+        (lambda x: (x[0] + x[1] - 1) ** 2 + 1, [1e-6, 1e-6], 1),
+        (lambda x: (x[0] * x[1] - 3) ** 2 + 1, [1.0, 2.0], 1),
+    ],
+)
+def test_a_minimum_that_is_not_strict_is_a_success(fun, x0, least):
+    result = minimize(fun, x0)
+    assert result.success
+    assert result.fun == pytest.approx(least, abs=1e-12)

@@ -13,26 +13,28 @@ from fastada.backends.linking import Function
 
 @lru_cache(maxsize=64)
 def evaluator(fun: Any, jac: Any) -> Function:
-    """Compile ``evaluate(x, source, args, gradient) -> (value, skipped)``, where `x` is a buffer.
+    """Compile ``evaluate(x, source, args, gradient, run) -> value``, where `x` is a buffer.
 
-    `jac` is a compiled function, True, or None for the value alone. Where the value is not
-    finite a separate `jac` is skipped, as it may well raise there.
+    `jac` is a compiled function, True, or None for the value alone. The record `run` is
+    told of float32 results, and of a `jac` that is skipped, as it may raise where the value
+    is not finite.
     """
 
-    def value_only(x: Any, source: Any, args: Any, gradient: Any) -> tuple[float, bool]:
-        return _as_float(fun(_filled(x, source), *args)), False
+    def value_only(x: Any, source: Any, args: Any, gradient: Any, run: Any) -> float:
+        return _as_float(fun(_filled(x, source), *args), run)
 
-    def together(x: Any, source: Any, args: Any, gradient: Any) -> tuple[float, bool]:
+    def together(x: Any, source: Any, args: Any, gradient: Any, run: Any) -> float:
         value, slope = fun(_filled(x, source), *args)
         _fill_gradient(gradient, np.asarray(slope))
-        return _as_float(value), False
+        return _as_float(value, run)
 
-    def separately(x: Any, source: Any, args: Any, gradient: Any) -> tuple[float, bool]:
-        value = _as_float(fun(_filled(x, source), *args))
-        if not np.isfinite(value):
-            return value, True
-        _fill_gradient(gradient, np.asarray(jac(_filled(x, source), *args)))
-        return value, False
+    def separately(x: Any, source: Any, args: Any, gradient: Any, run: Any) -> float:
+        value = _as_float(fun(_filled(x, source), *args), run)
+        if np.isfinite(value):
+            _fill_gradient(gradient, np.asarray(jac(_filled(x, source), *args)))
+        else:
+            run.njev -= 1
+        return value
 
     return numba.njit(value_only if jac is None else together if jac is True else separately)
 
@@ -53,22 +55,24 @@ def _fill_gradient(gradient: Any, slope: Any) -> None:
         gradient[i] = element
 
 
-def _as_float(value: Any) -> float:
+def _as_float(value: Any, run: Any) -> float:
     raise NotImplementedError("for compiled code")
 
 
 @overload(_as_float)
-def _compile_as_float(value: Any) -> Function:
+def _compile_as_float(value: Any, run: Any) -> Function:
     if isinstance(value, types.Array):
 
-        def only_element(value: Any) -> float:
-            return np.float64(value.item())
+        def only_element(value: Any, run: Any) -> float:
+            return _as_float(value.item(), run)
 
         return only_element
     if not isinstance(value, types.Float | types.Integer):
         raise numba.TypingError(f"fun must return one real number, got {value}")
+    precision = float(np.finfo(np.float32 if value == types.float32 else np.float64).eps)
 
-    def converted(value: Any) -> float:
+    def converted(value: Any, run: Any) -> float:
+        run.precision = precision
         return np.float64(value)
 
     return converted
