@@ -122,14 +122,17 @@ def _fit_step(run: Run, w: Work, first: float, second: float, noise: float) -> f
         return 1.0
     response = max(first, second)
     fall = run.first_value - run.value
-    scale = max(abs(run.centre), min(fall, run.stiffness) if run.measured else fall)
-    assumed = noise if run.measured else max(noise, run.precision * scale)
+    scale = max(
+        abs(run.centre), min(fall, run.stiffness) if run.measured and not run.lenient else fall
+    )
+    assumed = noise if run.measured and not run.lenient else max(noise, run.precision * scale)
     ideal = max(assumed ** (2 / 3) * scale ** (1 / 3), 8.0 * noise)
     # Cancellation often makes the noise far larger than assumed, so until it is measured a
     # step is given the benefit of the doubt.
     enough, too_much = min(1e3 * noise, 0.25 * ideal), 1e4 * ideal
     if run.measured:
-        enough, too_much = 0.05 * ideal, 20.0 * ideal
+        # Where variables nearly cancel, a long step is all that resolves the slope.
+        enough, too_much = 0.05 * ideal, too_much if run.lenient else 20.0 * ideal
     step = w[DIFFERENCE, j]
     if response <= enough and run.resized >= 0 and abs(run.near) > 0.9 * step:
         run.resized = 1

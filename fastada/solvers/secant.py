@@ -100,7 +100,7 @@ def receive(run: Run, w: Work, value: float) -> int:
     if run.phase == SAMPLING_NOISE:
         if not continue_sampling(run, w, value):
             return EVALUATE
-        run.measured = True
+        run.measured, run.lenient = True, run.deep and not run.contradicted
         return revisit(run, w, REFRESHING, math.inf) if run.differencing else REVIEW
     if math.isfinite(value):
         keep_trial(run, w, value)

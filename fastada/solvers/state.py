@@ -83,7 +83,7 @@ RUN = np.dtype(
         *_fields("i8", "stage axis aimed probes rounds surveyed_at strikes"),
         *_fields("i8", "budget contradictions verdict rechecks"),
         *_fields("i8", "quadratic"),  # A bit for each pair that came from a parabolic probe.
-        *_fields("?", "due complete measured responded met_level coupled one_sided"),
+        *_fields("?", "due complete measured lenient responded met_level coupled one_sided"),
         *_fields("?", "degenerate kinked contradicted jumpy deep blurred"),
         # probe
         *_fields("f8", "height least_height heading diagonal excess bend"),

@@ -72,4 +72,4 @@ def test_other_options_cannot_be_assigned():
 
 def test_an_entry_of_lr_cannot_be_changed_in_vain():
     with pytest.raises(TypeError):
-        AdaGrad({"a": np.ones(2)}, lr={"a": 0.1}).lr["a"] = 0.0
+        AdaDelta({"a": np.ones(2)}, lr={"a": 0.1}).lr["a"] = 0.0

@@ -50,4 +50,4 @@ def is_parabolic(start: Point, end: Point, precision: float) -> bool:
     step = end.x - start.x
     before, after = start.gradient @ step, end.gradient @ step
     error = abs(end.value - start.value - 0.5 * (before + after))
-    return bool(before < after and error <= 0.1 * (after - before) + precision * abs(end.value))
+    return bool(before < after and error <= 0.01 * (after - before) + precision * abs(end.value))
