@@ -39,6 +39,7 @@ real: Any = np.float64  # Bound to the working precision when the code is linked
 _MAX_REBASINGS = 5
 # Where no step helps, a minimum this many standard errors away counts as reached.
 _NEAR_ENOUGH = 0.01
+_MAX_CRAWLS = 5
 
 
 def fit_record(dtype: Any) -> np.dtype:
@@ -53,7 +54,7 @@ def fit_record(dtype: Any) -> np.dtype:
         [
             *[(name, dtype) for name in reals.split()],
             ("coefficients", dtype, VECTOR_SIZE),
-            *[(name, "i4") for name in ("maxfun", "nfev", "nit", "rebasings", "pressed")],
+            *[(name, "i4") for name in ("maxfun", "nfev", "nit", "rebasings", "pressed", "crawls")],
             # Flags: settings, then state. `relative` measures steps against x, not by curvature.
             *[(name, "i4") for name in ("relative", "may_rebase", "rebased", "damped")],
         ],
@@ -66,6 +67,8 @@ def advance_fit(runs: Run, w: Work, told: Any) -> int:
     run = runs[0]
     run.nfev += 1
     action = _take(run, w, told)
+    if action == EVALUATE and run.crawls >= _MAX_CRAWLS and not run.rebasings:
+        return _stall(run, run.value)
     return LIMIT if action == EVALUATE and run.nfev >= run.maxfun else action
 
 
@@ -107,12 +110,26 @@ def _accepts(run: Run, value: float) -> bool:
     fall = run.value - value
     if run.gain <= real(10) * run.noise and fall >= -run.noise:
         return True  # Values can no longer judge steps, but gradients still lead somewhere.
+    _count_crawls(run, fall)
     if fall < real(0.25) * run.predicted:
         to_minimum = real(0.5) * run.slope / (run.slope + min(fall, real(0)))
         run.radius = clip(to_minimum, real(0.1), real(0.5)) * min(run.radius, run.length)
     elif fall > real(0.75) * run.predicted or not run.damped:
         run.radius = max(real(2) * run.length, run.radius if run.pressed else real(0))
     return fall > real(1e-4) * run.predicted
+
+
+@marked(inline=True)
+def _count_crawls(run: Run, fall: float) -> None:
+    """Count the steps that gain next to nothing, although a longer one would do no better.
+
+    Noise leads there: a peak narrows onto one point, or widens into a parabola, without end.
+    """
+    least = min(real(5e-6) * run.variance, real(1e-3) * run.gain)
+    if fall > least or run.gain > real(2) * run.variance:
+        run.crawls = 0
+    elif real(0) < fall < real(0.75) * run.predicted:
+        run.crawls += 1
 
 
 def _stall(run: Run, value: float) -> int:
