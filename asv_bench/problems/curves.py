@@ -53,6 +53,12 @@ class Curve(NamedTuple):
         x = x if self.rows == 1 else rng.uniform(*self.span, (self.rows, size))
         return x, self.model(x, *self.truth) + rng.normal(0, self.noise, size)
 
+    def stack(self, fits: int, size: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Return x, and series whose parameters are each up to a fifth from `truth`."""
+        x, rng = self.data(size, seed)[0], np.random.default_rng(seed + 1)
+        parameters = self.truth * rng.uniform(0.8, 1.2, (fits, len(self.truth)))
+        return x, self.model(x, *parameters.T[..., None]) + rng.normal(0, self.noise, (fits, size))
+
     def start(self, error: float = 0.15, seed: int = 0) -> np.ndarray:
         """Return the truth, with each parameter wrong by a factor of up to exp(error)."""
         factors = np.exp(np.random.default_rng(seed).uniform(-error, error, len(self.truth)))

@@ -21,7 +21,7 @@ from fastada.fitting.losses import LINEAR, LOG_DENSITY
 from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
 from fastada.rules import RULES
 from fastada.solvers.gauss_newton import advance_fit, fit_record
-from fastada.solvers.quadratic import VALUE
+from fastada.solvers.quadratic import VALUE, constant_variables
 from fastada.solvers.state import TRIAL
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import ScalarCode
@@ -36,9 +36,11 @@ point: Any = None
 
 
 @cache
-def control(method: str) -> Entry:
-    """Return `advance_fit` with the rate of the rule that `method` names."""
-    return entry(kernel(advance_fit, **RULES[method]().bindings), (RUNS, MATRIX, VECTOR))
+def control(method: str, size: int | None = None) -> Entry:
+    """Return `advance_fit` with the named rule's rate; if given a `size`, unrolled for it."""
+    unrolled = {"variables": constant_variables(size)} if size else {}
+    compiled = kernel(advance_fit, **RULES[method]().bindings, **unrolled)
+    return entry(compiled, (RUNS, MATRIX, VECTOR))
 
 
 @cache

@@ -21,7 +21,7 @@ Model = Callable[..., Any]
 
 
 # On less data than this, a wrong graph costs less to fit than every graph costs to check first.
-_CHECKED_FIRST = 2**15
+CHECKED_FIRST = 2**15
 
 
 class BadStart(ValueError):
@@ -41,7 +41,7 @@ class TracedModel:
         self._x = self._rows[0] if points.is_vector else self._rows
         graph = record(model, self._x.shape[:-1], len(parameters.start))
         self.trace = graph.differentiated(parameters.free.tolist(), order)
-        if points.count >= _CHECKED_FIRST:
+        if points.count >= CHECKED_FIRST:
             self.confirm(parameters.start, nearby=True)
 
     def objective(self, loss: Loss) -> Objective:

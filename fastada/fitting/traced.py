@@ -32,7 +32,7 @@ class TracedObjective(Objective):
         if points.size <= SMALL and not points.is_clean:
             points = points.take(slice(None))
         self.summand, self.points, self.count = summand, points, points.count
-        self._earlier: int | None = None
+        self._workload = Workload(summand.trace.expression)
 
     def sums(self, runs: Runs, w: Work) -> Floats:
         summand, points, compiled = self.summand, self.points, self._is_compiled(1)
@@ -69,14 +69,25 @@ class TracedObjective(Objective):
 
     def _is_compiled(self, passes: int) -> bool:
         """Count the work of some passes, and say whether compiled code should do them."""
-        expression = self.summand.trace.expression
-        size = max(len(expression.nodes), len(expression.outputs))
-        if self.count < _FEWEST_COMPILED or size > MAX_COMPILED_NODES:
+        return self.count >= _FEWEST_COMPILED and self._workload.is_heavy(passes * self.count)
+
+
+class Workload:
+    """One call's use of a model, on top of all its earlier use in this process."""
+
+    def __init__(self, expression: Expression) -> None:
+        self._expression = expression
+        self._earlier: int | None = None
+
+    def is_heavy(self, points: int) -> bool:
+        """Count this many more points, and say whether the model is worth compiling."""
+        size = max(len(self._expression.nodes), len(self._expression.outputs))
+        if size > MAX_COMPILED_NODES:
             return False
-        usage = _usage(expression)
+        usage = _usage(self._expression)
         if self._earlier is None:
             self._earlier = usage[0]
-        usage[0] += passes * self.count * size
+        usage[0] += points * size
         return max(self._earlier, usage[0] / _PATIENCE) > OPERATIONS_BEFORE_COMPILING
 
 

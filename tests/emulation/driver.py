@@ -28,6 +28,7 @@ class _Thread(threading.local):
 class Driver:
     CUresult = IntEnum("CUresult", {"CUDA_SUCCESS": 0, "CUDA_ERROR_OUT_OF_MEMORY": 2})
     CUevent_flags = SimpleNamespace(CU_EVENT_DISABLE_TIMING=2)
+    CUstream_flags = SimpleNamespace(CU_STREAM_NON_BLOCKING=1)
     CUstreamCaptureMode = SimpleNamespace(CU_STREAM_CAPTURE_MODE_RELAXED=2)
     CUpointer_attribute = SimpleNamespace(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL=9)
     CUdevice_attribute = SimpleNamespace(
@@ -42,7 +43,7 @@ class Driver:
         #: If set, only this many of a grid's last blocks run.
         self.last_blocks = None
         self.blocks = {}
-        self._thread = _Thread()
+        self._thread, self._running = _Thread(), threading.RLock()
         self._queues, self._graphs, self._events = defaultdict(deque), {}, {}
         self._modules, self._handles = [], iter(range(1000, 2**31))
 
@@ -81,8 +82,9 @@ class Driver:
 
     def finish(self, stream=None):
         for queue in [self._queues[stream or 1]] if stream else list(self._queues.values()):
-            while queue:
-                queue.popleft()()
+            with self._running:  # The simulator can run only one kernel at a time.
+                while queue:
+                    queue.popleft()()
 
     # Devices and contexts.
 
@@ -158,6 +160,14 @@ class Driver:
         return (0,)
 
     # Streams, events and graphs.
+
+    def cuStreamCreate(self, flags):
+        self._device()
+        return 0, self.new_stream()
+
+    def cuStreamDestroy(self, stream):
+        self._device()
+        return (0,)
 
     def cuStreamSynchronize(self, stream):
         self._device()

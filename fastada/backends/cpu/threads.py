@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
 from typing import Generic, TypeVar
 
 import numba
@@ -59,6 +59,19 @@ def map_ranges(function: Callable[[int, int], T], size: int, parts: int) -> list
         if task.error:
             raise task.error
     return [task.result for task in tasks]
+
+
+def stopping(function: Callable[[int, int], T], stop: Event) -> Callable[[int, int], T]:
+    """Return `function` for `map_ranges`, setting `stop` if it raises. Long parts watch that."""
+
+    def call(first: int, last: int) -> T:
+        try:
+            return function(first, last)
+        except BaseException:
+            stop.set()
+            raise
+
+    return call
 
 
 class Pool:

@@ -1,5 +1,6 @@
 """Copy between device arrays of any layout and type."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -41,6 +42,13 @@ def contiguous(array: DeviceArray, dtype: Any = None) -> DeviceArray:
     dense = empty(array.device, array.shape, dtype or array.dtype, array.stream)
     copy(array, dense, array.stream)
     return dense
+
+
+def flat_rows(array: DeviceArray, item: tuple[int, ...], first: int, stop: int) -> DeviceArray:
+    """Return a contiguous range of ``array.reshape(-1, *item)``, copying little more than that."""
+    inner = math.prod(array.shape[1 : array.ndim - len(item)])
+    slabs = contiguous(array[first // inner : -(-stop // inner)])
+    return slabs.recast((len(slabs) * inner, *item))[first % inner :][: stop - first]
 
 
 def on_device(label: str, value: Any, device: Device, stream: int) -> DeviceArray:

@@ -68,6 +68,17 @@ class Device:
                 check(api.cuEventDestroy(event))
 
     @contextmanager
+    def own_stream(self) -> Iterator[int]:
+        """Yield a new stream, which waits for no other."""
+        with self:
+            stream = check(api.cuStreamCreate(int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        try:
+            yield int(stream)
+        finally:
+            with self:
+                check(api.cuStreamDestroy(stream))
+
+    @contextmanager
     def joined(self, stream: int, others: Collection[int]) -> Iterator[None]:
         """Place the block's work on `stream` in the order of each of the `others` too."""
         others = set(others) - {stream}

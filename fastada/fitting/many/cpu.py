@@ -7,10 +7,11 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, call_at, entry
-from fastada.backends.cpu.threads import map_ranges, thread_count
+from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
 from fastada.backends.linking import Function, marked
 from fastada.fitting.kernels import JOB, RECORD, RUNS, control, sweep
 from fastada.fitting.many.job import Job, Progress
@@ -29,20 +30,33 @@ from fastada.fitting.many.series import (
     screen,
     store_fit,
 )
+from fastada.fitting.many.stack import Chunk
 from fastada.fitting.objective import Summand
+from fastada.fitting.traced import Workload
 from fastada.solvers.quadratic import work_rows
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
 
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**11  # In points.
+_PASSES = 6  # In a usual fit.
+# A SciPy loop over fewer points than this could end before the compiler does.
+_FEWEST_COMPILED = 2**21
+_MOST_UNROLLED = 8
 _WORK_PER_CALL = 10**8  # Between looks for Ctrl-C.
 
 
-def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> None:
+def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> NDArray[np.int8]:
+    """Fill `results`, and return their statuses."""
     stack, stop = job.stack, Event()
-    n, points = len(stack.free), stack.points
+    n, points, total = len(stack.free), stack.points, stack.count * stack.points
+    compiled = Workload(trace.expression).is_heavy(_PASSES * total) and total >= _FEWEST_COMPILED
+    unrolled = n if compiled and n <= _MOST_UNROLLED else None
     summand = Summand(trace, np.empty(stack.size), stack.free, job.options.loss)
-    fit_rows, addresses = _compiled(), (sweep().address, control(job.options.method).address)
+    fit_rows, addresses = (
+        _compiled(),
+        (sweep().address, control(job.options.method, unrolled).address),
+    )
+    summand.job(points, compiled)  # Compiles here, not in the pool.
     settings = *job.settings(np.float64), stack.omits_nan
     budget = 1 + _WORK_PER_CALL // ((points + work_rows(n)) * len(summand.new_sums()))
 
@@ -50,7 +64,7 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
         chunk, target = stack.host_chunk(first, last), results.rows(first, last)
         in_place = job.dtype == np.float64
         out = target if in_place else new_results((last - first,), stack.size, job.covariance, "f8")
-        space, done = _space(summand, stack.x_rows, points, chunk.sigma.shape[1]), 0
+        space, done = (summand.job(points, compiled), *_space(summand, chunk)), 0
         while done < last - first and not stop.is_set():
             before = done
             done = fit_rows(addresses, settings, space, tuple(chunk), tuple(out), done, budget)
@@ -60,27 +74,16 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
                 array[...] = values
 
     # Several chunks a thread, as series differ in how long they take.
-    total = stack.count * points
     length = min(max(total // (16 * thread_count()), _SMALLEST_CHUNK), _LARGEST_CHUNK)
-    map_ranges(_stopping(fit_chunk, stop), stack.count, min(-(-total // length), stack.count))
+    map_ranges(stopping(fit_chunk, stop), stack.count, min(-(-total // length), stack.count))
+    return results.status
 
 
-def _stopping(function: Function, stop: Event) -> Function:
-    def call(first: int, last: int) -> None:
-        try:
-            function(first, last)
-        except BaseException:
-            stop.set()
-            raise
-
-    return call
-
-
-def _space(summand: Summand, x_rows: int, points: int, sigmas: int) -> tuple[Any, ...]:
+def _space(summand: Summand, chunk: Chunk) -> tuple[Any, ...]:
     n = len(summand.free)
-    kept = np.empty((x_rows, points)), np.empty(points), np.empty(sigmas)
+    kept = (np.empty(array.shape[1:]) for array in chunk[:3])
     work = np.empty(3, RECORD), np.empty((2, work_rows(n), n)), summand.new_sums(), np.empty((n, n))
-    return summand.job(points), *kept, *work
+    return *kept, *work
 
 
 @cache

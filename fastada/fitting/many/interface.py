@@ -1,26 +1,26 @@
 """`curve_fit_many`: one model, and a fit for each series."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import choose_gpu, is_labelled, is_lazy
+from fastada.backends.devices import choose_gpu, is_device_array, is_labelled, is_lazy
 from fastada.fitting.losses import POISSON
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.looped import fit_in_loop
 from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
 from fastada.fitting.many.stack import read_stack
-from fastada.fitting.models import Model
+from fastada.fitting.models import CHECKED_FIRST, Model
 from fastada.fitting.options import read_options
 from fastada.fitting.parameters import UNBOUNDED
 from fastada.fitting.traced import SMALL
 from fastada.optimize.observers import progress_bar
-from fastada.tracing import Untraceable
+from fastada.tracing import Trace, Untraceable
 
 # SciPy's default, and as much as float32 can tell.
 _FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
@@ -120,17 +120,25 @@ def curve_fit_many(
     if is_poisson and sigma is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
     arrays = {"ydata": ydata, "xdata": xdata, "sigma": sigma, "p0": p0, "mask": mask}
-    choose_gpu(device, arrays)
+    gpu = choose_gpu(device, arrays)
     stack = read_stack(f, (xdata, ydata, sigma), (p0, bounds, fixed), mask, nan_policy)
     job = Job(f, stack, options, bool(absolute_sigma or is_poisson), bool(covariance), dtype)
+    shaped, results = _allocate(job, ydata)
     with _reporter(progress, stack.count) as report:
-        results, reason = _fit_on_host(job, report)
-    fields = {
-        name: array.reshape(stack.shape + array.shape[1:])
-        for name, array in results._asdict().items()
-        if covariance or name != "cov"
-    }
-    return OptimizeResult(message=summary(results.status), **fields, reason=reason)
+        status, reason = _fit(job, results, report, gpu)
+    fields = {name: a for name, a in shaped._asdict().items() if covariance or name != "cov"}
+    return OptimizeResult(message=summary(status), **fields, reason=reason)
+
+
+def _allocate(job: Job, ydata: Any) -> tuple[Results, Results]:
+    """Return the results in the caller's shape, and views of them with a row for each fit."""
+    if is_device_array(ydata):
+        from fastada.fitting.many.cuda import device_results
+
+        return device_results(job, ydata)
+    stack = job.stack
+    results = new_results((stack.count,), stack.size, job.covariance, job.dtype)
+    return Results(*(array.reshape(stack.shape + array.shape[1:]) for array in results)), results
 
 
 def _fit_through_interop(given: dict[str, Any]) -> OptimizeResult:
@@ -151,21 +159,47 @@ def _reporter(shown: bool, total: int) -> Iterator[Progress]:
         with progress_bar(True, total=total, unit="fit", unit_scale=True) as bar:
             yield bar.update
     else:
-        yield lambda count: None
+        yield _unreported
 
 
-def _fit_on_host(job: Job, progress: Progress) -> tuple[Results, str | None]:
+def _unreported(count: int) -> None:
+    pass
+
+
+def _fit(job: Job, results: Results, progress: Progress, gpu: Any) -> tuple[Any, str | None]:
+    """Fill `results`. Return the statuses in host memory, and why the model was not traced."""
     stack, reason = job.stack, None
-    results = new_results((stack.count,), stack.size, job.covariance, job.dtype)
     rows: Any = range(stack.count)
     try:
         trace = job.trace()
         if stack.count and stack.points <= SMALL:  # A longer series has the threads to itself.
-            job.confirm(trace, 0)
-            fit_on_cpu(job, trace, results, progress)
-            job.confirm_answers(trace, results.status, results.x)
-            rows, progress = np.flatnonzero(results.status == NO_DERIVATIVES), lambda count: None
+            status = _fit_traced(job, trace, results, progress, gpu)
+            if status.min() != NO_DERIVATIVES:
+                return status, None
+            rows, progress = np.flatnonzero(status == NO_DERIVATIVES), _unreported
     except Untraceable as error:
         reason = str(error)
-    fit_in_loop(job, rows, results, progress, reason)
-    return results, reason
+    with _in_host_memory(results) as host:
+        fit_in_loop(job, rows, host, progress, reason)
+    return host.status, reason
+
+
+def _fit_traced(job: Job, trace: Trace, results: Results, progress: Progress, gpu: Any) -> Any:
+    if job.stack.count * job.stack.points >= CHECKED_FIRST:
+        job.confirm(trace, 0)
+    if gpu is None:
+        status = fit_on_cpu(job, trace, results, progress)
+    else:
+        from fastada.fitting.many.cuda import fit_on_gpu
+
+        status = fit_on_gpu(job, trace, results, progress, gpu)
+    job.confirm_answers(trace, status, results.x)
+    return status
+
+
+def _in_host_memory(results: Results) -> AbstractContextManager[Results]:
+    if not is_device_array(results.x):
+        return nullcontext(results)
+    from fastada.fitting.many.cuda import borrowed
+
+    return borrowed(results)

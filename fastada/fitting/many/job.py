@@ -20,7 +20,7 @@ from fastada.tracing.interpreter import assemble, evaluate
 from fastada.tracing.model import MAX_CHECKED_POINTS, record
 
 Progress = Callable[[int], Any]
-_CONFIRMED = 4
+_CONFIRMED, _LEAST_STRIDE = 8, 64
 
 
 class Job(NamedTuple):
@@ -60,7 +60,7 @@ class Job(NamedTuple):
 
     def confirm_answers(self, trace: Trace, status: NDArray[np.int8], x: Any) -> None:
         """Confirm the graph at a few answers, spread over the fits, as `curve_fit` does at one."""
-        stride = -(-len(status) // _CONFIRMED)
+        stride = max(-(-len(status) // _CONFIRMED), _LEAST_STRIDE)
         for first in range(0, len(status), stride):
             row = first + int((status[first : first + stride] == CONVERGED).argmax())
-            self.confirm(trace, row, np.asarray(x[row]))
+            self.confirm(trace, row, np.asarray(x[row]) if status[row] == CONVERGED else None)

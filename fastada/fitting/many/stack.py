@@ -146,12 +146,10 @@ def read_stack(
         raise ValueError(f"ydata must have its points along the last axis, got shape {y.shape}")
     fits, points = y.shape[:-1], y.shape[-1]
     typical, *limits = _read_parameters(model, *parameters, fits)
-    spread = _array("sigma", 1.0 if sigma is None else sigma)
-    spread = spread if spread.ndim else on_host("sigma", spread).reshape(1)
     tables = Chunk(
         _read_x(model, xdata, y.shape, typical),
         Table("ydata", y, fits, (points,)),
-        Table("sigma", spread, fits, (1 if spread.shape[-1] == 1 else points,)),
+        _read_sigma(sigma, y.shape),
         *limits,
         _read_mask(mask, fits),
     )
@@ -201,6 +199,15 @@ def _takes_rows(model: Model, x: Any, typical: Parameters) -> bool:
 
 
 _MAX_VARIABLES = 100
+
+
+def _read_sigma(sigma: Any, shape: Shape) -> Table:
+    spread = _array("sigma", 1.0 if sigma is None else sigma)
+    if not spread.ndim:
+        spread = on_host("sigma", spread).reshape(1)
+        if not spread[0] > 0:
+            raise ValueError(f"sigma must be positive, got {spread[0]}")
+    return Table("sigma", spread, shape[:-1], (1,) if spread.shape[-1] == 1 else shape[-1:])
 
 
 def _read_parameters(

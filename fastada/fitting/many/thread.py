@@ -1,0 +1,157 @@
+"""The GPU's kernels, in which each thread fits one series from start to end."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.cuda.kernels import Kernel
+from fastada.backends.cuda.package import cuda
+from fastada.backends.linking import marked
+from fastada.fitting.many.job import Job
+from fastada.fitting.many.results import UNFINISHED
+from fastada.fitting.many.series import (
+    BINDINGS,
+    data_at,
+    first_attempt,
+    further_attempts,
+    is_gap,
+    limits_at,
+    load_start,
+    needs_more,
+    open_ledger,
+    screen,
+    store_fit,
+)
+from fastada.fitting.sums import add_costs, add_products, sums_size, weigh_derivatives, weight_of
+from fastada.rules import RULES
+from fastada.solvers.gauss_newton import fit_record
+from fastada.solvers.quadratic import constant_variables, variables, work_rows
+from fastada.solvers.state import TRIAL
+from fastada.solvers.status import EVALUATE
+from fastada.tracing import ScalarCode
+
+# A warp lasts as long as its slowest fit, so the lean kernel gives up after this many evaluations.
+_LEAN_PATIENCE = 30
+
+# Bound for each model: its code, the sizes and types of a thread's arrays, and the options.
+prologue: Any = None
+point: Any = None
+real: Any = np.float64
+RECORD: Any = None
+FITTED: tuple[int, ...] = ()
+WORK_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
+RECORD_WORDS = PARAMETERS = SUMS = LOSS = 0
+OMITS_NAN = False
+
+
+def series_kernel(job: Job, code: ScalarCode, is_thorough: bool) -> Kernel:
+    """Return a kernel of (settings, chunk, results, rows).
+
+    The thorough one fits the listed rows. The lean one takes None, makes one attempt at every
+    row, and leaves UNFINISHED those that need more.
+    """
+    stack, options = job.stack, job.options
+    free, loss = tuple(stack.free.tolist()), options.loss.kind
+    return _kernel(code, stack.size, free, options.method, loss, stack.omits_nan, is_thorough)
+
+
+@lru_cache(maxsize=256)
+def _kernel(
+    code: ScalarCode,
+    size: int,
+    free: tuple[int, ...],
+    method: str,
+    loss: int,
+    omits_nan: bool,
+    is_thorough: bool,
+) -> Kernel:
+    n, dtype = len(free), np.dtype(code.bindings["real"])
+    record = fit_record(dtype)
+    bindings = {
+        **RULES[method]().bindings,
+        **code.bindings,
+        **BINDINGS,
+        **({"_choose": _listed, "_persevere": _search} if is_thorough else {}),
+        "sum_points": _sum_points,
+        "variables": constant_variables(n),
+        "RECORD": record,
+        "RECORD_WORDS": record.itemsize // dtype.itemsize,
+        "WORK_SHAPE": (work_rows(n), n),
+        "INVERSE_SHAPE": (n, n),
+        "BLOCK_SHAPE": (n + 1, 1),
+        "SUMS": sums_size(n, n + 1),
+        "PARAMETERS": size,
+        "FITTED": free,
+        "LOSS": loss,
+        "OMITS_NAN": omits_nan,
+    }
+    return Kernel(_fit_series, compact=is_thorough, **bindings)
+
+
+def _fit_series(settings: Any, chunk: Any, results: Any, rows: Any) -> None:
+    template, constants, patience, scale = settings
+    row, patience = _choose(rows, results[3].shape[0], patience)
+    if row < 0:
+        return
+    # Not every CUDA package has local arrays of records.
+    ledger = cuda.local.array(RECORD_WORDS, real).view(RECORD)
+    best = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
+    sums, inverse = cuda.local.array(SUMS, real), cuda.local.array(INVERSE_SHAPE, real)
+    x, y, sigma = data_at(chunk, row)
+    start = limits_at(chunk, row)[0]
+    fit = ledger, patience, sums, inverse, (x, y, sigma, start, constants, scale)
+    status, count = screen(chunk, row, FITTED, LOSS, OMITS_NAN)
+    if status == EVALUATE:
+        ledger[0] = template[0]
+        load_start(best[1], chunk, row, FITTED)
+        open_ledger(ledger[0], best[1], count)
+        status = first_attempt(fit, best)
+        if needs_more(status, best[1]):
+            status = _persevere(fit, status, best, chunk, row)
+    store_fit(results, row, status, fit, best, (start, FITTED, LOSS, count))
+
+
+@marked(inline=True)
+def _choose(rows: Any, count: int, patience: int) -> tuple[int, int]:
+    """Return this thread's row, or -1, and its limit on one descent."""
+    return cuda.grid(1) if cuda.grid(1) < count else -1, min(patience, _LEAN_PATIENCE)
+
+
+@marked(inline=True)
+def _listed(rows: Any, count: int, patience: int) -> tuple[int, int]:
+    return rows[cuda.grid(1)] if cuda.grid(1) < len(rows) else -1, patience
+
+
+@marked(inline=True)
+def _persevere(fit: Any, status: int, best: Any, chunk: Any, row: int) -> int:
+    return UNFINISHED
+
+
+@marked(inline=True)
+def _search(fit: Any, status: int, best: Any, chunk: Any, row: int) -> int:
+    other = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
+    load_start(other[1], chunk, row, FITTED)
+    return further_attempts(fit, status, best, other)
+
+
+def _sum_points(source: Any, runs: Any, w: Any, sums: Any) -> None:
+    x, y, sigma, start, constants, scale = source
+    parameters, block = cuda.local.array(PARAMETERS, real), cuda.local.array(BLOCK_SHAPE, real)
+    value, weight = cuda.local.array(1, real), cuda.local.array(1, real)
+    for k in range(PARAMETERS):
+        parameters[k] = real(start[k])
+    for k in range(variables(w)):
+        parameters[FITTED[k]] = w[TRIAL, k]
+    for k in range(SUMS):
+        sums[k] = real(0)
+    shared, usual = prologue(parameters, constants), weight_of(real(sigma[0]))
+    for i in range(len(y)):
+        if not (OMITS_NAN and is_gap(x, y, i)):
+            outputs = point(shared, x, i)
+            for k in range(variables(w) + 1):
+                block[k, 0] = outputs[k]
+            value[0], weight[0] = real(y[i]), weight_of(real(sigma[i])) if len(sigma) > 1 else usual
+            add_costs(sums, w, LOSS, scale, block, value, weight, 1)
+            weigh_derivatives(w, block, weight, 1)
+            add_products(sums, w, runs[0].rebased != 0, block, 1)
