@@ -1,24 +1,20 @@
 """One run of the control: its record and work array at the start, and where it ended."""
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastada.fitting.attempts import VAGUE, Attempt
 from fastada.fitting.kernels import inverter
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
 from fastada.rules import RULES
 from fastada.solvers.gauss_newton import fit_record
-from fastada.solvers.quadratic import DIAGONAL, FACTOR
-from fastada.solvers.state import LOWER, UPPER, Work, X
+from fastada.solvers.quadratic import FACTOR
+from fastada.solvers.state import Work, X
 from fastada.solvers.status import BAD_START, CONVERGED
-
-# A fall in the cost of less than this many variances, 0.01 standard errors, is no progress.
-PROGRESS = 5e-5
-_NO_EFFECT = 1e-8
 
 
 class Settings(NamedTuple):
@@ -100,15 +96,8 @@ class Descent(NamedTuple):
         return float(self.runs["noise"].item())
 
     @property
-    def margin(self) -> float:
-        """The least fall in the cost that is progress."""
-        return max(PROGRESS * self.variance, self.noise)
-
-    def idle(self) -> list[int]:
-        """Return the vague parameters that have no slope, rather than one shared with others."""
-        x, curvature = self.x, self.w[DIAGONAL]
-        effects = curvature * np.where(x, x * x, 1)
-        return [i for i in self.vague if effects[i] <= _NO_EFFECT * self.variance]
+    def attempt(self) -> Attempt:
+        return self.runs.view(np.recarray), self.w
 
     def qr(self) -> tuple[Floats, Floats]:
         """Return R and Q'r of the Jacobian's QR factorisation: the control's quadratic model."""
@@ -123,17 +112,6 @@ class Descent(NamedTuple):
         along = r @ (x - self.x)
         return float(along @ (along / 2 + projected))
 
-    def errors(self) -> list[float]:
-        """Return each parameter's standard error if the others were known; zero if it has none."""
-        return [math.sqrt(self.variance / h) if h > 0 else 0.0 for h in self.w[DIAGONAL].tolist()]
-
-    def along(self, i: int, steps: list[float]) -> Iterator[Floats]:
-        """Yield x with parameter i moved by each step, as far as the bounds allow."""
-        for step in steps:
-            moved = self.x.copy()
-            moved[i] = min(max(moved[i] + step, self.w[LOWER, i]), self.w[UPPER, i])
-            yield moved
-
 
 def ending(status: int, runs: Runs, w: Work) -> Descent:
     """Read the control's final state."""
@@ -142,11 +120,5 @@ def ending(status: int, runs: Runs, w: Work) -> Descent:
     if status == BAD_START:
         return Descent(status, runs, w, math.inf, math.nan, inverse, 0, [])
     rank, variance = inverter()(runs, w, inverse), runs["variance"].item()
-    x, curvature = w[X].tolist(), w[DIAGONAL].tolist()
-    vague = [
-        i
-        for i in range(size)
-        if (x[i] and curvature[i] * x[i] * x[i] < _NO_EFFECT * variance)
-        or (rank < size and inverse[i, i] == math.inf)
-    ]
+    vague = w[VAGUE].nonzero()[0].tolist()
     return Descent(status, runs, w, runs["value"].item(), variance, inverse, rank, vague)

@@ -16,7 +16,7 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import vectorised
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
 from fastada.backends.linking import Function, marked
-from fastada.fitting.covariance import invert_curvature
+from fastada.fitting.attempts import appraise
 from fastada.fitting.losses import LINEAR, LOG_DENSITY
 from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
 from fastada.rules import RULES
@@ -58,7 +58,7 @@ def drive() -> Function:
 
 @cache
 def inverter() -> Function:
-    """Return `invert_curvature`, for an array of one record."""
+    """Return `appraise`, for an array of one record."""
     return entry(kernel(_invert), (RUNS, MATRIX, MATRIX)).call
 
 
@@ -135,4 +135,4 @@ def _drive(
 
 
 def _invert(runs: Any, w: Any, out: Any) -> int:
-    return invert_curvature(runs[0], w, out)
+    return appraise(runs[0], w, out)

@@ -30,6 +30,7 @@ _FORMULAS = {
     "ex2": "exp2({0})",
     "lg2": "log2({0})",
     "copysign": "copysign({1}, {0})",
+    "prmt": "permute({0}, {1}, {2})",
 }
 _SPECIAL = {"%tid.x": "tid", "%ntid.x": "ntid", "%ctaid.x": "ctaid", "%nctaid.x": "nctaid"}
 _DECLARATION = re.compile(r"\.(param|local|shared|global|const)\s.*?\.([busf]\d+)\s+([\w$]+)(.*)")

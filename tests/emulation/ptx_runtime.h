@@ -42,6 +42,15 @@ static u64 insert(u64 field, u64 base, int at, int length) {
     return (base & ~mask) | (field << at & mask);
 }
 
+static u32 permute(u32 low, u32 high, u32 selectors) {
+    u32 result = 0;
+    for (int k = 0; k < 4; k++, selectors >>= 4) {
+        s8 byte = ((u64)high << 32 | low) >> 8 * (selectors & 7);
+        result |= (u32)(u8)(selectors & 8 ? byte >> 7 : byte) << 8 * k;
+    }
+    return result;
+}
+
 enum { MAX_THREADS = 1024, STACK = 1 << 20 };
 static ucontext_t scheduler, contexts[MAX_THREADS];
 static int waiting[MAX_THREADS];

@@ -13,23 +13,12 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, call_at, entry
 from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
 from fastada.backends.linking import Function, marked
+from fastada.fitting.attempts import NOTE_ROWS
 from fastada.fitting.kernels import JOB, RECORD, RUNS, control, sweep
 from fastada.fitting.many.job import Job, Progress
-from fastada.fitting.many.results import Results, new_results
-from fastada.fitting.many.series import (
-    BINDINGS,
-    data_at,
-    first_attempt,
-    further_attempts,
-    is_gap,
-    limits_at,
-    load_start,
-    needs_more,
-    open_ledger,
-    own,
-    screen,
-    store_fit,
-)
+from fastada.fitting.many.results import Results, new_results, store_status
+from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
+from fastada.fitting.many.series import BINDINGS, fit_series
 from fastada.fitting.many.stack import Chunk
 from fastada.fitting.objective import Summand
 from fastada.fitting.traced import Workload
@@ -82,14 +71,14 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
 def _space(summand: Summand, chunk: Chunk) -> tuple[Any, ...]:
     n = len(summand.free)
     kept = (np.empty(array.shape[1:]) for array in chunk[:3])
-    work = np.empty(3, RECORD), np.empty((2, work_rows(n), n)), summand.new_sums(), np.empty((n, n))
-    return *kept, *work
+    attempts = np.empty(4, RECORD), np.empty((3, work_rows(n), n)), np.empty((NOTE_ROWS, n))
+    return *kept, *attempts, summand.new_sums(), np.empty((n, n))
 
 
 @cache
 def _compiled() -> Function:
     cube, integer, group = types.float64[:, :, ::1], types.intp, types.Tuple
-    space = JOB, MATRIX, VECTOR, VECTOR, RUNS, cube, VECTOR, MATRIX
+    space = JOB, MATRIX, VECTOR, VECTOR, RUNS, cube, MATRIX, VECTOR, MATRIX
     results = map(numba.typeof, new_results((2,), 2, True, np.float64))
     signature = (
         group((integer, integer)),
@@ -105,32 +94,30 @@ def _compiled() -> Function:
 
 
 def _fit_rows(
-    addresses: Any, settings: Any, space: Any, chunk: Any, results: Any, row: int, budget: int
+    addresses: Any, settings: Any, space: Any, chunk: Any, results: Any, row: int, allowed: int
 ) -> int:
-    """Fit rows from `row` on, until `budget` evaluations are spent. Return the next row."""
+    """Fit rows from `row` on, until `allowed` evaluations are spent. Return the next row."""
     template, patience, omits_nan = settings
-    job, kept_x, kept_y, kept_sigma, records, works, sums, inverse = space
-    parameters, free, loss = job[2], job[3], job[4]
-    ledger, best, other = records[2:], (records[:1], works[0]), (records[1:2], works[1])
-    while row < len(results[3]) and budget > 0:
+    job, kept_x, kept_y, kept_sigma, records, works, notes, sums, inverse = space
+    parameters, free, loss, scale = job[2:6]
+    ledger, best = records[3:], (records[:1], works[0])
+    spare = (records[1:2], works[1]), (records[2:3], works[2]), notes
+    while row < len(results[3]) and allowed > 0:
         status, count = screen(chunk, row, free, loss, omits_nan)
-        x, y, sigma = data_at(chunk, row)
-        if status == EVALUATE and count < len(y):
-            _close_gaps(x, y, sigma, kept_x, kept_y, kept_sigma)
-            x, y, sigma = kept_x, kept_y, kept_sigma
-        fit = ledger, patience, sums, inverse, (addresses, job, (x, y, sigma, 0, count))
-        start, ledger[0] = limits_at(chunk, row)[0], template[0]
         if status == EVALUATE:
-            for k in range(len(start)):
-                parameters[k] = start[k]
-            load_start(best[1], chunk, row, free)
-            open_ledger(ledger[0], best[1], count)
-            status = first_attempt(fit, best)
-            if needs_more(status, best[1]):
-                load_start(other[1], chunk, row, free)
-                status = further_attempts(fit, status, best, other)
-        store_fit(results, row, status, fit, best, (start, free, loss, count))
-        row, budget = row + 1, budget - 1 - ledger[0].nfev
+            (x, y, sigma), limits = data_at(chunk, row), limits_at(chunk, row)
+            if count < len(y):
+                _close_gaps(x, y, sigma, kept_x, kept_y, kept_sigma)
+                x, y, sigma = kept_x, kept_y, kept_sigma
+            for k in range(len(parameters)):
+                parameters[k] = limits[0][k]
+            ledger[0] = template[0]
+            fit = ledger, patience, sums, inverse, (addresses, job, (x, y, sigma, 0, count)), scale
+            fit_series(fit, best, spare, (limits, free, loss, count), results, row)
+            allowed -= ledger[0].nfev
+        else:
+            store_status(results, row, status)
+        row += 1
     return row
 
 
@@ -145,9 +132,9 @@ def _close_gaps(x: Any, y: Any, sigma: Any, kept_x: Any, kept_y: Any, kept_sigma
 
 
 @marked(inline=True)
-def _sum_points(source: Any, runs: Any, w: Any, sums: Any) -> None:
+def _sum_points(source: Any, scale: float, runs: Any, w: Any, sums: Any) -> None:
     addresses, job, data = source
-    call_at(addresses[0], (runs, w, job, data, sums))
+    call_at(addresses[0], (runs, w, (*job[:5], scale, *job[6:]), data, sums))
 
 
 @marked(inline=True)

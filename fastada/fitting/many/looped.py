@@ -12,8 +12,8 @@ from fastada.backends.cpu.entries import entry
 from fastada.backends.linking import Function
 from fastada.fitting.curve import Problem
 from fastada.fitting.many.job import Job, Progress
-from fastada.fitting.many.results import Results
-from fastada.fitting.many.series import screen, store_status
+from fastada.fitting.many.results import Results, store_status
+from fastada.fitting.many.screening import screen
 from fastada.fitting.many.stack import Chunk
 from fastada.fitting.models import BadStart
 from fastada.fitting.parameters import Parameters

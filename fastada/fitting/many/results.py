@@ -1,5 +1,6 @@
-"""The arrays that the fits are written to, and the statuses that only a series can have."""
+"""The arrays of results, their statuses, and plain functions that fill a row of them."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.fitting import messages
+from fastada.solvers.quadratic import variables
+from fastada.solvers.state import LOWER, UPPER, Run, Work, X
 from fastada.solvers.status import CONVERGED, RAISED
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
 
 MASKED, EMPTY, BAD_DATA, CONSTANT = range(10, 14)
 # A kernel leaves these for another pass: a fit that needs more patience, or differences.
@@ -60,3 +65,43 @@ def summary(status: NDArray[np.int8]) -> str:
     if failed.size:
         counts |= {code: np.count_nonzero(failed == code) for code in MESSAGES if code != CONVERGED}
     return "\n".join(f"{n} of {status.size}: {MESSAGES[code]}" for code, n in counts.items() if n)
+
+
+def store_status(results: Any, row: int, status: int) -> None:
+    """Fill a row with its status, and with NaN for all that is not known."""
+    x, stderr, cov, fun, statuses, success, nit, nfev = results
+    blank = real(0) if status == CONVERGED else real(math.nan)
+    for k in range(x.shape[1]):
+        x[row, k], stderr[row, k] = real(math.nan), blank
+    for j in range(cov.shape[1]):
+        for k in range(cov.shape[1]):
+            cov[row, j, k] = blank
+    fun[row], nit[row], nfev[row] = real(math.nan), 0, 0
+    statuses[row], success[row] = status, status == CONVERGED
+
+
+def store_point(results: Any, row: int, ledger: Run, best: Any, start: Any, free: Any) -> None:
+    x, _, _, fun, _, _, nit, nfev = results
+    for k in range(x.shape[1]):
+        x[row, k] = real(start[k])
+    for i in range(variables(best[1])):
+        x[row, free[i]] = best[1][X, i]
+    fun[row], nit[row], nfev[row] = best[0][0].value, ledger.nit, ledger.nfev
+
+
+def store_errors(
+    results: Any, row: int, w: Work, steady: Work, inverse: Any, scale: float, free: Any
+) -> None:
+    """Scale the inverse curvature at `steady`, and add the distance from there to the answer."""
+    stderr, cov = results[1], results[2]
+    for i in range(variables(w)):
+        for j in range(variables(w)):
+            entry = inverse[i, j] * scale
+            if max(inverse[i, i], inverse[j, j]) < math.inf:
+                entry += (steady[X, i] - w[X, i]) * (steady[X, j] - w[X, j])
+            entry = real(math.inf) if max(inverse[i, j], scale) == math.inf else entry
+            if w[LOWER, i] < w[UPPER, i] and w[LOWER, j] < w[UPPER, j]:
+                if i == j:
+                    stderr[row, free[i]] = math.sqrt(entry)
+                if cov.shape[1]:
+                    cov[row, free[i], free[j]] = entry

@@ -8,21 +8,11 @@ import numpy as np
 from fastada.backends.cuda.kernels import Kernel
 from fastada.backends.cuda.package import cuda
 from fastada.backends.linking import marked
+from fastada.fitting.attempts import NOTE_ROWS
 from fastada.fitting.many.job import Job
-from fastada.fitting.many.results import UNFINISHED
-from fastada.fitting.many.series import (
-    BINDINGS,
-    data_at,
-    first_attempt,
-    further_attempts,
-    is_gap,
-    limits_at,
-    load_start,
-    needs_more,
-    open_ledger,
-    screen,
-    store_fit,
-)
+from fastada.fitting.many.results import UNFINISHED, store_status
+from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
+from fastada.fitting.many.series import BINDINGS, fit_series
 from fastada.fitting.sums import add_costs, add_products, sums_size, weigh_derivatives, weight_of
 from fastada.rules import RULES
 from fastada.solvers.gauss_newton import fit_record
@@ -40,7 +30,7 @@ point: Any = None
 real: Any = np.float64
 RECORD: Any = None
 FITTED: tuple[int, ...] = ()
-WORK_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
+WORK_SHAPE = NOTES_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
 RECORD_WORDS = PARAMETERS = SUMS = LOSS = 0
 OMITS_NAN = False
 
@@ -72,12 +62,13 @@ def _kernel(
         **RULES[method]().bindings,
         **code.bindings,
         **BINDINGS,
-        **({"_choose": _listed, "_persevere": _search} if is_thorough else {}),
+        **({"_choose": _listed} if is_thorough else {"persevere": _give_up}),
         "sum_points": _sum_points,
         "variables": constant_variables(n),
         "RECORD": record,
         "RECORD_WORDS": record.itemsize // dtype.itemsize,
         "WORK_SHAPE": (work_rows(n), n),
+        "NOTES_SHAPE": (NOTE_ROWS, n),
         "INVERSE_SHAPE": (n, n),
         "BLOCK_SHAPE": (n + 1, 1),
         "SUMS": sums_size(n, n + 1),
@@ -86,30 +77,28 @@ def _kernel(
         "LOSS": loss,
         "OMITS_NAN": omits_nan,
     }
-    return Kernel(_fit_series, compact=is_thorough, **bindings)
+    return Kernel(_fit_own_series, compact=is_thorough, **bindings)
 
 
-def _fit_series(settings: Any, chunk: Any, results: Any, rows: Any) -> None:
+def _fit_own_series(settings: Any, chunk: Any, results: Any, rows: Any) -> None:
     template, constants, patience, scale = settings
     row, patience = _choose(rows, results[3].shape[0], patience)
     if row < 0:
         return
+    status, count = screen(chunk, row, FITTED, LOSS, OMITS_NAN)
+    if status != EVALUATE:
+        store_status(results, row, status)
+        return
     # Not every CUDA package has local arrays of records.
     ledger = cuda.local.array(RECORD_WORDS, real).view(RECORD)
     best = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
+    other = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
+    steady = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
     sums, inverse = cuda.local.array(SUMS, real), cuda.local.array(INVERSE_SHAPE, real)
-    x, y, sigma = data_at(chunk, row)
-    start = limits_at(chunk, row)[0]
-    fit = ledger, patience, sums, inverse, (x, y, sigma, start, constants, scale)
-    status, count = screen(chunk, row, FITTED, LOSS, OMITS_NAN)
-    if status == EVALUATE:
-        ledger[0] = template[0]
-        load_start(best[1], chunk, row, FITTED)
-        open_ledger(ledger[0], best[1], count)
-        status = first_attempt(fit, best)
-        if needs_more(status, best[1]):
-            status = _persevere(fit, status, best, chunk, row)
-    store_fit(results, row, status, fit, best, (start, FITTED, LOSS, count))
+    spare, limits = (other, steady, cuda.local.array(NOTES_SHAPE, real)), limits_at(chunk, row)
+    ledger[0] = template[0]
+    fit = ledger, patience, sums, inverse, (data_at(chunk, row), limits[0], constants), scale
+    fit_series(fit, best, spare, (limits, FITTED, LOSS, count), results, row)
 
 
 @marked(inline=True)
@@ -123,20 +112,14 @@ def _listed(rows: Any, count: int, patience: int) -> tuple[int, int]:
     return rows[cuda.grid(1)] if cuda.grid(1) < len(rows) else -1, patience
 
 
-@marked(inline=True)
-def _persevere(fit: Any, status: int, best: Any, chunk: Any, row: int) -> int:
-    return UNFINISHED
+def _give_up(
+    fit: Any, status: int, best: Any, spare: Any, series: Any, results: Any, row: int
+) -> None:
+    store_status(results, row, UNFINISHED)
 
 
-@marked(inline=True)
-def _search(fit: Any, status: int, best: Any, chunk: Any, row: int) -> int:
-    other = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
-    load_start(other[1], chunk, row, FITTED)
-    return further_attempts(fit, status, best, other)
-
-
-def _sum_points(source: Any, runs: Any, w: Any, sums: Any) -> None:
-    x, y, sigma, start, constants, scale = source
+def _sum_points(source: Any, scale: float, runs: Any, w: Any, sums: Any) -> None:
+    (x, y, sigma), start, constants = source
     parameters, block = cuda.local.array(PARAMETERS, real), cuda.local.array(BLOCK_SHAPE, real)
     value, weight = cuda.local.array(1, real), cuda.local.array(1, real)
     for k in range(PARAMETERS):

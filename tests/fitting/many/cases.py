@@ -32,6 +32,7 @@ CASES = {
     "own bounds, some equal": ({}, {"bounds": (P0 - _PINNED, P0 + _PINNED)}),
     "counts": ({"loss": "poisson"}, {"ydata": _rng.poisson(9 * abs(Y)).astype("u2")}),
     "robust": ({"loss": "soft_l1", "f_scale": 0.2}, {"ydata": Y + (abs(_JITTER) > 0.02)}),
+    "robust, far below the noise": ({"loss": "huber", "f_scale": 0.005}, {}),
     "omitted": ({"nan_policy": "omit"}, {"ydata": _GAPPY, "sigma": 0.1 + abs(_JITTER)}),
     "masked": ({}, {"ydata": np.ma.masked_invalid(_GAPPY)}),
     "two variables": ({"f": SPOT.model, "xdata": _XY, "p0": SPOT.truth}, {"ydata": _SPOTS}),

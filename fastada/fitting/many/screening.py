@@ -1,0 +1,81 @@
+"""Find a series in its chunk, and whether it can be fitted, as plain functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import marked
+from fastada.fitting.losses import POISSON
+from fastada.fitting.many.results import BAD_DATA, CONSTANT, EMPTY, MASKED
+from fastada.solvers.status import BAD_START, EVALUATE
+
+real: Any = np.float64  # Bound to the working precision when the code is linked.
+
+
+@marked(inline=True)
+def own(table: Any, row: int) -> int:
+    """Return the index of a row in an array that may have one for all."""
+    return row if table.shape[0] > 1 else 0
+
+
+@marked(inline=True)
+def data_at(chunk: Any, row: int) -> tuple[Any, Any, Any]:
+    x, y, sigma = chunk[0], chunk[1], chunk[2]
+    return x[own(x, row)], y[own(y, row)], sigma[own(sigma, row)]
+
+
+@marked(inline=True)
+def limits_at(chunk: Any, row: int) -> tuple[Any, Any, Any]:
+    start, lower, upper = chunk[3], chunk[4], chunk[5]
+    return start[own(start, row)], lower[own(lower, row)], upper[own(upper, row)]
+
+
+@marked(inline=True)
+def is_gap(x: Any, y: Any, i: int) -> bool:
+    gap = math.isnan(real(y[i]))
+    for k in range(x.shape[0]):
+        gap |= math.isnan(real(x[k, i]))
+    return gap
+
+
+def screen(chunk: Any, row: int, free: Any, loss: int, omits_nan: bool) -> tuple[int, int]:
+    """Return EVALUATE, or why the series cannot be fitted; and the points that count."""
+    if not chunk[6][own(chunk[6], row)]:
+        return MASKED, 0
+    count, valid, varies = _inspect_data(data_at(chunk, row), loss, omits_nan)
+    movable, feasible = _inspect_limits(limits_at(chunk, row), free)
+    if not valid:
+        return BAD_DATA, count
+    if count < max(movable, 1):
+        return EMPTY, count
+    if count > 1 and not varies:
+        return CONSTANT, count
+    return EVALUATE if feasible and movable else BAD_START, count
+
+
+def _inspect_data(data: Any, loss: int, omits_nan: bool) -> tuple[int, bool, bool]:
+    x, y, sigma = data
+    count, valid, varies, first = 0, True, False, real(0)
+    for i in range(len(y)):
+        if not (omits_nan and is_gap(x, y, i)):
+            value = real(y[i])
+            first = value if count == 0 else first
+            valid &= math.isfinite(value) & (real(sigma[own(sigma, i)]) > real(0))
+            valid &= (loss != POISSON) | (value >= real(0))
+            for k in range(x.shape[0]):
+                valid &= math.isfinite(real(x[k, i]))
+            varies |= value != first
+            count += 1
+    return count, valid, varies
+
+
+def _inspect_limits(limits: Any, free: Any) -> tuple[int, bool]:
+    start, lower, upper = limits
+    movable, feasible = 0, True
+    for k in range(len(start)):
+        at = real(start[k])
+        feasible &= math.isfinite(at) & (real(lower[k]) <= at) & (at <= real(upper[k]))
+    for i in range(len(free)):
+        movable += 1 if real(lower[free[i]]) < real(upper[free[i]]) else 0
+    return movable, feasible
