@@ -14,6 +14,7 @@ from fastada.fitting.traced import TracedObjective
 from fastada.solvers.state import EPS
 from fastada.tracing import Untraceable
 from fastada.tracing.check import require_agreement, require_agreement_at
+from fastada.tracing.derivatives import with_logarithms
 from fastada.tracing.interpreter import assemble, evaluate
 from fastada.tracing.model import MAX_CHECKED_POINTS, record
 
@@ -22,6 +23,7 @@ Model = Callable[..., Any]
 
 # On less data than this, a wrong graph costs less to fit than every graph costs to check first.
 CHECKED_FIRST = 2**15
+_REWRITTEN_FROM = 2**9  # On less, a faster graph does not repay the time to make it.
 
 
 class BadStart(ValueError):
@@ -40,7 +42,10 @@ class TracedModel:
             raise Untraceable("xdata is not an array of shape (m,) or (k, m), for m points")
         self._x = self._rows[0] if points.is_vector else self._rows
         graph = record(model, self._x.shape[:-1], len(parameters.start))
-        self.trace = graph.differentiated(parameters.free.tolist(), order)
+        free = tuple(parameters.free.tolist())
+        if points.count >= _REWRITTEN_FROM:
+            graph = graph._replace(expression=with_logarithms(graph.expression, free))
+        self.trace = graph.differentiated(free, order)
         if points.count >= CHECKED_FIRST:
             self.confirm(parameters.start, nearby=True)
 

@@ -18,7 +18,7 @@ def differentiate(expression: Expression, free: tuple[int, ...], order: int) -> 
     """Extend one output to: value, gradient (order 1), Hessian's lower triangle (order 2)."""
     if order not in (0, 1, 2):
         raise ValueError(f"order must be 0, 1 or 2, not {order}")
-    graph, outputs = _with_logarithms(expression, free if order else ())
+    graph, outputs = Graph(expression.nodes), list(expression.outputs)
     parameters = [graph.add(("parameter", index)) for index in free]
     if order >= 1:
         outputs += _gradient(graph, outputs[0], parameters)
@@ -28,25 +28,24 @@ def differentiate(expression: Expression, free: tuple[int, ...], order: int) -> 
     return graph.finish(outputs)
 
 
-def _with_logarithms(expression: Expression, free: tuple[int, ...]) -> tuple[Graph, list[int]]:
+@lru_cache(maxsize=256)
+def with_logarithms(expression: Expression, free: tuple[int, ...]) -> Expression:
     """Copy a graph, with each power whose exponent is free written as exp(exponent * log(base)).
 
     Its slope needs that logarithm anyway, and has none for a negative base. The rounding is no
     more than that of the exponent itself would cause.
     """
     nodes = expression.nodes
-    first = next((n for n, node in enumerate(nodes) if node[0] == "power"), len(nodes))
-    graph, moved = Graph(nodes[:first]), list(range(first))
-    if first < len(nodes):
-        active = dependents(nodes, {nodes.index(("parameter", index)) for index in free})
-        for node in nodes[first:]:
-            if node[0] == "power" and node[2] in active:
-                logarithm = graph.add(("log", moved[node[1]]))
-                node = ("exp", graph.add(("chain", moved[node[2]], logarithm)))
-            elif node[0] not in LEAVES:
-                node = (node[0], *map(moved.__getitem__, node[1:]))
-            moved.append(graph.add(node))
-    return graph, [moved[n] for n in expression.outputs]
+    active = dependents(nodes, {nodes.index(("parameter", index)) for index in free})
+    graph, moved = Graph(), list[int]()
+    for node in nodes:
+        if node[0] == "power" and node[2] in active:
+            base, exponent = (Term(graph, moved[n]) for n in node[1:])
+            node = ("exp", (exponent @ base.apply("log")).position)
+        elif node[0] not in LEAVES:
+            node = (node[0], *(moved[n] for n in node[1:]))
+        moved.append(graph.add(node))
+    return graph.finish([moved[n] for n in expression.outputs])
 
 
 def _gradient(graph: Graph, output: int, parameters: list[int]) -> list[int]:

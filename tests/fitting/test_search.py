@@ -296,3 +296,22 @@ def test_a_model_may_refuse_a_probe():
     with pytest.warns(optimize.OptimizeWarning):
         popt = curve_fit(blurred, X, y, [1, 3, 1], bounds=([0, 0, 0], [9, 5, 9]))[0]
     np.testing.assert_allclose(popt[[0, 2]], [0, y.mean()], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x, a, t, n: a * x**n / (t**n + x**n),
+        lambda x, a, t, n: a * np.exp(-((x / t) ** n)),
+        lambda x, a, t, n: np.where(x < 2 * t, a * (1 - x / (2 * t)) ** n, 0),
+    ],
+)
+@np.errstate(invalid="ignore")
+def test_free_exponents_with_a_base_of_zero_or_less(model):
+    x = np.linspace(0, 10, 2000)
+    y = model(x, 2, 3, 1.7) + np.random.default_rng(0).normal(0, 0.05, len(x))
+    fit = curve_fit(model, x, y, [1, 4, 1], full_output=True)
+    popt, pcov = optimize.curve_fit(model, x, y, [2, 3, 1.7], xtol=1e-14, ftol=1e-14)
+    assert_within(1e-3, fit, popt)
+    np.testing.assert_allclose(fit[1], pcov, 1e-3)
+    assert fit[2]["derivatives"] == "traced"
