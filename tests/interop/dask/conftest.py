@@ -5,25 +5,19 @@ import pytest
 
 @pytest.fixture(scope="session")
 def cluster():
-    distributed = pytest.importorskip("distributed")
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its health and metrics pages.
-        ) as started,
-        distributed.Client(started, set_as_default=False) as client,
-    ):
-        yield client
+    with pytest.importorskip("distributed").LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its health and metrics pages.
+    ) as started:
+        yield started
 
 
 @pytest.fixture
 def client(cluster):
     """Make the cluster Dask's scheduler. Without this, a test runs on Dask's threads."""
-    import dask
-
-    cluster.wait_for_workers(2, timeout=60)
-    with dask.config.set(scheduler=cluster):
-        yield cluster
+    with cluster.get_client() as connected:
+        connected.wait_for_workers(2, timeout=60)
+        yield connected
