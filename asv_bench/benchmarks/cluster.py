@@ -79,7 +79,7 @@ def on_workers(workload: Workload) -> Iterator[tuple[Any, ...]]:
 class Cluster:
     """From data on the workers to results in the caller's memory."""
 
-    params = list(WORKLOADS)
+    params = (list(WORKLOADS),)
     param_names = ("function",)
     timeout, repeat, rounds = 300, 1, 1
 

@@ -22,7 +22,8 @@ def fit_labelled(given: dict[str, Any]) -> OptimizeResult:
     x = _looked_up(given["xdata"], y)
     layout = _Layout(y, _fitted_dims(given["dim"], x, y), parameter_names(model))
     lower, upper = sides_of(given["bounds"])
-    plain = {
+    plain: dict[str, Any] = {
+        "dim": None,
         "ydata": layout.at_points("ydata", y),
         "xdata": layout.variables(x),
         "sigma": layout.at_points("sigma", given["sigma"]),
@@ -33,7 +34,7 @@ def fit_labelled(given: dict[str, Any]) -> OptimizeResult:
             layout.parameters("bounds", upper, np.inf),
         ),
     }
-    result = curve_fit_many(**given | plain | {"dim": None})
+    result = curve_fit_many(**given | plain)
     result.update({k: layout.labelled(k, result[k]) for k in Results._fields if k in result})
     return result
 
@@ -85,8 +86,7 @@ class _Layout:
         """Return xdata, in a shape that leaves no doubt which axis is which."""
         if isinstance(x, tuple):
             rows = [np.asanyarray(v) if isinstance(v, list) else v for v in x]
-            rows = np.broadcast_arrays(*(self.at_points("xdata", row) for row in rows))
-            return np.stack(rows, axis=-2)
+            return np.stack(np.broadcast_arrays(*(self.at_points("xdata", v) for v in rows)), -2)
         return self.at_points("xdata", x)
 
     def at_fits(self, name: str, value: Any) -> Any:

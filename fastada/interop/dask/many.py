@@ -72,7 +72,7 @@ def _read_shapes(given: Arguments) -> Stack:
     """Read the arrays as a call in memory does, with ones in place of the lazy values."""
     x, y, sigma, p0, lower, upper, mask = (
         np.broadcast_to(np.ones((), a.dtype), a.shape) if is_lazy(a) else a
-        for a in map(given.get, _TABLES)  # type: ignore[union-attr]
+        for a in (given[name] for name in _TABLES)
     )
     parameters = p0, (lower, upper), given["fixed"]
     return read_stack(given["f"], (x, y, sigma), parameters, mask, given["nan_policy"])

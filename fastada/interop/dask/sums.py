@@ -7,6 +7,7 @@ solved here. A large one, and the whole table, stay where they are, and each chu
 import math
 import zlib
 from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -142,7 +143,8 @@ class _Report(NamedTuple):
     precision: float
 
 
-class _Evaluation(NamedTuple):
+@dataclass(frozen=True)
+class _Evaluation:
     """The task that sums over the rows of a sample that are in one chunk."""
 
     mean: Mean
