@@ -21,7 +21,7 @@ from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Points
 from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.search import Search
-from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, STALLED
+from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
 from fastada.tracing import Untraceable
 
 # Factors by which the cost may bend more, or less, than the variances imply.
@@ -150,6 +150,20 @@ def _by_scores(summed: Objective, first: Search, found: Descent, misfit: float) 
     return second if second.status == CONVERGED and search.misfit(second) < limit else None
 
 
+def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
+    """Whether the maximum is at infinity, as for separable classes, and the errors mean nothing.
+
+    The parameters that are lost in their errors then cost much to undo, and nothing to extend.
+    """
+    travel = found.x - parameters.start[parameters.free]
+    travel[np.sqrt(found.inverse.diagonal()) < 10 * np.abs(travel)] = 0.0
+    onward = found.x + travel
+    if not travel.any() or np.any((onward < parameters.lower) | (onward > parameters.upper)):
+        return False
+    level = search.value_at(onward) <= found.value + max(found.noise, 1e-9)
+    return level and search.value_at(found.x - travel) > found.value + 1.0
+
+
 def _maximise(
     summed: Objective, parameters: Parameters, settings: Settings, may_kink: bool
 ) -> OptimizeResult:
@@ -165,6 +179,8 @@ def _maximise(
         misfit = search.misfit(found) if status == CONVERGED else math.inf
         if better := _by_scores(summed, search, found, misfit):
             found, status, curvature = better, CONVERGED, "scores"
+    if status == CONVERGED and _recedes(search, found, parameters):
+        status = FLAT
     known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)
     covariance = parameters.covariance(known)
     return OptimizeResult(

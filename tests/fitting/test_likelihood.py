@@ -157,3 +157,15 @@ def test_a_mixture_with_an_empty_component():
     result = fit_likelihood(logpdf, events, [0.1, 6.4, 1, 1], ([0, 6.3, -9, 0.1], [1, 6.5, 9, 9]))
     assert result.success
     np.testing.assert_allclose(result.x[[0, 2, 3]], [0, events.mean(), events.std()], atol=1e-5)
+
+
+def test_a_maximum_at_infinity_is_no_success():
+    x = np.random.default_rng(0).normal(size=200)
+
+    def logistic(data, slope, offset):
+        z = slope * data[0] + offset
+        return data[1] * z - np.logaddexp(0, z)
+
+    separable = fit_likelihood(logistic, np.array([x, x > 0.1]), [1, 0])
+    no_counts = fit_likelihood(lambda k, log_mean: k * log_mean - np.exp(log_mean), 0 * x, [0])
+    assert separable.status == no_counts.status == 6
