@@ -15,6 +15,10 @@ def two_lorentzians(x, a, u, g, b, v, h, base, slope):
     return a / (1 + ((x - u) / g) ** 2) + b / (1 + ((x - v) / h) ** 2) + base + slope * x
 
 
+def decay(x, a, k, base):
+    return a * np.exp(-k * x) + base
+
+
 def double_decay(x, a, k, b, q, base):
     return a * np.exp(-k * x) + b * np.exp(-q * x) + base
 

@@ -63,7 +63,7 @@ def _is_undetermined(run: Run, w: Work, i: int) -> bool:
 @marked(inline=True)
 def residual_variance(value: float, points: float, rank: int) -> float:
     """Return the reduced chi-square, which scales the covariance of a least-squares fit."""
-    return real(2) * value / (points - real(rank)) if points > rank else real(math.inf)
+    return real(2) * value / (points - real(rank)) if points > real(rank) else real(math.inf)
 
 
 def core_points(w: Work, sums: Any) -> Any:

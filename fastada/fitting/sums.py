@@ -78,13 +78,17 @@ def weigh_derivatives(w: Work, block: Any, weights: Any, count: int) -> None:
 def add_products(sums: Any, w: Work, rebased: bool, block: Any, count: int) -> None:
     """Add the gradient and the curvature, in the control's basis if `rebased`."""
     n = variables(w)
-    for i in range(n if rebased else 0):
-        for j in range(i):
-            _subtract(block, i + 1, w[basis_at(n) + i, j], j + 1, count)
+    # Over a triangle these loops would not unroll, and a GPU's sums would leave its registers.
+    if rebased:
+        for i in range(n):
+            for j in range(n):
+                if j < i:
+                    _subtract(block, i + 1, w[basis_at(n) + i, j], j + 1, count)
     for i in range(n):
         sums[GRADIENT + i] += _dot(block, i + 1, 0, count)
-        for j in range(i + 1):
-            sums[curvature_at(n, i, j)] += _dot(block, i + 1, j + 1, count)
+        for j in range(n):
+            if j <= i:
+                sums[curvature_at(n, i, j)] += _dot(block, i + 1, j + 1, count)
     for row in range(n + 1, block.shape[0]):
         sums[told_size(n) + FURTHER + row - (n + 1)] += _dot(block, row, 0, count)
 

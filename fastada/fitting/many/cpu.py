@@ -1,6 +1,8 @@
 """Fit the series of a traced model on the CPU's threads."""
 
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from threading import Event
 from typing import Any
 
@@ -26,7 +28,10 @@ from fastada.solvers.quadratic import work_rows
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
 
-_LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**11  # In points.
+_CUBE = types.float64[:, :, ::1]
+CHUNK = types.Tuple((_CUBE, *[MATRIX] * 5, VECTOR))
+
+_LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**13  # In points.
 _PASSES = 6  # In a usual fit.
 # A SciPy loop over fewer points than this could end before the compiler does.
 _FEWEST_COMPILED = 2**21
@@ -39,33 +44,36 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
     stack, stop = job.stack, Event()
     n, points, total = len(stack.free), stack.points, stack.count * stack.points
     compiled = Workload(trace.expression).is_heavy(_PASSES * total) and total >= _FEWEST_COMPILED
-    unrolled = n if compiled and n <= _MOST_UNROLLED else None
+    advance = control(job.options.method, n if compiled and n <= _MOST_UNROLLED else None)
     summand = Summand(trace, np.empty(stack.size), stack.free, job.options.loss)
-    fit_rows, addresses = (
-        _compiled(),
-        (sweep().address, control(job.options.method, unrolled).address),
-    )
     summand.job(points, compiled)  # Compiles here, not in the pool.
     settings = *job.settings(np.float64), stack.omits_nan
-    budget = 1 + _WORK_PER_CALL // ((points + work_rows(n)) * len(summand.new_sums()))
+    fit_rows = partial(_kernel(), (sweep().address, advance.address), settings)
+    allowed = 1 + _WORK_PER_CALL // ((points + work_rows(n)) * len(summand.new_sums()))
 
     def fit_chunk(first: int, last: int) -> None:
-        chunk, target = stack.host_chunk(first, last), results.rows(first, last)
-        in_place = job.dtype == np.float64
-        out = target if in_place else new_results((last - first,), stack.size, job.covariance, "f8")
-        space, done = (summand.job(points, compiled), *_space(summand, chunk)), 0
-        while done < last - first and not stop.is_set():
-            before = done
-            done = fit_rows(addresses, settings, space, tuple(chunk), tuple(out), done, budget)
-            progress(done - before)
-        for array, values in zip(target, () if in_place else out, strict=False):
-            with np.errstate(over="ignore"):
-                array[...] = values
+        chunk, done = stack.host_chunk(first, last), 0
+        space = summand.job(points, compiled), *_space(summand, chunk)
+        with _in_float64(results.rows(first, last)) as out:
+            while done < last - first and not stop.is_set():
+                before, done = done, fit_rows(space, tuple(chunk), tuple(out), done, allowed)
+                progress(done - before)
 
     # Several chunks a thread, as series differ in how long they take.
     length = min(max(total // (16 * thread_count()), _SMALLEST_CHUNK), _LARGEST_CHUNK)
     map_ranges(stopping(fit_chunk, stop), stack.count, min(-(-total // length), stack.count))
     return results.status
+
+
+@contextmanager
+def _in_float64(results: Results) -> Iterator[Results]:
+    """Yield results that the kernel can write to, and then narrow them if need be."""
+    wide = Results(*(np.empty(a.shape) if a.dtype == np.float32 else a for a in results))
+    yield wide
+    if wide.x is not results.x:
+        with np.errstate(over="ignore"):
+            for array, values in zip(results, wide, strict=True):
+                array[...] = values
 
 
 def _space(summand: Summand, chunk: Chunk) -> tuple[Any, ...]:
@@ -76,15 +84,15 @@ def _space(summand: Summand, chunk: Chunk) -> tuple[Any, ...]:
 
 
 @cache
-def _compiled() -> Function:
-    cube, integer, group = types.float64[:, :, ::1], types.intp, types.Tuple
-    space = JOB, MATRIX, VECTOR, VECTOR, RUNS, cube, MATRIX, VECTOR, MATRIX
+def _kernel() -> Function:
+    integer, group = types.intp, types.Tuple
+    space = JOB, MATRIX, VECTOR, VECTOR, RUNS, _CUBE, MATRIX, VECTOR, MATRIX
     results = map(numba.typeof, new_results((2,), 2, True, np.float64))
     signature = (
         group((integer, integer)),
         group((RUNS, integer, types.boolean)),
         group(space),
-        group((cube, *[MATRIX] * 5, VECTOR)),
+        CHUNK,
         group(tuple(results)),
         integer,
         integer,

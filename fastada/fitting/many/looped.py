@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
 
-import numba
 import numpy as np
+from numba import types
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import entry
 from fastada.backends.linking import Function
 from fastada.fitting.curve import Problem
+from fastada.fitting.many.cpu import CHUNK
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results, store_status
 from fastada.fitting.many.screening import screen
@@ -63,6 +63,5 @@ def _fit(job: Job, series: Chunk, results: Results, row: int, reason: str | None
 
 @cache
 def _screen() -> Function:
-    example: Any = Chunk(np.empty((2, 2, 2)), *[np.empty((2, 2))] * 5, np.empty(2))
-    arguments = tuple(example), 0, np.arange(2), 0, True
-    return entry(kernel(screen), tuple(map(numba.typeof, arguments))).call
+    integer = types.intp
+    return entry(kernel(screen), (CHUNK, integer, integer[::1], integer, types.boolean)).call

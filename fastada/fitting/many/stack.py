@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastada.fitting.parameters import (
 )
 
 Shape = tuple[int, ...]
+_MAX_VARIABLES = 100  # An xdata with more rows than this, one for each fit, is not tried whole.
 
 
 class Table:
@@ -34,7 +36,7 @@ class Table:
         if np.ma.is_masked(array):
             self._mask = Table(name, array.mask, fits, item)
         self.is_masked = self._mask is not None
-        self.array = array if self.is_on_device else self._arranged(np.asarray(array))
+        self.array: Any = array if self.is_on_device else self._arranged(np.asarray(array))
 
     def _arranged(self, array: NDArray[Any]) -> NDArray[Any]:
         if self.is_shared:
@@ -47,8 +49,8 @@ class Table:
                 )
             array = np.broadcast_to(array, shape)
         axes = [(n, step) for n, step in zip(self._fits, array.strides, strict=False) if n > 1]
-        merges = all(outer[1] == n * step for outer, (n, step) in zip(axes, axes[1:], strict=False))  # noqa: RUF007
-        return array.reshape(math.prod(self._fits), *self.item) if merges else array
+        is_a_view = all(outer == n * step for (_, outer), (n, step) in pairwise(axes))
+        return array.reshape(math.prod(self._fits), *self.item) if is_a_view else array
 
     def rows(self, first: int, stop: int) -> Any:
         """Return the items of a range of fits, or the one that they share."""
@@ -122,7 +124,7 @@ class Stack:
     def host_chunk(self, first: int, stop: int) -> Chunk:
         """Return the same as contiguous float64 in host memory, with x of shape (fits, k, m)."""
         arrays = (on_host("the data", array) for array in self.chunk(first, stop))
-        x, *rest = (np.require(array, np.float64, "CA") for array in arrays)
+        x, *rest = (np.require(array, np.float64, ["C", "A"]) for array in arrays)
         return Chunk(x.reshape(len(x), self.x_rows, self.points), *rest)
 
     def model_x(self, rows: NDArray[np.float64]) -> Any:
@@ -145,12 +147,14 @@ def read_stack(
     if not y.ndim or not y.shape[-1]:
         raise ValueError(f"ydata must have its points along the last axis, got shape {y.shape}")
     fits, points = y.shape[:-1], y.shape[-1]
-    typical, *limits = _read_parameters(model, *parameters, fits)
+    typical, start, lower, upper = _read_parameters(model, *parameters, fits)
     tables = Chunk(
         _read_x(model, xdata, y.shape, typical),
         Table("ydata", y, fits, (points,)),
         _read_sigma(sigma, y.shape),
-        *limits,
+        start,
+        lower,
+        upper,
         _read_mask(mask, fits),
     )
     return Stack(fits, tables, xdata, typical.free, nan_policy == "omit")
@@ -198,9 +202,6 @@ def _takes_rows(model: Model, x: Any, typical: Parameters) -> bool:
     return np.shape(values) == x.shape[1:]
 
 
-_MAX_VARIABLES = 100
-
-
 def _read_sigma(sigma: Any, shape: Shape) -> Table:
     spread = _array("sigma", 1.0 if sigma is None else sigma)
     if not spread.ndim:
@@ -222,19 +223,22 @@ def _read_parameters(
     elif bounds is not UNBOUNDED:
         bounds = on_host("bounds", lower), on_host("bounds", upper)
     if start is not None and start.ndim > 1:
-        size = start.shape[-1]
-        inside = feasible_start(*(np.resize(side, size) for side in bounds))
+        inside = feasible_start(*(np.resize(side, start.shape[-1]) for side in bounds))
         typical = read_parameters(model, inside, bounds, fixed)
+        start = np.ma.filled(start.astype(float), np.nan) if np.ma.is_masked(start) else start
+    elif p0 is None and max(lower.ndim, upper.ndim) > 1:
+        raise ValueError("bounds for each fit need a p0")
     else:
         typical = read_parameters(model, on_host("p0", start), bounds, fixed)
-        if p0 is None and (lower.ndim > 1 or upper.ndim > 1):
-            raise ValueError("bounds for each fit need a p0")
         start = typical.start
     item = typical.start.shape
-    sides = [s if s.ndim > 1 else np.full(item, on_host("bounds", s)) for s in (lower, upper)]
-    if np.ma.is_masked(start):
-        start = np.ma.filled(start.astype(np.float64), np.nan)
-    return typical, Table("p0", start, fits, item), *(Table("bounds", s, fits, item) for s in sides)  # type: ignore[return-value]
+    limits = _side(lower, fits, item), _side(upper, fits, item)
+    return typical, Table("p0", start, fits, item), *limits
+
+
+def _side(limit: Any, fits: Shape, item: Shape) -> Table:
+    limit = limit if limit.ndim > 1 else np.full(item, on_host("bounds", limit))
+    return Table("bounds", limit, fits, item)
 
 
 def _read_mask(mask: Any, fits: Shape) -> Table:

@@ -118,10 +118,11 @@ def _give_up(
     store_status(results, row, UNFINISHED)
 
 
-def _sum_points(source: Any, scale: float, runs: Any, w: Any, sums: Any) -> None:
+def _sum_points(source: Any, scale: float, runs: Any, w: Any, out: Any) -> None:
     (x, y, sigma), start, constants = source
     parameters, block = cuda.local.array(PARAMETERS, real), cuda.local.array(BLOCK_SHAPE, real)
     value, weight = cuda.local.array(1, real), cuda.local.array(1, real)
+    sums = cuda.local.array(SUMS, real)  # Unlike `out`, these can stay in registers.
     for k in range(PARAMETERS):
         parameters[k] = real(start[k])
     for k in range(variables(w)):
@@ -129,6 +130,7 @@ def _sum_points(source: Any, scale: float, runs: Any, w: Any, sums: Any) -> None
     for k in range(SUMS):
         sums[k] = real(0)
     shared, usual = prologue(parameters, constants), weight_of(real(sigma[0]))
+    rebased = runs[0].rebased != 0
     for i in range(len(y)):
         if not (OMITS_NAN and is_gap(x, y, i)):
             outputs = point(shared, x, i)
@@ -137,4 +139,6 @@ def _sum_points(source: Any, scale: float, runs: Any, w: Any, sums: Any) -> None
             value[0], weight[0] = real(y[i]), weight_of(real(sigma[i])) if len(sigma) > 1 else usual
             add_costs(sums, w, LOSS, scale, block, value, weight, 1)
             weigh_derivatives(w, block, weight, 1)
-            add_products(sums, w, runs[0].rebased != 0, block, 1)
+            add_products(sums, w, rebased, block, 1)
+    for k in range(SUMS):
+        out[k] = sums[k]

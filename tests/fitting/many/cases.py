@@ -62,11 +62,9 @@ def assert_agrees_with_curve_fit(case, x, stderr, cov, tolerance=2e-3):
         errors = np.sqrt(pcov.diagonal())
         assert np.all(abs(x[row] - popt) <= tolerance * errors + 1e-7 * abs(popt))
         np.testing.assert_allclose(stderr[row], errors, 5 * tolerance)
-        known = np.ix_(*[np.isfinite(errors)] * 2)
-        assert np.all(
-            abs(cov[row][known] - pcov[known])
-            <= 10 * tolerance * np.outer(*[errors[known[1][0]]] * 2)
-        )
+        known = np.isfinite(errors)
+        difference = cov[row][known][:, known] - pcov[known][:, known]
+        assert np.all(abs(difference) <= 10 * tolerance * np.outer(errors[known], errors[known]))
 
 
 def troubled():

@@ -88,7 +88,7 @@ def test_float32_kernels_hold_no_float64_arithmetic(ptx, loss):
     assert curve_fit_many(model, X, y, [30, 2, 3], **how).success.all()
     assert len(ptx) == before + 2
     for kernel in ptx[before:]:
-        assert not re.findall(r"(?:add|sub|mul|fma|div|sqrt|rcp|min|max)[.\w]*\.f64", kernel)
+        assert not re.findall(r"\w\.f64", kernel)
 
 
 def test_tensors_give_tensors(tensors):
