@@ -16,7 +16,7 @@ from fastada.backends.devices import is_device_array
 from fastada.fitting.losses import LOG_DENSITY
 from fastada.fitting.objective import Objective, Runs, Summand
 from fastada.fitting.points import Floats, clean
-from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
+from fastada.fitting.sums import ONE_POINT, add_costs, add_products, weigh_derivatives, weight_of
 from fastada.solvers.quadratic import VALUE, constant_variables, work_rows
 from fastada.solvers.state import TRIAL, Work
 from fastada.tracing import ScalarCode
@@ -107,7 +107,9 @@ class DeviceObjective(Objective):
 @lru_cache(maxsize=256)
 def _kernel(code: ScalarCode, n: int, outputs: int, sums: int, loss: int) -> Kernel:
     constants: dict[str, Any] = {"OUTPUTS": outputs, "SUMS": sums, "LOSS": loss}
-    return Kernel(_sweep, variables=constant_variables(n), **constants, **code.bindings)
+    return Kernel(
+        _sweep, variables=constant_variables(n), **constants, **ONE_POINT, **code.bindings
+    )
 
 
 def _sweep(inputs: Any, constants: Any, scale: float, data: Any, partial: Any) -> None:

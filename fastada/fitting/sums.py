@@ -166,3 +166,17 @@ def _dot(block: Any, a: int, b: int, count: int) -> float:
     for i in range(count):
         total += block[a, i] * block[b, i]
     return total
+
+
+@marked(inline=True)
+def _subtract_one(block: Any, row: int, factor: float, other: int, count: int) -> None:
+    block[row, 0] -= factor * block[other, 0]
+
+
+@marked(inline=True)
+def _dot_one(block: Any, a: int, b: int, count: int) -> float:
+    return block[a, 0] * block[b, 0]
+
+
+#: Bindings for a block one point wide. Without them, numba-cuda-mlir keeps the sums in memory.
+ONE_POINT = {"_subtract": _subtract_one, "_dot": _dot_one}

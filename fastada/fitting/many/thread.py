@@ -13,7 +13,14 @@ from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import UNFINISHED, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
 from fastada.fitting.many.series import BINDINGS, fit_series
-from fastada.fitting.sums import add_costs, add_products, sums_size, weigh_derivatives, weight_of
+from fastada.fitting.sums import (
+    ONE_POINT,
+    add_costs,
+    add_products,
+    sums_size,
+    weigh_derivatives,
+    weight_of,
+)
 from fastada.rules import RULES
 from fastada.solvers.gauss_newton import fit_record
 from fastada.solvers.quadratic import constant_variables, variables, work_rows
@@ -62,6 +69,7 @@ def _kernel(
         **RULES[method]().bindings,
         **code.bindings,
         **BINDINGS,
+        **ONE_POINT,
         **({"_choose": _listed} if is_thorough else {"persevere": _give_up}),
         "sum_points": _sum_points,
         "variables": constant_variables(n),
