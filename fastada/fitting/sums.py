@@ -179,4 +179,4 @@ def _dot_one(block: Any, a: int, b: int, count: int) -> float:
 
 
 #: Bindings for a block one point wide. Without them, numba-cuda-mlir keeps the sums in memory.
-ONE_POINT = {"_subtract": _subtract_one, "_dot": _dot_one}
+ONE_POINT: dict[str, Any] = {"_subtract": _subtract_one, "_dot": _dot_one}
