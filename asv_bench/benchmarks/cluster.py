@@ -70,7 +70,7 @@ def on_workers(workload: Workload) -> Iterator[tuple[Any, ...]]:
     dask, da, distributed = map(common.peer, ("dask", "dask.array", "distributed"))
     options = {"host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(n_workers=2, threads_per_worker=1, **options):
-        workload.solve(*workload.make(da, workload.size // 100))
+        workload.solve(*workload.make(da, workload.size // 10))
         data = dask.persist(*workload.make(da, workload.size))
         distributed.wait(data)
         yield data
@@ -107,7 +107,7 @@ def _on_cluster(workload: Workload) -> float:
 
 def _in_memory(workload: Workload) -> float:
     dask, da = map(common.peer, ("dask", "dask.array"))
-    workload.solve(*dask.compute(*workload.make(da, workload.size // 100)))
+    workload.solve(*dask.compute(*workload.make(da, workload.size // 10)))
     return _seconds(workload, dask.compute(*workload.make(da, workload.size)))
 
 
