@@ -51,6 +51,26 @@ def flat_rows(array: DeviceArray, item: tuple[int, ...], first: int, stop: int) 
     return slabs.recast((len(slabs) * inner, *item))[first % inner :][: stop - first]
 
 
+def take_rows(array: DeviceArray, rows: NDArray[np.intp]) -> NDArray[Any]:
+    """Return ``array[rows]`` of a contiguous array, in host memory."""
+    taken = empty(array.device, (len(rows), *array.shape[1:]), array.dtype, array.stream)
+    _move_rows(array, rows, taken, True)
+    return taken.read()
+
+
+def put_rows(array: DeviceArray, rows: NDArray[np.intp], values: NDArray[Any]) -> None:
+    """Do ``array[rows] = values`` for a contiguous array, and host values of its type."""
+    _move_rows(array, rows, to_device(array.device, values, array.stream), False)
+
+
+def _move_rows(whole: DeviceArray, rows: NDArray[np.intp], part: DeviceArray, takes: bool) -> None:
+    device, stream, width = whole.device, whole.stream, whole.nbytes // len(whole)
+    arrays = (array.recast((len(array), width), np.uint8) for array in (whole, part))
+    index = to_device(device, rows, stream)
+    _MOVE(device, stream, part.nbytes, *arrays, index, takes)
+    device.synchronize(stream)
+
+
 def on_device(label: str, value: Any, device: Device, stream: int) -> DeviceArray:
     """Return a host or device array, contiguous and ready for work on `stream`."""
     if not is_device_array(value):
@@ -93,4 +113,14 @@ def _fill(target: Any, value: float) -> None:
         target[i] = value
 
 
-_COPY, _FILL = Kernel(_copy), Kernel(_fill)
+def _move(whole: Any, part: Any, rows: Any, takes: bool) -> None:
+    width = part.shape[1]
+    for cell in range(cuda.grid(1), part.shape[0] * width, cuda.gridsize(1)):
+        row, k = cell // width, cell % width
+        if takes:
+            part[row, k] = whole[rows[row], k]
+        else:
+            whole[rows[row], k] = part[row, k]
+
+
+_COPY, _FILL, _MOVE = Kernel(_copy), Kernel(_fill), Kernel(_move)

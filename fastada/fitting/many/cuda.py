@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from fastada.backends.cpu.threads import map_ranges, stopping
 from fastada.backends.cuda.arrays import empty_like, view_of
-from fastada.backends.cuda.copies import contiguous, on_device
+from fastada.backends.cuda.copies import contiguous, on_device, put_rows, take_rows
 from fastada.backends.cuda.driver import Device
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
-from fastada.fitting.many.job import Job, Progress
+from fastada.fitting.many.cpu import fit_on_cpu
+from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.results import UNFINISHED, Results, new_results
-from fastada.fitting.many.thread import series_kernel
+from fastada.fitting.many.stack import Chunk
+from fastada.fitting.many.thread import PATIENCE, series_kernel
 from fastada.tracing import Trace
 
 # A thread's work array is in local memory, which the driver reserves for a full GPU.
@@ -76,36 +78,44 @@ class _Lane:
     """A stream, with buffers that its chunks use in turn: to free one would stall the GPU."""
 
     def __init__(self, job: Job, trace: Trace, device: Device, stream: int) -> None:
-        self._job, self._code = job, trace.code(job.dtype)
+        self._job, self._trace, self._kernel = job, trace, series_kernel(job, trace.code(job.dtype))
         self._device, self._stream = device, stream
         self._buffers: dict[str, DeviceArray] = {}
         runs, patience = job.settings(job.dtype.type)
         constants = np.append(trace.constants, 0.0).astype(job.dtype)
         arrays = (to_device(device, array, stream) for array in (runs, constants))
-        self._settings = *arrays, patience, job.dtype.type(job.options.loss.scale)
+        self._settings = *arrays, min(patience, PATIENCE), job.dtype.type(job.options.loss.scale)
 
     def fit(self, first: int, results: Results, status: NDArray[np.int8]) -> None:
-        """Fit a chunk. Most series end in a lean kernel; only the rest meet the full search."""
-        given = self._job.stack.chunk(first, first + len(status))._asdict()
-        chunk = tuple(self._input(name, array) for name, array in given.items())
+        """Fit a chunk, and copy its statuses to `status` too."""
+        given = self._job.stack.chunk(first, first + len(status))
+        inputs = tuple(self._input(name, array) for name, array in given._asdict().items())
         out = results
         if not isinstance(results.x, DeviceArray):
             named = results._asdict().items()
             out = Results(*(self._buffer(f"{k} out", a.shape, a.dtype) for k, a in named))
-        self._launch(chunk, out, None)
+        with _COMPILING:
+            launch = self._kernel.bind(self._device, self._settings, inputs, tuple(out))
+        launch(-(-len(status) // THREADS), THREADS, self._stream)
         out.status.read(out=status)
-        if status.min() < 0 and (rows := np.flatnonzero(status == UNFINISHED)).size:
-            self._launch(chunk, out, to_device(self._device, rows, self._stream))
-            out.status.read(out=status)
         if out is not results:
             for array, target in zip(out, results, strict=True):
                 array.read(out=target)
+        if status.min() < 0 and (rows := np.flatnonzero(status == UNFINISHED)).size:
+            status[rows] = self._finish_on_cpu(given, rows, results)
 
-    def _launch(self, chunk: tuple[Any, ...], out: Results, rows: DeviceArray | None) -> None:
-        with _COMPILING:
-            kernel = series_kernel(self._job, self._code, is_thorough=rows is not None)
-            launch = kernel.bind(self._device, self._settings, chunk, tuple(out), rows)
-        launch(-(-len(out.status if rows is None else rows) // THREADS), THREADS, self._stream)
+    def _finish_on_cpu(self, chunk: Chunk, rows: NDArray[np.intp], results: Results) -> Any:
+        """Fit anew the series that need second attempts, and return their statuses."""
+        arrays = (_take(array, rows if len(array) > 1 else rows[:1] * 0) for array in chunk)
+        job = self._job._replace(stack=self._job.stack.of_rows(Chunk(*arrays), len(rows)))
+        found = new_results(rows.shape, job.stack.size, job.covariance, job.dtype)
+        fit_on_cpu(job, self._trace, found, unreported)
+        for array, values in zip(results, found, strict=True):
+            if isinstance(array, DeviceArray):
+                put_rows(array, rows, values)
+            else:
+                array[rows] = values
+        return found.status
 
     def _input(self, name: str, array: Any) -> DeviceArray:
         """Return one of a chunk's arrays on the GPU. ydata travels in its own type."""
@@ -129,3 +139,7 @@ class _Lane:
         if held is None or len(held) < shape[0] or held.dtype != dtype:
             held = self._buffers[name] = empty(self._device, shape, dtype, self._stream)
         return held[: shape[0]]
+
+
+def _take(array: Any, rows: NDArray[np.intp]) -> NDArray[Any]:
+    return take_rows(array, rows) if isinstance(array, DeviceArray) else array[rows]

@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult
 from fastada.backends.devices import choose_gpu, is_device_array, is_labelled, is_lazy
 from fastada.fitting.losses import POISSON
 from fastada.fitting.many.cpu import fit_on_cpu
-from fastada.fitting.many.job import Job, Progress
+from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop
 from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
 from fastada.fitting.many.stack import read_stack
@@ -159,11 +159,7 @@ def _reporter(shown: bool, total: int) -> Iterator[Progress]:
         with progress_bar(True, total=total, unit="fit", unit_scale=True) as bar:
             yield bar.update
     else:
-        yield _unreported
-
-
-def _unreported(count: int) -> None:
-    pass
+        yield unreported
 
 
 def _fit(job: Job, results: Results, progress: Progress, gpu: Any) -> tuple[Any, str | None]:
@@ -176,7 +172,7 @@ def _fit(job: Job, results: Results, progress: Progress, gpu: Any) -> tuple[Any,
             status = _fit_traced(job, trace, results, progress, gpu)
             if status.min() != NO_DERIVATIVES:
                 return status, None
-            rows, progress = np.flatnonzero(status == NO_DERIVATIVES), _unreported
+            rows, progress = np.flatnonzero(status == NO_DERIVATIVES), unreported
     except Untraceable as error:
         reason = str(error)
     with _in_host_memory(results) as host:

@@ -23,6 +23,10 @@ Progress = Callable[[int], Any]
 _CONFIRMED, _LEAST_STRIDE = 8, 64
 
 
+def unreported(count: int) -> None:
+    """Take progress that nobody is shown."""
+
+
 class Job(NamedTuple):
     model: Model
     stack: Stack

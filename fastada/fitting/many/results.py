@@ -15,7 +15,7 @@ from fastada.solvers.status import CONVERGED, RAISED
 real: Any = np.float64  # Bound to the working precision when the code is linked.
 
 MASKED, EMPTY, BAD_DATA, CONSTANT = range(10, 14)
-# A kernel leaves these for another pass: a fit that needs more patience, or differences.
+# A kernel leaves these for another pass: a fit that needs second attempts, or differences.
 UNFINISHED, NO_DERIVATIVES = -1, -2
 
 MESSAGES = messages.MESSAGES | {

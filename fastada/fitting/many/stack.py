@@ -121,6 +121,12 @@ class Stack:
             x, y = (np.where(np.isnan(array), np.inf, array) for array in (x, y))
         return chunk._replace(x=x, y=np.where(gaps, np.nan, y))
 
+    def of_rows(self, chunk: Chunk, count: int) -> "Stack":
+        """Return a stack of `count` fits, taken from one of this stack's chunks."""
+        pairs = zip(self.tables, chunk, strict=True)
+        tables = Chunk(*(Table(table.name, rows, (count,), table.item) for table, rows in pairs))
+        return Stack((count,), tables, self.xdata, self.free, self.omits_nan)
+
     def host_chunk(self, first: int, stop: int) -> Chunk:
         """Return the same as contiguous float64 in host memory, with x of shape (fits, k, m)."""
         arrays = (on_host("the data", array) for array in self.chunk(first, stop))

@@ -7,8 +7,6 @@ import numpy as np
 
 from fastada.backends.cuda.kernels import Kernel
 from fastada.backends.cuda.package import cuda
-from fastada.backends.linking import marked
-from fastada.fitting.attempts import NOTE_ROWS
 from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import UNFINISHED, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
@@ -28,8 +26,8 @@ from fastada.solvers.state import TRIAL
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import ScalarCode
 
-# A warp lasts as long as its slowest fit, so the lean kernel gives up after this many evaluations.
-_LEAN_PATIENCE = 30
+# A warp lasts as long as its slowest fit, so a thread gives up after this many evaluations.
+PATIENCE = 100
 
 # Bound for each model: its code, the sizes and types of a thread's arrays, and the options.
 prologue: Any = None
@@ -37,20 +35,19 @@ point: Any = None
 real: Any = np.float64
 RECORD: Any = None
 FITTED: tuple[int, ...] = ()
-WORK_SHAPE = NOTES_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
+WORK_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
 RECORD_WORDS = PARAMETERS = SUMS = LOSS = 0
 OMITS_NAN = False
 
 
-def series_kernel(job: Job, code: ScalarCode, is_thorough: bool) -> Kernel:
-    """Return a kernel of (settings, chunk, results, rows).
+def series_kernel(job: Job, code: ScalarCode) -> Kernel:
+    """Return a kernel of (settings, chunk, results). It leaves second attempts UNFINISHED.
 
-    The thorough one fits the listed rows. The lean one takes None, makes one attempt at every
-    row, and leaves UNFINISHED those that need more.
+    With them, numba-cuda-mlir would take many minutes to compile it.
     """
     stack, options = job.stack, job.options
     free, loss = tuple(stack.free.tolist()), options.loss.kind
-    return _kernel(code, stack.size, free, options.method, loss, stack.omits_nan, is_thorough)
+    return _kernel(code, stack.size, free, options.method, loss, stack.omits_nan)
 
 
 @lru_cache(maxsize=256)
@@ -61,7 +58,6 @@ def _kernel(
     method: str,
     loss: int,
     omits_nan: bool,
-    is_thorough: bool,
 ) -> Kernel:
     n, dtype = len(free), np.dtype(code.bindings["real"])
     record = fit_record(dtype)
@@ -70,13 +66,12 @@ def _kernel(
         **code.bindings,
         **BINDINGS,
         **ONE_POINT,
-        **({"_choose": _listed} if is_thorough else {"persevere": _give_up}),
+        "persevere": _give_up,
         "sum_points": _sum_points,
         "variables": constant_variables(n),
         "RECORD": record,
         "RECORD_WORDS": record.itemsize // dtype.itemsize,
         "WORK_SHAPE": (work_rows(n), n),
-        "NOTES_SHAPE": (NOTE_ROWS, n),
         "INVERSE_SHAPE": (n, n),
         "BLOCK_SHAPE": (n + 1, 1),
         "SUMS": sums_size(n, n + 1),
@@ -85,13 +80,13 @@ def _kernel(
         "LOSS": loss,
         "OMITS_NAN": omits_nan,
     }
-    return Kernel(_fit_own_series, compact=is_thorough, **bindings)
+    return Kernel(_fit_own_series, **bindings)
 
 
-def _fit_own_series(settings: Any, chunk: Any, results: Any, rows: Any) -> None:
+def _fit_own_series(settings: Any, chunk: Any, results: Any) -> None:
     template, constants, patience, scale = settings
-    row, patience = _choose(rows, results[3].shape[0], patience)
-    if row < 0:
+    row = cuda.grid(1)
+    if row >= results[3].shape[0]:
         return
     status, count = screen(chunk, row, FITTED, LOSS, OMITS_NAN)
     if status != EVALUATE:
@@ -100,24 +95,12 @@ def _fit_own_series(settings: Any, chunk: Any, results: Any, rows: Any) -> None:
     # Not every CUDA package has local arrays of records.
     ledger = cuda.local.array(RECORD_WORDS, real).view(RECORD)
     best = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
-    other = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
-    steady = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
     sums, inverse = cuda.local.array(SUMS, real), cuda.local.array(INVERSE_SHAPE, real)
-    spare, limits = (other, steady, cuda.local.array(NOTES_SHAPE, real)), limits_at(chunk, row)
+    limits = limits_at(chunk, row)
     ledger[0] = template[0]
     fit = ledger, patience, sums, inverse, (data_at(chunk, row), limits[0], constants), scale
-    fit_series(fit, best, spare, (limits, FITTED, LOSS, count), results, row)
-
-
-@marked(inline=True)
-def _choose(rows: Any, count: int, patience: int) -> tuple[int, int]:
-    """Return this thread's row, or -1, and its limit on one descent."""
-    return cuda.grid(1) if cuda.grid(1) < count else -1, min(patience, _LEAN_PATIENCE)
-
-
-@marked(inline=True)
-def _listed(rows: Any, count: int, patience: int) -> tuple[int, int]:
-    return rows[cuda.grid(1)] if cuda.grid(1) < len(rows) else -1, patience
+    # Only second attempts use the spare ones.
+    fit_series(fit, best, 0, (limits, FITTED, LOSS, count), results, row)
 
 
 def _give_up(

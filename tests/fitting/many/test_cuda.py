@@ -70,6 +70,19 @@ def test_a_bad_series_has_its_own_status(gpu):
     assert_near(result.x[::2], curve_fit_many(gaussian, X, Y, P0))
 
 
+@pytest.mark.parametrize("is_resident", [True, False])
+def test_second_attempts_are_made_on_the_cpu(gpu, monkeypatch, is_resident):
+    from fastada.fitting.many import cuda
+
+    expected = curve_fit_many(gaussian, X, Y, P0, covariance=True)
+    monkeypatch.setattr(cuda, "PATIENCE", expected.nfev.max() - 1)
+    y, fetch = (gpu.array(Y), gpu.host) if is_resident else (Y, np.asarray)
+    result = curve_fit_many(gaussian, X, y, P0, covariance=True, device="cuda")
+    assert result.message == expected.message and fetch(result.success).all()
+    assert_near(fetch(result.x), expected)
+    assert_allclose(fetch(result.cov), expected.cov, 1e-4)
+
+
 def test_float32_is_accurate(gpu):
     result = curve_fit_many(gaussian, X, Y.astype("f4"), P0, dtype="f4", device="cuda")
     expected = curve_fit_many(gaussian, X, Y, P0)
@@ -83,10 +96,9 @@ def test_float32_is_accurate(gpu):
 def test_float32_kernels_hold_no_float64_arithmetic(ptx, loss):
     before, y = len(ptx), abs(10 * Y[:2]).astype("u2")
     how = {"loss": loss, "f_scale": 3, "dtype": "f4", "device": "cuda"}
-    # The two bases are redundant, which calls for the thorough kernel too.
-    model = lambda x, a, b, c: a * np.exp(-((x - 1.2) ** 2)) + b + c  # noqa: E731
-    assert curve_fit_many(model, X, y, [30, 2, 3], **how).success.all()
-    assert len(ptx) == before + 2
+    model = lambda x, a, b: a * np.exp(-((x - 1.2) ** 2)) + b  # noqa: E731
+    assert curve_fit_many(model, X, y, [30, 5], **how).success.all()
+    assert len(ptx) == before + 1
     for kernel in ptx[before:]:
         assert not re.findall(r"\w\.f64", kernel)
 
