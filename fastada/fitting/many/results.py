@@ -103,5 +103,5 @@ def store_errors(
             if w[LOWER, i] < w[UPPER, i] and w[LOWER, j] < w[UPPER, j]:
                 if i == j:
                     stderr[row, free[i]] = math.sqrt(entry)
-                if cov.shape[1]:
+                if cov.shape[1] > 0:  # numba-cuda-mlir mistakes the truth of a length.
                     cov[row, free[i], free[j]] = entry
