@@ -73,7 +73,7 @@ def with_optimistix(curve: Curve, x: np.ndarray) -> Callable[[Any], Answers]:
     jax, optimistix, lineax = map(common.peer, ("jax", "optimistix", "lineax"))
     jax.config.update("jax_enable_x64", True)
     model = type(curve.model)(curve.model.__code__, {"np": jax.numpy})
-    # The normal equations are its quickest, and these tolerances give SciPy's accuracy.
+    # The normal equations are its quickest, and these tolerances come near SciPy's accuracy.
     solver = optimistix.LevenbergMarquardt(
         1e-4, 1e-4, linear_solver=lineax.Normal(lineax.Cholesky())
     )
