@@ -84,6 +84,11 @@ def peakmem_minimize_many() -> None:
     many_solves("fastada", "exact")
 
 
+def track_evaluations_of_minimize_many() -> float:
+    starts = np.random.default_rng(0).uniform(-1, 2, (1000, 3))
+    return fastada.minimize_many(chain_with_gradient, starts, (1.0,), jac=True).nfev.mean()
+
+
 def tables() -> Iterator[common.Table]:
     header = ["Problems", "Gradient", *SOLVERS, "Equal accuracy / fastada", "Defaults / fastada"]
     yield common.Table("compiled solves", header, _times())

@@ -114,6 +114,23 @@ class CurveFit:
     track_seconds.unit = "seconds"  # type: ignore[attr-defined]
 
 
+class LargeCurveFit:
+    """What a fit of 1e7 points takes, other than time."""
+
+    params = (list(CURVES),)
+    param_names = ("model",)
+
+    def setup(self, name: str) -> None:
+        curve = CURVES[name]
+        self.fit = partial(fastada.curve_fit, curve.model, *curve.data(10**7), curve.start())
+
+    def peakmem_fit(self, name: str) -> None:
+        self.fit()
+
+    def track_passes(self, name: str) -> int:
+        return self.fit(full_output=True)[2]["nfev"]
+
+
 class Nist:
     """The runs that miss NIST's certified answers."""
 
@@ -139,6 +156,19 @@ class Likelihood:
         return common.seconds_per_call(make_likelihood_fit("fastada", size), samples=3)
 
     track_seconds.unit = "seconds"  # type: ignore[attr-defined]
+
+
+class LargeLikelihood:
+    """What a fit of 1e7 events takes, other than time."""
+
+    def setup(self) -> None:
+        self.fit = partial(fastada.fit_likelihood, z_peak, z_peak_events(10**7), Z_START, Z_BOUNDS)
+
+    def peakmem_fit(self) -> None:
+        self.fit()
+
+    def track_passes(self) -> int:
+        return self.fit().nfev
 
 
 def tables() -> Iterator[common.Table]:

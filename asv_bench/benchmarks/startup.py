@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from . import common
 
@@ -15,11 +16,19 @@ SCRIPTS = {
     "minimize": "fastada.minimize(lambda x: (x[0] - 1) ** 2, [0.0])",
     "minimize, @njit": "fastada.minimize(numba.njit(lambda x: (x[0] - 1) ** 2), [0.0])",
     "minimize_many": "fastada.minimize_many(numba.njit(lambda x: (x[0] - 1) ** 2), np.zeros(9))",
+    "minimize_sum": "fastada.minimize_sum(lambda x, y: np.mean((x - y) ** 2), 0, np.arange(9))",
+    "curve_fit": "fastada.curve_fit(lambda x, k: np.exp(k * x), [0, 1, 2], [1, 2, 3])",
+    "curve_fit_many": "fastada.curve_fit_many(lambda x, k: k * x, [0, 1, 2], [[1, 2, 3]], [1])",
+    "fit_likelihood": "fastada.fit_likelihood(lambda x, m: -((x - m) ** 2), [1, 2, 3], [0])",
+    "torch": "import fastada.torch, torch; p = torch.ones(9); p.grad = p + 1; "
+    "fastada.torch.Adadelta([p]).step()",
 }
 
 
 def first_and_second_seconds(call: str) -> list[float]:
     """Run a script twice, from an empty cache."""
+    if call == "torch":
+        common.peer("torch")
     command = [sys.executable, "-c", f"import fastada, numba, numpy as np; {SCRIPTS[call]}"]
     seconds = []
     with tempfile.TemporaryDirectory() as cache:
@@ -43,5 +52,12 @@ class Startup:
 
 
 def tables() -> Iterator[common.Table]:
-    rows = ([call, *map(common.format_seconds, first_and_second_seconds(call))] for call in SCRIPTS)
-    yield common.Table("start-up, whole process", ["First call", "First ever", "Once cached"], rows)
+    yield common.Table(
+        "start-up, whole process", ["First call", "First ever", "Once cached"], _rows()
+    )
+
+
+def _rows() -> Iterator[list[str]]:
+    for call in SCRIPTS:
+        with suppress(common.Unavailable):
+            yield [call, *map(common.format_seconds, first_and_second_seconds(call))]

@@ -115,12 +115,22 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
         run.slope = add_then_dot(w, run.heading - 1.0, DIRECTION, G)
         return SEARCH
     if not (finite and response > 0.01 * run.height):
-        run.one_sided |= _is_plateau(run, w)
-        run.level_side |= finite and run.unclipped
-        run.degenerate = run.met_level = True
-        run.coupled |= finite and _count_changed(w) > 0.0
-        return SURVEY if run.turned else _turn(run, w)
+        return _take_level(run, w, finite)
+    return _take_curved(run, w, change, before, after, blur)
 
+
+def _take_level(run: Run, w: Work, finite: bool) -> int:
+    """End a side on which no length gave a response."""
+    run.one_sided |= _is_plateau(run, w)
+    run.level_side |= finite and run.unclipped
+    run.degenerate = run.met_level = True
+    run.coupled |= finite and _count_changed(w) > 0.0
+    return SURVEY if run.turned else _turn(run, w)
+
+
+def _take_curved(run: Run, w: Work, change: float, before: float, after: float, blur: float) -> int:
+    """End a side that responded: straighten the probe, turn it round, or record it."""
+    curvature, noise = after - before, 10.0 * value_noise(run, run.origin_value)
     if run.probes and not run.turned and change - 0.5 * (before + after) > -0.15 * curvature:
         # In an ill-conditioned valley, a slight error in conjugacy is most of the response.
         tilted = _straighten(run, w, curvature)
@@ -132,7 +142,7 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
     if curvature > 0.0 and run.length < 0.01 * run.longest:
         run.gain = max(run.gain, 0.1 * blur * blur / curvature)
     quadratic = _compare_with_parabola(run, change, before, after, noise)
-    if not (run.turned or (quadratic and run.unclipped and response <= 1e3 * run.height)):
+    if not (run.turned or (quadratic and run.unclipped and abs(curvature) <= 1e3 * run.height)):
         return _turn(run, w)
     run.kinked |= run.excess > 0.2 * run.bend + noise
     if curvature > 0.0:

@@ -80,11 +80,21 @@ RUN = np.dtype(
         *_fields("i8", "trials"),
         # survey and verdict
         *_fields("f8", "gain descent anchor held first_residual surveyed_value"),
-        *_fields("i8", "stage axis aimed probes rounds surveyed_at strikes"),
-        *_fields("i8", "budget contradictions verdict rechecks"),
-        *_fields("i8", "quadratic"),  # A bit for each pair that came from a parabolic probe.
-        *_fields("?", "due complete measured lenient responded met_level coupled one_sided"),
-        *_fields("?", "degenerate kinked contradicted jumpy deep blurred"),
+        *_fields("i8", "stage axis aimed probes rounds surveyed_at budget"),
+        *_fields("i8", "strikes contradictions verdict rechecks"),
+        ("quadratic", "i8"),  # A bit for each pair that came from a parabolic probe.
+        *_fields("?", "due complete measured lenient"),
+        # What a survey's probes have met.
+        ("responded", "?"),  # Any effect on the objective.
+        ("met_level", "?"),  # No effect.
+        ("coupled", "?"),  # No effect on the value, but one on the gradient.
+        ("one_sided", "?"),  # No effect on one side: a plateau.
+        ("degenerate", "?"),  # Anything but a parabola.
+        ("kinked", "?"),  # A sharper bend than a parabola's.
+        ("contradicted", "?"),  # A value that the gradients rule out.
+        ("jumpy", "?"),  # A large effect at the shortest length.
+        ("deep", "?"),  # Variables that nearly cancel.
+        ("blurred", "?"),  # Gradients too coarse to follow such a valley.
         # probe
         *_fields("f8", "height least_height heading diagonal excess bend"),
         *_fields("f8", "shortest longest too_short too_long"),

@@ -37,47 +37,47 @@ def judge(run: Run, w: Work) -> int:
     progress = run.surveyed_value - run.origin_value
     run.surveyed_value, run.surveyed_at, run.least_height = run.value, run.nit, 0.0
 
-    # At a kink the Newton step is as short as the probes, and differences are blurred.
-    trusted = (
-        not run.kinked if run.differencing else not (run.contradicted or (run.kinked and gain))
-    )
-    # Noise can shorten the Newton step too, so a suspect survey waits until that is measured.
-    suspect = (run.jumpy or (run.differencing and (run.degenerate or run.deep))) and not run.strikes
-    trusted &= not (run.blurred or (suspect and run.may_search))
     lowered = fall > max(10.0 * noise, run.tol * abs(run.value))
-    if trusted and not lowered and is_negligible(run, w, gain, 0.1 * run.tol):
+    if _is_trusted(run, gain) and not lowered and is_negligible(run, w, gain, 0.1 * run.tol):
         if not _is_vanishing(run, w, gain):
             return _settle(run, w)
         run.zero *= 1e-9
     if not run.may_search:
         return SEARCH
 
-    downhill = -math.inf < run.slope < 0.0
     # A wrong gradient can creep downhill for ever.
     run.contradictions = run.contradictions + 1 if run.contradicted and not run.differencing else 0
-    if (
-        downhill
-        and run.contradictions < 3
-        and progress > max(10.0 * noise, 1e-10 * working_scale(run))
-    ):
+    advancing = progress > max(10.0 * noise, 1e-10 * working_scale(run)) and run.contradictions < 3
+    if advancing and -math.inf < run.slope < 0.0:
         run.strikes = 0
         return SEARCH
+    return _after_stall(run, w, gain, noise)
 
-    # The last survey's Newton step led nowhere: the objective's own noise may be the limit.
+
+def _is_trusted(run: Run, gain: float) -> bool:
+    """Whether the survey's Newton step means what it says."""
+    # Noise can shorten that step, so a suspect survey waits until the noise is measured.
+    suspect = run.jumpy or (run.differencing and (run.degenerate or run.deep))
+    if run.blurred or (suspect and run.strikes == 0 and run.may_search):
+        return False
+    # At a kink the step is as short as the probes, and differences smooth the kink over.
+    if run.differencing:
+        return not run.kinked
+    return not (run.contradicted or (run.kinked and gain != 0.0))
+
+
+def _after_stall(run: Run, w: Work, gain: float, noise: float) -> int:
+    """The last survey's Newton step led nowhere: the objective's own noise may be the limit."""
+    trusted = _is_trusted(run, gain) and (run.measured or not run.differencing)
     run.strikes += 1
-    if (
-        trusted
-        and (run.measured or not run.differencing)
-        and (gain <= 10.0 * noise or is_negligible(run, w, gain, 3e-8))
-    ):
+    if trusted and (gain <= 10.0 * noise or is_negligible(run, w, gain, 3e-8)):
         return _settle(run, w)
     if run.strikes == 1:
         return revisit(run, w, RECHECKING, -math.inf)
-    if run.strikes == 2 and downhill:
+    if run.strikes == 2 and -math.inf < run.slope < 0.0:
         return SEARCH
-    return _conclude(
-        run, w, CONVERGED if _is_zero(run) and not run.contradicted else _diagnose(run)
-    )
+    solved = _is_zero(run) and not run.contradicted
+    return _conclude(run, w, CONVERGED if solved else _diagnose(run))
 
 
 def _is_vanishing(run: Run, w: Work, gain: float) -> bool:
