@@ -255,3 +255,14 @@ def test_docstrings():
     results = doctest.testmod(sys.modules[fastada.torch.Adam.__module__])
     assert results.attempted
     assert not results.failed
+
+
+def test_state_soon_stops_moving_when_gradients_come_and_go():
+    params = [torch.zeros(2, requires_grad=True) for _ in range(60)]
+    optimizer, places = fastada.torch.Adam(params), []
+    for present in np.random.default_rng(0).random((40, 60)) < 0.7:
+        for p, has_gradient in zip(params, present, strict=True):
+            p.grad = torch.ones(2) if has_gradient else None
+        optimizer.step()
+        places.append([optimizer.state[p].get("exp_avg") for p in params])
+    assert all(early is late for early, late in zip(places[25], places[-1], strict=True))

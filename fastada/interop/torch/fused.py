@@ -76,6 +76,11 @@ class Fused(torch.optim.Optimizer):
         """The cohorts, each under the id of its first tensor. Copies and pickles omit them."""
         return {}
 
+    @cached_property
+    def _lineage(self) -> dict[int, object]:
+        """From a tensor's id to a token of its last cohort, even if that has been dropped."""
+        return {}
+
     def _plan(self) -> list[Work]:
         """Prepare all the work first, so that nothing has stepped if any is refused."""
         work: list[Work] = []
@@ -101,6 +106,7 @@ class Fused(torch.optim.Optimizer):
         for members in self._alike(group, first, waiting):
             cohort = Cohort(self._method, options, members, self.state, self._state_names)
             self._cohorts[id(cohort.tensors[0])] = cohort
+            self._lineage.update(dict.fromkeys(cohort.ids, object()))
             yield cohort, cohort.gradients([waiting[key] for key in cohort.ids])
 
     def _options(self, group: Group) -> dict[str, Any]:
@@ -110,14 +116,14 @@ class Fused(torch.optim.Optimizer):
         return {name: v.item() if isinstance(v, Tensor) else v for name, v in options.items()}
 
     def _alike(self, group: Group, first: int, wanted: Mapping[int, Any]) -> list[dict[Any, Any]]:
-        """Divide the wanted tensors by device and step count, each under its name or number."""
+        """Divide the wanted tensors by device, step count and lineage, under names or numbers."""
         numbers = range(first, first + len(group["params"]))
         names = group.get("param_names", ())
         keys = names if len(set(names)) == len(numbers) else numbers
         divided: dict[Any, dict[Any, Tensor]] = defaultdict(dict)
         for key, p in zip(keys, group["params"], strict=True):
             if id(p) in wanted:
-                divided[p.device, steps_taken(self.state, p)][key] = p
+                divided[p.device, steps_taken(self.state, p), self._lineage.get(id(p))][key] = p
         return list(divided.values())
 
     def _drop_stale_cohorts(self) -> None:
