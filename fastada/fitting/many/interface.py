@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import choose_gpu, is_device_array, is_labelled, is_lazy
+from fastada.backends.devices import choose_gpu, is_device_array, is_labelled, is_lazy, on_host
 from fastada.fitting.losses import POISSON
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress, unreported
-from fastada.fitting.many.looped import fit_in_loop
+from fastada.fitting.many.looped import fit_in_loop, raise_if_none_ran, screened_rows
 from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
 from fastada.fitting.many.stack import read_stack
 from fastada.fitting.models import CHECKED_FIRST, Model
@@ -111,23 +111,40 @@ def curve_fit_many(
     array([[0.5, 1. ],
            [1.5, 2. ]])
     """
+    given = dict(locals())
     if is_labelled(ydata) or is_lazy(ydata) or dim is not None:
-        return _fit_through_interop(dict(locals()))
-    if (dtype := np.dtype(dtype)) not in _FTOL:
+        return _fit_through_interop(given)
+    result, error = fit_in_memory(given)
+    if error is not None:
+        raise_if_none_ran(error, on_host("status", result.status))
+    return result
+
+
+def fit_in_memory(given: dict[str, Any]) -> tuple[OptimizeResult, Exception | None]:
+    """Take the arguments of `curve_fit_many`. Return its result, and any exception of a fit."""
+    names = "ydata", "xdata", "sigma", "p0", "mask"
+    gpu = choose_gpu(given["device"], {name: given[name] for name in names})
+    job = _read_job(given)
+    shaped, results = _allocate(job, given["ydata"])
+    with _reporter(given["progress"], job.stack.count) as report:
+        status, reason, error = _fit(job, results, report, gpu)
+    fields = {name: a for name, a in shaped._asdict().items() if job.covariance or name != "cov"}
+    return OptimizeResult(message=summary(status), **fields, reason=reason), error
+
+
+def _read_job(given: dict[str, Any]) -> Job:
+    if (dtype := np.dtype(given["dtype"])) not in _FTOL:
         raise ValueError(f"dtype must be float64 or float32, got {dtype}")
-    options = read_options(method, loss, f_scale, {"maxfev": maxfev, "ftol": ftol or _FTOL[dtype]})
+    limits = {"maxfev": given["maxfev"], "ftol": given["ftol"] or _FTOL[dtype]}
+    options = read_options(given["method"], given["loss"], given["f_scale"], limits)
     is_poisson = options.loss.kind == POISSON
-    if is_poisson and sigma is not None:
+    if is_poisson and given["sigma"] is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
-    arrays = {"ydata": ydata, "xdata": xdata, "sigma": sigma, "p0": p0, "mask": mask}
-    gpu = choose_gpu(device, arrays)
-    stack = read_stack(f, (xdata, ydata, sigma), (p0, bounds, fixed), mask, nan_policy)
-    job = Job(f, stack, options, bool(absolute_sigma or is_poisson), bool(covariance), dtype)
-    shaped, results = _allocate(job, ydata)
-    with _reporter(progress, stack.count) as report:
-        status, reason = _fit(job, results, report, gpu)
-    fields = {name: a for name, a in shaped._asdict().items() if covariance or name != "cov"}
-    return OptimizeResult(message=summary(status), **fields, reason=reason)
+    data = given["xdata"], given["ydata"], given["sigma"]
+    parameters = given["p0"], given["bounds"], given["fixed"]
+    stack = read_stack(given["f"], data, parameters, given["mask"], given["nan_policy"])
+    is_absolute = bool(given["absolute_sigma"] or is_poisson)
+    return Job(given["f"], stack, options, is_absolute, bool(given["covariance"]), dtype)
 
 
 def _allocate(job: Job, ydata: Any) -> tuple[Results, Results]:
@@ -162,22 +179,24 @@ def _reporter(shown: bool, total: int) -> Iterator[Progress]:
         yield unreported
 
 
-def _fit(job: Job, results: Results, progress: Progress, gpu: Any) -> tuple[Any, str | None]:
-    """Fill `results`. Return the statuses in host memory, and why the model was not traced."""
-    stack, reason = job.stack, None
-    rows: Any = range(stack.count)
+def _fit(
+    job: Job, results: Results, progress: Progress, gpu: Any
+) -> tuple[Any, str | None, Exception | None]:
+    """Fill `results`. Return the host's statuses, why the model was not traced, and any error."""
+    stack, reason, rows = job.stack, None, None
     try:
         trace = job.trace()
         if stack.count and stack.points <= SMALL:  # A longer series has the threads to itself.
             status = _fit_traced(job, trace, results, progress, gpu)
             if status.min() != NO_DERIVATIVES:
-                return status, None
+                return status, None, None
             rows, progress = np.flatnonzero(status == NO_DERIVATIVES), unreported
-    except Untraceable as error:
-        reason = str(error)
+    except Untraceable as refusal:
+        reason = str(refusal)
     with _in_host_memory(results) as host:
-        fit_in_loop(job, rows, host, progress, reason)
-    return host.status, reason
+        rows = screened_rows(job, host, progress) if rows is None else rows
+        error = fit_in_loop(job, rows, host, progress, reason)
+    return host.status, reason, error
 
 
 def _fit_traced(job: Job, trace: Trace, results: Results, progress: Progress, gpu: Any) -> Any:

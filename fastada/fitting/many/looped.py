@@ -1,46 +1,79 @@
 """Fit series one by one with `curve_fit`'s own driver, which takes any model and any length."""
 
-from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import entry
+from fastada.backends.devices import on_host
 from fastada.backends.linking import Function
 from fastada.fitting.curve import Problem
 from fastada.fitting.many.cpu import CHUNK
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results, store_status
 from fastada.fitting.many.screening import screen
-from fastada.fitting.many.stack import Chunk
-from fastada.fitting.models import BadStart
-from fastada.fitting.parameters import Parameters
+from fastada.fitting.many.stack import Chunk, Stack
+from fastada.fitting.models import BadStart, CalledModel, Model
+from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, RAISED
+
+_SCREENED_POINTS = 2**17  # In a chunk.
+
+
+def require_callable(model: Model, stack: Stack) -> None:
+    """Make the fits' first call, if it is the same in all: a mistake need be met only once."""
+    x, start = stack.tables.x, stack.tables.start
+    if stack.count and x.is_shared and start.is_shared and not stack.omits_nan:
+        rows = np.array(on_host("xdata", x.array), np.float64).reshape(stack.x_rows, stack.points)
+        parameters = read_parameters(model, on_host("p0", start.array[0]), UNBOUNDED, None)
+        with np.errstate(all="ignore"):
+            CalledModel(model, stack.model_x(rows), parameters, stack.points, None)
+
+
+def screened_rows(job: Job, results: Results, progress: Progress) -> NDArray[np.intp]:
+    """Return the rows that can be fitted, and fill the others."""
+    stack = job.stack
+    length = max(_SCREENED_POINTS // stack.points, 1)
+    for first in range(0, stack.count, length):
+        last = min(first + length, stack.count)
+        chunk, out = tuple(stack.host_chunk(first, last)), results.rows(first, last)
+        store_status(out, slice(None), BAD_START)
+        _screen()(chunk, stack.free, job.options.loss.kind, stack.omits_nan, out.status)
+        progress(int(np.count_nonzero(out.status != EVALUATE)))
+    return np.flatnonzero(results.status == EVALUATE)
 
 
 def fit_in_loop(
-    job: Job, rows: Iterable[int], results: Results, progress: Progress, reason: str | None
-) -> None:
-    """Difference the model if there is a `reason` to. Raise only if every fit does."""
-    stack, error, has_run = job.stack, None, False
-    for row in rows:
-        chunk = stack.host_chunk(row, row + 1)
-        status = _screen()(tuple(chunk), 0, stack.free, job.options.loss.kind, stack.omits_nan)[0]
-        store_status(results, row, status)
-        if status == EVALUATE:
-            try:
-                with np.errstate(all="ignore"):
-                    _fit(job, chunk.row(0), results, row, reason)
-                has_run = True
-            except BadStart:
-                store_status(results, row, BAD_START)
-            except Exception as raised:
-                store_status(results, row, RAISED)
-                error = raised
+    job: Job, rows: NDArray[np.intp], results: Results, progress: Progress, reason: str | None
+) -> Exception | None:
+    """Difference the model if there is a `reason` to. Return the last exception of a fit."""
+    try:
+        if reason and rows.size:
+            require_callable(job.model, job.stack)
+    except Exception as raised:
+        store_status(results, rows, RAISED)
+        return raised
+    error = None
+    for row in rows.tolist():
+        try:
+            with np.errstate(all="ignore"):
+                _fit(job, job.stack.host_chunk(row, row + 1).row(0), results, row, reason)
+        except BadStart:
+            store_status(results, row, BAD_START)
+        except Exception as raised:
+            store_status(results, row, RAISED)
+            error = raised
         progress(1)
-    if error is not None and not has_run:
+    return error
+
+
+def raise_if_none_ran(error: Exception | None, status: NDArray[np.int8]) -> None:
+    """A model that raised, and gave no series an answer, is at fault itself."""
+    if error is not None and (status >= BAD_START).all():
         raise error
 
 
@@ -64,4 +97,10 @@ def _fit(job: Job, series: Chunk, results: Results, row: int, reason: str | None
 @cache
 def _screen() -> Function:
     integer = types.intp
-    return entry(kernel(screen), (CHUNK, integer, integer[::1], integer, types.boolean)).call
+    signature = CHUNK, integer[::1], integer, types.boolean, types.int8[::1]
+    return entry(kernel(_screen_rows), signature).call
+
+
+def _screen_rows(chunk: Any, free: Any, loss: int, omits_nan: bool, status: Any) -> None:
+    for row in range(len(status)):
+        status[row] = screen(chunk, row, free, loss, omits_nan)[0]

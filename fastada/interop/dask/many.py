@@ -1,18 +1,20 @@
 """`curve_fit_many` on a Dask array: one lazy task for each chunk of series."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import getitem
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import DaskMethodsMixin
+from dask.highlevelgraph import HighLevelGraph
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.threads import one_thread
 from fastada.backends.devices import asks_for_gpu, is_lazy
-from fastada.fitting.many.interface import curve_fit_many
+from fastada.fitting.many.interface import fit_in_memory
+from fastada.fitting.many.looped import raise_if_none_ran, require_callable
 from fastada.fitting.many.results import Results, summary
 from fastada.fitting.many.stack import Stack, read_stack
 from fastada.fitting.parameters import sides_of
@@ -22,22 +24,53 @@ Arguments = dict[str, Any]
 _TABLES = "xdata", "ydata", "sigma", "p0", "lower", "upper", "mask"  # As in `Stack.tables`.
 
 
-class LazyResult(OptimizeResult):
-    """The result of `curve_fit_many`, with arrays that Dask has yet to compute."""
+class LazyResult(DaskMethodsMixin, OptimizeResult):
+    """The result of `curve_fit_many`, as a Dask collection: `compute` fits each series once.
 
-    def compute(self, **options: Any) -> OptimizeResult:
-        """Fit each series once, and return all the fields. `options` are `dask.compute`'s."""
-        result = OptimizeResult(self, **self._through(dask.compute, options))
-        result["message"] = summary(np.asarray(result["status"]))
-        return result
+    `errors` holds, for each chunk, an exception that one of its fits raised, or None.
+    """
 
-    def persist(self, **options: Any) -> "LazyResult":
-        """Start the fits, and keep their results on the workers."""
-        return LazyResult(self, **self._through(dask.persist, options))
+    __dask_optimize__ = staticmethod(da.Array.__dask_optimize__)
+    __dask_scheduler__ = staticmethod(da.Array.__dask_scheduler__)
 
-    def _through(self, function: Callable[..., Any], options: Arguments) -> Arguments:
-        names = [name for name in Results._fields if name in self]
-        return dict(zip(names, function(*map(self.get, names), **options), strict=True))
+    def __init__(self, errors: Any = None, /, **fields: Any) -> None:
+        super().__init__(**fields)
+        object.__setattr__(self, "_errors", errors)  # Plain assignment would make a field.
+
+    def __dask_graph__(self) -> HighLevelGraph:
+        return HighLevelGraph.merge(*(part.__dask_graph__() for part in self._parts()))
+
+    def __dask_keys__(self) -> list[Any]:
+        return [part.__dask_keys__() for part in self._parts()]
+
+    def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        finishers = [part.__dask_postcompute__() for part in self._parts()]
+        return _computed, (finishers, self._names(), self["reason"])
+
+    def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return self._rebuilt, ()
+
+    def _names(self) -> list[str]:
+        return [name for name in Results._fields if name in self]
+
+    def _parts(self) -> list[Any]:
+        return [self._errors, *map(self.get, self._names())]
+
+    def _rebuilt(self, graph: Any, **options: Any) -> "LazyResult":
+        builders = (part.__dask_postpersist__() for part in self._parts())
+        errors, *arrays = (build(graph, *arguments, **options) for build, arguments in builders)
+        return LazyResult(errors, **self | dict(zip(self._names(), arrays, strict=True)))
+
+
+def _computed(
+    blocks: Sequence[Any], finishers: Sequence[Any], names: list[str], reason: str | None
+) -> OptimizeResult:
+    pairs = zip(blocks, finishers, strict=True)
+    errors, *arrays = (finish(own, *arguments) for own, (finish, arguments) in pairs)
+    fields = dict(zip(names, arrays, strict=True))
+    status = np.asarray(fields["status"])
+    raise_if_none_ran(next((e for e in np.ravel(errors) if e is not None), None), status)
+    return OptimizeResult(message=summary(status), **fields, reason=reason)
 
 
 def fit_lazily(given: Arguments) -> LazyResult:
@@ -49,10 +82,14 @@ def fit_lazily(given: Arguments) -> LazyResult:
     stack = _read_shapes(given)
     shared, own = _divided(given, stack)
     example = _fit_nothing(given, stack)
+    if example.reason and not is_lazy(given["xdata"]) and not is_lazy(given["p0"]):
+        require_callable(given["f"], stack)
     y = own.pop("ydata")
     fits = _fit_chunks(shared, {"ydata": _whole_series(y), **own}, len(stack.shape))
     fields = {k: _field(fits, k, example[k]) for k in Results._fields if k in example}
-    return LazyResult(message="The fits have not been computed.", **fields, reason=example.reason)
+    errors = fits.map_blocks(getitem, "errors", chunks=(1,) * fits.ndim, meta=fits._meta)
+    message = "The fits have not been computed."
+    return LazyResult(errors, message=message, **fields, reason=example.reason)
 
 
 def _with_arrays(given: Arguments) -> Arguments:
@@ -96,7 +133,7 @@ def _fit_nothing(given: Arguments, stack: Stack) -> OptimizeResult:
     x = np.empty((1, 0, *stack.tables.x.item)) if stack.x_rows else given["xdata"]
     arrays = {"xdata": x, "ydata": np.empty((1, 0, stack.points)), "mask": None, "device": None}
     limits = {"p0": np.ones(stack.size), "lower": -np.inf, "upper": np.inf}
-    return _fit(given | arrays | limits | {"sigma": None if given["sigma"] is None else 1.0})
+    return _fit(given | arrays | limits | {"sigma": None if given["sigma"] is None else 1.0})[0]
 
 
 def _whole_series(y: da.Array) -> da.Array:
@@ -118,13 +155,14 @@ def _fit_chunk(shared: Arguments, names: tuple[str, ...], *blocks: Any) -> Argum
     # With one more axis, no x for each fit can be taken for the variables of all.
     own = {name: unnested(block)[None] for name, block in zip(names, blocks, strict=True)}
     with one_thread():
-        result = _fit(shared | own)
-    return {name: result[name][0, ...] for name in Results._fields if name in result}
+        result, error = _fit(shared | own)
+    fields = {name: result[name][0, ...] for name in Results._fields if name in result}
+    return fields | {"errors": np.full((1,) * fields["status"].ndim, error, object)}
 
 
-def _fit(given: Arguments) -> OptimizeResult:
+def _fit(given: Arguments) -> tuple[OptimizeResult, Exception | None]:
     bounds = given.pop("lower"), given.pop("upper")
-    return curve_fit_many(**given, bounds=bounds)
+    return fit_in_memory(given | {"bounds": bounds})
 
 
 def _field(fits: da.Array, name: str, example: Any) -> da.Array:

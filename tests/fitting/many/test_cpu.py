@@ -129,6 +129,18 @@ def test_a_model_that_raises():
         curve_fit_many(picky, X, Y, 99 * P0)
 
 
+def test_a_mistake_in_the_model_is_raised_without_trying_every_series():
+    calls = []
+
+    def misspelt(x, a, k):
+        calls.append(x)
+        return a * np.exponential(-k * x)
+
+    with pytest.raises(AttributeError, match="exponential"):
+        curve_fit_many(misspelt, X, np.tile(Y[0], (1000, 1)))
+    assert len(calls) < 10
+
+
 def test_a_graph_that_is_not_the_model_is_dropped():
     def sly(x, a, b):
         return a * x + (b if isinstance(x, np.ndarray) else 2 * b)

@@ -142,3 +142,37 @@ def test_bad_arguments_are_refused_at_once(fault):
     with pytest.raises(ValueError) as actual:
         fastada.curve_fit_many(decay, T, da.from_array(y, (2, -1)), **given)
     assert str(actual.value) == str(expected.value)
+
+
+def picky(t, a, k):
+    if a < 0:
+        raise ArithmeticError("negative height")
+    return decay(t, a, k)
+
+
+@pytest.mark.parametrize("length", [1, 3, 6])
+def test_a_chunk_whose_fits_all_raise_stops_no_other(length):
+    y, p0 = stack(6), np.array([[-1, 1]] * 3 + [START] * 3)
+    expected = fastada.curve_fit_many(picky, T, y, p0)
+    assert expected.status.tolist() == [9, 9, 9, 0, 0, 0]
+    assert_same(fastada.curve_fit_many(picky, T, da.from_array(y, (length, -1)), p0), expected)
+
+
+def test_a_model_that_raises_in_every_fit_raises(client):
+    y = da.from_array(stack(6), (2, -1))
+    with pytest.raises(ArithmeticError, match="negative height"):
+        fastada.curve_fit_many(picky, T, y, [-1, 1])
+    with pytest.raises(ArithmeticError, match="negative height"):
+        fastada.curve_fit_many(picky, T, y, [[-1, 1]] * 6).persist().compute()
+
+
+def test_a_result_is_a_dask_collection():
+    import dask
+
+    y = stack(4, 5)
+    lazy = fastada.curve_fit_many(decay, T, da.from_array(y, (2, 3, -1)), START)
+    expected = fastada.curve_fit_many(decay, T, y, START)
+    actual, total = dask.compute(lazy, lazy.nfev.sum())
+    assert (actual.message, total) == (expected.message, expected.nfev.sum())
+    assert_array_equal(actual.x, expected.x, strict=True)
+    assert_same(dask.persist(lazy)[0], expected)
