@@ -15,7 +15,7 @@ from fastada.backends.devices import is_lazy
 from fastada.fitting.covariance import residual_variance, robust_variance
 from fastada.fitting.descent import Descent, Settings, tolerance_for
 from fastada.fitting.differences import Differences
-from fastada.fitting.losses import LINEAR, POISSON
+from fastada.fitting.losses import FOR_ERRORS, LINEAR, POISSON
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.models import BadStart, CalledModel, Model, TracedModel
 from fastada.fitting.observations import Observations, read_observations, require_valid
@@ -295,6 +295,8 @@ class Problem:
         limit = 1.0 if self.is_absolute else math.inf
         search = Search(objective, self.parameters, Settings(method, maxfev, tol, limit))
         found = search.minimum()
+        if found.status == CONVERGED and found.runs["at_edge"].item():
+            found = search.with_errors_from(under(loss._replace(scale=FOR_ERRORS)), found)
         if found.status != CONVERGED or loss.kind in (LINEAR, POISSON):
             return search, found, None
         return search, *supported(search, found, under, loss)

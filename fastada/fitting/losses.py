@@ -17,6 +17,10 @@ real: Any = np.float64  # Bound to the working precision when the code is linked
 LOSSES = ("linear", "poisson", "soft_l1", "huber", "cauchy", "arctan")
 LINEAR, POISSON, SOFT_L1, HUBER, CAUCHY, ARCTAN, LOG_DENSITY = range(7)
 
+# A Poisson loss has no scale, but this one asks for `poisson_error_weight` and no gradient.
+FOR_ERRORS = 0.0
+_EDGE, _FAINT = 1e-3, 0.1  # In counts.
+
 
 @marked(inline=True)
 def squared(model: float, y: float, weight: float) -> tuple[float, float, float]:
@@ -34,6 +38,22 @@ def poisson(model: float, y: float) -> tuple[float, float, float]:
     weight = real(1) / math.sqrt(model)  # NaN for a negative mean, which rejects the step.
     weight = zero if model == zero else weight
     return cost, weight, (model - y) * weight
+
+
+@marked(inline=True)
+def is_at_edge(model: float, y: float) -> bool:
+    """Has the mean of an empty point all but reached zero? Exactly zero, it has no weight."""
+    return (y == real(0)) & (model > real(0)) & (model < real(_EDGE))
+
+
+@marked(inline=True)
+def poisson_error_weight(model: float, y: float) -> float:
+    """Weigh a faint point by its observed information, y/model**2.
+
+    Fisher's 1/model keeps steps from the edge, but there it claims what no count has shown.
+    """
+    observed = math.sqrt(y) / model if y > real(0) else real(0)
+    return observed if model < real(_FAINT) else real(1) / math.sqrt(model)
 
 
 @marked(inline=True)

@@ -78,6 +78,13 @@ class Search:
         found = self._descend(self.objective, start) if self.budget > 0 else best
         return _better(best, found) if found.status == CONVERGED else best
 
+    def with_errors_from(self, objective: Objective, found: Descent) -> Descent:
+        """Return `found` with the inverse curvature of another objective, which has no slope."""
+        other = self._descend(objective, found.x)
+        if other.status == BAD_START:
+            return found
+        return found._replace(inverse=other.inverse, rank=other.rank)
+
     def sums_at(self, x: Floats) -> Floats:
         return self.objective.sums(*self._new_run(self.objective, x))
 

@@ -13,15 +13,19 @@ import numpy as np
 
 from fastada.backends.linking import marked
 from fastada.fitting.losses import (
+    FOR_ERRORS,
     LINEAR,
     LOG_DENSITY,
     POISSON,
+    is_at_edge,
     log_density,
     poisson,
+    poisson_error_weight,
     robust,
     squared,
 )
 from fastada.solvers.quadratic import (
+    AT_EDGE,
     GRADIENT,
     MAGNITUDE,
     VALUE,
@@ -56,8 +60,12 @@ def add_costs(
     n = variables(w)
     if loss == LINEAR:
         cost, magnitude = _apply_squared(block, y, weights, count)
+    elif loss == POISSON and scale == real(FOR_ERRORS):
+        cost = magnitude = real(0)
+        for i in range(count):
+            weights[i], block[0, i] = poisson_error_weight(block[0, i], real(y[i])), real(0)
     elif loss == POISSON:
-        cost, magnitude = _apply_poisson(block, y, weights, count)
+        cost, magnitude = _apply_poisson(sums, block, y, weights, count)
     elif loss == LOG_DENSITY:
         cost, magnitude = _apply_log_density(block, weights, count)
     else:
@@ -112,13 +120,15 @@ def _apply_squared(block: Any, y: Any, weights: Any, count: int) -> tuple[float,
 
 
 @reordered
-def _apply_poisson(block: Any, y: Any, weights: Any, count: int) -> tuple[float, float]:
-    total = magnitude = real(0)
+def _apply_poisson(sums: Any, block: Any, y: Any, weights: Any, count: int) -> tuple[float, float]:
+    total = magnitude = at_edge = real(0)
     for i in range(count):
         model = block[0, i]
         cost, weights[i], block[0, i] = poisson(model, real(y[i]))
         total += cost
         magnitude += model
+        at_edge += real(1) if is_at_edge(model, real(y[i])) else real(0)
+    sums[AT_EDGE] += at_edge
     return total, magnitude
 
 

@@ -16,6 +16,7 @@ from fastada.backends.linking import marked
 from fastada.rules.element import VECTOR_SIZE, read_state, rule_moments, unpack, write_state
 from fastada.solvers.points import clip
 from fastada.solvers.quadratic import (
+    AT_EDGE,
     DAMPING,
     DIAGONAL,
     HELD,
@@ -36,7 +37,7 @@ from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, FLAT, LIMIT, 
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.
 
-_MAX_REBASINGS = 5
+MAX_REBASINGS = 5
 # Where no step helps, a minimum this many standard errors away counts as reached.
 _NEAR_ENOUGH = 0.01
 _MAX_CRAWLS = 5
@@ -48,7 +49,7 @@ def fit_record(dtype: Any) -> np.dtype:
         # Settings. `tol` is in standard errors, for a variance of 2 value/freedom, or
         # `max_variance` if that is less. Derivatives are good to `resolution` of their size.
         "tol freedom max_variance precision resolution "
-        "value variance ceiling noise gain radius length slope predicted"
+        "value at_edge variance ceiling noise gain radius length slope predicted"
     )
     return np.dtype(
         [
@@ -84,10 +85,10 @@ def _take(run: Run, w: Work, told: Any) -> int:
         return _plan(run, w)
     else:
         return _stall(run, value)
-    run.value = value
+    run.value, run.at_edge = value, told[AT_EDGE]
     for i in range(variables(w)):
         w[X, i] = w[TRIAL, i]
-    if not factorise(run, w, told) and run.rebasings < _MAX_REBASINGS:
+    if not factorise(run, w, told) and run.rebasings < MAX_REBASINGS:
         run.rebasings += 1
         run.ceiling = math.inf
         return EVALUATE

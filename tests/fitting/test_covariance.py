@@ -3,7 +3,8 @@ import pytest
 from scipy.optimize import OptimizeWarning
 
 from asv_bench.problems.curves import gaussian
-from fastada import curve_fit
+from fastada import curve_fit, curve_fit_many
+from tests.fitting.many.cases import FAINT, faint_spots, spot
 
 X = np.linspace(-5, 5, 200)
 Y = 2 * X + 1 + np.random.default_rng(0).normal(0, 0.1, 200)
@@ -65,6 +66,26 @@ def test_intervals_hold_the_truth_68_times_in_100(draw, options):
     fits = [curve_fit(gaussian, X, draw(rng, mean), 1.05 * TRUTH, **options) for _ in range(2000)]
     held = np.mean([abs(popt - TRUTH) < np.sqrt(np.diag(pcov)) for popt, pcov in fits], axis=0)
     np.testing.assert_allclose(held, 0.683, atol=0.035)
+
+
+def test_poisson_intervals_hold_a_background_that_ends_at_the_edge():
+    x, counts = faint_spots(1000)
+    many = curve_fit_many(spot, x, counts, FAINT, loss="poisson")
+    held = np.mean((abs(many.x - FAINT) < 2 * many.stderr)[many.success], axis=0)
+    assert many.success.mean() > 0.98
+    assert held.min() > 0.93
+    assert held[:-1].max() < 0.98
+    assert np.median(many.stderr[many.success, -1]) < 2.5 * many.x[many.success, -1].std()
+
+
+@pytest.mark.parametrize("traced", [True, False])
+def test_one_poisson_fit_at_the_edge_has_the_errors_of_many(traced):
+    x, counts = faint_spots(12)
+    many = curve_fit_many(spot, x, counts, FAINT, loss="poisson")
+    model = spot if traced else lambda x, *p: spot(x + 0 * x.mean(), *p)
+    for y, stderr in zip(counts, many.stderr, strict=True):
+        pcov = curve_fit(model, x, y, FAINT, loss="poisson")[1]
+        np.testing.assert_allclose(np.sqrt(np.diag(pcov)), stderr, 0.01)
 
 
 @pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy", "arctan"])

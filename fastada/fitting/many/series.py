@@ -23,12 +23,20 @@ from fastada.fitting.attempts import (
     is_clear,
     try_again,
 )
-from fastada.fitting.covariance import residual_variance, robust_variance
-from fastada.fitting.losses import POISSON
+from fastada.fitting.covariance import invert_curvature, residual_variance, robust_variance
+from fastada.fitting.losses import FOR_ERRORS, POISSON
 from fastada.fitting.many.results import NO_DERIVATIVES, store_errors, store_point, store_status
 from fastada.fitting.robust import needs_widening
-from fastada.solvers.gauss_newton import advance_fit
-from fastada.solvers.quadratic import FACTOR, GRADIENT, VALUE, basis_at, curvature_at, variables
+from fastada.solvers.gauss_newton import MAX_REBASINGS, advance_fit
+from fastada.solvers.quadratic import (
+    FACTOR,
+    GRADIENT,
+    VALUE,
+    basis_at,
+    curvature_at,
+    factorise,
+    variables,
+)
 from fastada.solvers.state import LOWER, TRIAL, UPPER, Work, X
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE
 
@@ -111,8 +119,22 @@ def _store(
     store_status(results, row, status)
     store_point(results, row, fit[0][0], best, limits[0], free)
     if status == CONVERGED:
+        if loss == POISSON and steady[0][0].at_edge > real(0):
+            _take_errors_from((fit[0], fit[1], fit[2], fit[3], fit[4], real(FOR_ERRORS)), steady)
         scale = _variance_scale(steady[0][0], steady[1], fit[2], loss, count)
         store_errors(results, row, best[1], steady[1], fit[3], scale, free)
+
+
+def _take_errors_from(fit: Any, attempt: Attempt) -> None:
+    """Do as `Search.with_errors_from`, without a second copy of the control in a GPU's kernel."""
+    run, w = attempt[0][0], attempt[1]
+    run.rebased = 0
+    for _ in range(MAX_REBASINGS):
+        _sum_at_answer(fit, attempt)
+        _ignore_fixed(w, fit[2], NONE_HELD)
+        if factorise(run, w, fit[2]):
+            break
+    invert_curvature(run, w, fit[3])
 
 
 def _variance_scale(run: Any, w: Work, sums: Any, loss: int, count: int) -> float:

@@ -73,3 +73,16 @@ def troubled():
     y[3], y[5, 7], y[7, 3:], p0[9, 2], p0[11, 0] = 2.0, np.inf, np.nan, 0.0, np.nan
     p0[9, 1] = X[0]
     return y, p0, mask, [10, 13, 12, 11, 8, 8]
+
+
+FAINT = np.array([40, 3, 3, 1.2, 0.02])
+
+
+def spot(xy, height, u, v, width, base):
+    return height * np.exp(-((xy[0] - u) ** 2 + (xy[1] - v) ** 2) / (2 * width**2)) + base
+
+
+def faint_spots(count):
+    """Counts on so faint a background that half the fits end with a corner's mean at zero."""
+    xy = np.mgrid[:7.0, :7.0].reshape(2, -1)
+    return xy, np.random.default_rng(0).poisson(spot(xy, *FAINT), (count, 49))

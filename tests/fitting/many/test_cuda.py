@@ -8,14 +8,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from asv_bench.problems.curves import gaussian
 from fastada import curve_fit_many
+from tests.emulation import PACKAGE
 from tests.fitting.many.cases import (
     CASES,
+    FAINT,
     P0,
     PEAK,
     X,
     Y,
     arguments,
     assert_agrees_with_curve_fit,
+    faint_spots,
+    spot,
     troubled,
 )
 
@@ -101,6 +105,14 @@ def test_float32_kernels_hold_no_float64_arithmetic(ptx, loss):
     assert len(ptx) == before + 1
     for kernel in ptx[before:]:
         assert not re.findall(r"\w\.f64", kernel)
+
+
+@SLOW
+@pytest.mark.skipif(not PACKAGE, reason="the simulator raises on a negative mean")
+def test_poisson_errors_at_the_edge(gpu):
+    given = spot, *faint_spots(6), FAINT
+    result = curve_fit_many(*given, loss="poisson", device="cuda")
+    assert_allclose(result.stderr, curve_fit_many(*given, loss="poisson").stderr, 0.01)
 
 
 def test_tensors_give_tensors(tensors):
