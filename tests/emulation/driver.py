@@ -9,7 +9,7 @@ import ctypes
 import mmap
 import threading
 from collections import defaultdict, deque
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from enum import IntEnum
 from functools import partial
 from types import SimpleNamespace
@@ -50,9 +50,15 @@ class Driver:
     def checked_against(self, real):
         """Return this driver with the real one's constants, and its checks of argument types."""
 
+        looking = threading.Lock()
+
         def checked(name, *arguments):
-            with suppress(RuntimeError):  # Having read the arguments, it looks for libcuda.
-                getattr(real, name)(*arguments)
+            # Having read the arguments, it looks for libcuda, under a lock. A finalizer that
+            # called it again meanwhile would wait for ever.
+            if looking.acquire(blocking=False):
+                with ExitStack() as stack, suppress(RuntimeError):
+                    stack.callback(looking.release)
+                    getattr(real, name)(*arguments)
             return getattr(self, name)(*arguments)
 
         names = [name for name in dir(self) if name.startswith("cu") and hasattr(real, name)]

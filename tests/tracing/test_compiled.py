@@ -151,6 +151,7 @@ def cuda_package():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("model", "count"), [(elementary, 3), (everything, 3), (polynomial, 35)])
+@pytest.mark.cuda
 def test_cuda_compiles_it(model, count, dtype, monkeypatch):
     if cuda_package() == "numba_cuda_mlir":
         from numba_cuda_mlir import cuda, tools, types
