@@ -38,6 +38,8 @@ def set_height(run: Run) -> None:
     if run.differencing:
         run.height = max(run.height, math.sqrt(noise * abs(run.value)))
     run.height = max(run.height, run.least_height)
+    if run.value == 0.0:  # It may have rounded to that, and then so would the shortest probes.
+        run.height = max(run.height, 1e-20 * run.first_value)
 
 
 def begin_probe(run: Run, w: Work) -> int:

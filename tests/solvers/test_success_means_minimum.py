@@ -341,3 +341,17 @@ def test_a_minimum_that_is_not_strict_is_a_success(fun, x0, least):
     result = minimize(fun, x0)
     assert result.success
     assert result.fun == pytest.approx(least, abs=1e-12)
+
+
+@pytest.mark.parametrize("size", [3, 10])
+def test_a_value_that_rounds_to_zero_does_not_blame_the_gradient(size):
+    weights = np.arange(1, size + 1)
+
+    def fun(x):
+        residual = size - np.cos(x).sum() + weights * (1 + np.sin(x) - np.cos(x)) + 1 - 1
+        slopes = residual.sum() * np.sin(x) + residual * weights * (np.cos(x) + np.sin(x))
+        return residual @ residual, 2 * slopes
+
+    result = minimize(fun, np.full(size, 0.1), jac=True, bounds=[(0, np.pi)])
+    assert result.success
+    assert result.fun < 1e-20
