@@ -15,11 +15,6 @@ from fastada.backends.linking import Function, link, marked
 LONG_BYTECODE = 200  # About five lines.
 
 
-def device_function(function: Function, **bindings: Any) -> Any:
-    """Return `function` in a form that a kernel can call. For `bindings`, see `link`."""
-    return link(function, _decorate, bindings)
-
-
 def kernel_body(function: Function, compact: bool, **bindings: Any) -> Any:
     """Return `function` as a device function that becomes part of the kernel that calls it."""
     return link(function, _decorate_compact if compact else _decorate, bindings, _decorate_inlined)
