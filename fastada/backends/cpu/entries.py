@@ -41,3 +41,18 @@ def call_at(typing: Any, address: Any, arguments: Any) -> Any:
         return convention.call_function(builder, function, types.int64, signature, unpacked)[1]
 
     return types.int64(types.intp, types.Tuple(signature)), generate
+
+
+@intrinsic
+def pointer_to(typing: Any, value: Any) -> Any:
+    """Return a pointer to a copy of `value`, which lasts until the caller returns.
+
+    Numba passes a tuple of arrays word by word, which is slow to compile and to run.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        slot = cgutils.alloca_once(builder, context.get_data_type(value))
+        context.pack_value(builder, value, values[0], slot)
+        return slot
+
+    return types.CPointer(value)(value), generate

@@ -1,7 +1,6 @@
 """`curve_fit_many`: one model, and a fit for each series."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from fastada.fitting.losses import POISSON
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop, raise_if_none_ran, screened_rows
+from fastada.fitting.many.reading import read_stack
 from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
-from fastada.fitting.many.stack import read_stack
 from fastada.fitting.models import CHECKED_FIRST, Model
 from fastada.fitting.options import read_options
 from fastada.fitting.parameters import UNBOUNDED
@@ -24,6 +23,7 @@ from fastada.tracing import Trace, Untraceable
 
 # SciPy's default, and as much as float32 can tell.
 _FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
+_ARRAYS = "ydata", "xdata", "sigma", "p0", "mask"
 
 
 def curve_fit_many(
@@ -122,20 +122,24 @@ def curve_fit_many(
 
 def fit_in_memory(given: dict[str, Any]) -> tuple[OptimizeResult, Exception | None]:
     """Take the arguments of `curve_fit_many`. Return its result, and any exception of a fit."""
-    names = "ydata", "xdata", "sigma", "p0", "mask"
-    gpu = choose_gpu(given["device"], {name: given[name] for name in names})
+    gpu = choose_gpu(given["device"], {k: given[k] for k in _ARRAYS if given[k] is not None})
     job = _read_job(given)
     shaped, results = _allocate(job, given["ydata"])
-    with _reporter(given["progress"], job.stack.count) as report:
-        status, reason, error = _fit(job, results, report, gpu)
-    fields = {name: a for name, a in shaped._asdict().items() if job.covariance or name != "cov"}
-    return OptimizeResult(message=summary(status), **fields, reason=reason), error
+    if given["progress"]:
+        with progress_bar(True, total=job.stack.count, unit="fit", unit_scale=True) as bar:
+            status, reason, error = _fit(job, results, bar.update, gpu)
+    else:
+        status, reason, error = _fit(job, results, unreported, gpu)
+    result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
+    if not job.covariance:
+        del result["cov"]
+    return result, error
 
 
 def _read_job(given: dict[str, Any]) -> Job:
     if (dtype := np.dtype(given["dtype"])) not in _FTOL:
         raise ValueError(f"dtype must be float64 or float32, got {dtype}")
-    limits = {"maxfev": given["maxfev"], "ftol": given["ftol"] or _FTOL[dtype]}
+    limits = {name: given[name] for name in ("maxfev", "ftol") if given[name]}
     options = read_options(given["method"], given["loss"], given["f_scale"], limits)
     is_poisson = options.loss.kind == POISSON
     if is_poisson and given["sigma"] is not None:
@@ -143,6 +147,7 @@ def _read_job(given: dict[str, Any]) -> Job:
     data = given["xdata"], given["ydata"], given["sigma"]
     parameters = given["p0"], given["bounds"], given["fixed"]
     stack = read_stack(given["f"], data, parameters, given["mask"], given["nan_policy"])
+    options = options._replace(ftol=options.ftol or _FTOL[dtype])
     is_absolute = bool(given["absolute_sigma"] or is_poisson)
     return Job(given["f"], stack, options, is_absolute, bool(given["covariance"]), dtype)
 
@@ -153,9 +158,11 @@ def _allocate(job: Job, ydata: Any) -> tuple[Results, Results]:
         from fastada.fitting.many.cuda import device_results
 
         return device_results(job, ydata)
-    stack = job.stack
-    results = new_results((stack.count,), stack.size, job.covariance, job.dtype)
-    return Results(*(array.reshape(stack.shape + array.shape[1:]) for array in results)), results
+    shape = job.stack.shape
+    results = new_results((job.stack.count,), job.stack.size, job.covariance, job.dtype)
+    if len(shape) == 1:
+        return results, results
+    return Results(*[array.reshape(shape + array.shape[1:]) for array in results]), results
 
 
 def _fit_through_interop(given: dict[str, Any]) -> OptimizeResult:
@@ -168,15 +175,6 @@ def _fit_through_interop(given: dict[str, Any]) -> OptimizeResult:
     from fastada.interop.dask.many import fit_lazily
 
     return fit_lazily(given)
-
-
-@contextmanager
-def _reporter(shown: bool, total: int) -> Iterator[Progress]:
-    if shown:
-        with progress_bar(True, total=total, unit="fit", unit_scale=True) as bar:
-            yield bar.update
-    else:
-        yield unreported
 
 
 def _fit(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from fastada.fitting.descent import blank_run, evaluation_limits, tolerance_for
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.models import Model
 from fastada.fitting.options import Options
-from fastada.fitting.points import Floats
+from fastada.fitting.points import Floats, clean
 from fastada.solvers.status import CONVERGED
 from fastada.tracing import Trace, Untraceable
 from fastada.tracing.check import require_agreement
@@ -37,12 +37,7 @@ class Job(NamedTuple):
 
     def settings(self, dtype: Any) -> tuple[NDArray[Any], int]:
         """Return the record that each series opens its ledger with, and the limit on a descent."""
-        eps, options = float(np.finfo(dtype).eps), self.options
-        limit = 1.0 if self.is_absolute else math.inf
-        runs = blank_run(options.method, limit, eps, 100 * eps, True, dtype)
-        patience, runs["maxfun"] = evaluation_limits(options.maxfev, len(self.stack.free))
-        runs["tol"] = tolerance_for(options.ftol or 0.0, 1)
-        return runs, patience
+        return _settings(self.options, len(self.stack.free), self.is_absolute, dtype)
 
     def trace(self) -> Trace:
         """Return the graph with its derivatives, to `confirm` later. Raises `Untraceable`."""
@@ -54,11 +49,10 @@ class Job(NamedTuple):
 
     def confirm(self, trace: Trace, row: int, parameters: Floats | None = None) -> None:
         """Raise `Untraceable` unless the graph is the model on this fit's x, near its start."""
-        series = self.stack.host_chunk(row, row + 1).row(0)
-        parameters = series.start if parameters is None else parameters.astype(np.float64)
-        x = series.x[:, np.isfinite(series.x).all(axis=0)]
-        if x.size and np.isfinite(parameters).all():
-            x = np.ascontiguousarray(x[:, :: -(-x.shape[1] // MAX_CHECKED_POINTS)])
+        x, starts = self.stack.x_of(row), self.stack.tables.start
+        parameters = starts.floats(row, row + 1)[0] if parameters is None else clean(parameters)
+        if x.size and all(map(math.isfinite, parameters.tolist())):
+            x = clean(x[:, :: -(-x.shape[1] // MAX_CHECKED_POINTS)])
             traced = partial(evaluate, assemble(trace.expression), trace.constants, x)
             require_agreement(self.model, traced, self.stack.model_x(x), parameters)
 
@@ -66,5 +60,16 @@ class Job(NamedTuple):
         """Confirm the graph at a few answers, spread over the fits, as `curve_fit` does at one."""
         stride = max(-(-len(status) // _CONFIRMED), _LEAST_STRIDE)
         for first in range(0, len(status), stride):
-            row = first + int((status[first : first + stride] == CONVERGED).argmax())
+            row = first
+            if status[row] != CONVERGED:
+                row += int((status[first : first + stride] == CONVERGED).argmax())
             self.confirm(trace, row, np.asarray(x[row]) if status[row] == CONVERGED else None)
+
+
+@lru_cache
+def _settings(options: Options, size: int, is_absolute: bool, dtype: Any) -> tuple[Any, int]:
+    eps = float(np.finfo(dtype).eps)
+    runs = blank_run(options.method, 1.0 if is_absolute else math.inf, eps, 100 * eps, True, dtype)
+    patience, runs["maxfun"] = evaluation_limits(options.maxfev, size)
+    runs["tol"] = tolerance_for(options.ftol or 0.0, 1)
+    return runs, patience

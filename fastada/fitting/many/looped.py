@@ -1,6 +1,6 @@
 """Fit series one by one with `curve_fit`'s own driver, which takes any model and any length."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastada.fitting.many.cpu import CHUNK
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results, store_status
 from fastada.fitting.many.screening import screen
-from fastada.fitting.many.stack import Chunk, Stack
+from fastada.fitting.many.stack import Stack
 from fastada.fitting.models import BadStart, CalledModel, Model
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, RAISED
@@ -52,22 +52,22 @@ def fit_in_loop(
 ) -> Exception | None:
     """Difference the model if there is a `reason` to. Return the last exception of a fit."""
     try:
-        if reason and rows.size:
+        if reason and rows.size > 1:
             require_callable(job.model, job.stack)
     except Exception as raised:
         store_status(results, rows, RAISED)
         return raised
     error = None
-    for row in rows.tolist():
-        try:
-            with np.errstate(all="ignore"):
-                _fit(job, job.stack.host_chunk(row, row + 1).row(0), results, row, reason)
-        except BadStart:
-            store_status(results, row, BAD_START)
-        except Exception as raised:
-            store_status(results, row, RAISED)
-            error = raised
-        progress(1)
+    store_status(results, rows, BAD_START)
+    with np.errstate(all="ignore"):
+        for row in rows.tolist():
+            try:
+                _fit(job, results, row, reason)
+            except BadStart:
+                pass
+            except Exception as raised:
+                results.status[row], error = RAISED, raised
+            progress(1)
     return error
 
 
@@ -77,21 +77,37 @@ def raise_if_none_ran(error: Exception | None, status: NDArray[np.int8]) -> None
         raise error
 
 
-def _fit(job: Job, series: Chunk, results: Results, row: int, reason: str | None) -> None:
-    stack = job.stack
-    free = stack.free[series.lower[stack.free] < series.upper[stack.free]]
-    parameters = Parameters(series.start, free, series.lower[free], series.upper[free])
-    given = stack.model_x(series.x), series.y, series.sigma, "omit" if stack.omits_nan else None
-    problem = Problem(job.model, given, parameters, job.options, job.is_absolute)
+def _fit(job: Job, results: Results, row: int, reason: str | None) -> None:
+    problem = _problem(job, row, reason is not None)
     fit = problem.fit_called(None, reason) if reason else problem.fit(None)
-    store_status(results, row, fit.found.status)
-    results.x[row], results.fun[row] = parameters.with_free(fit.found.x), fit.found.value
-    results.nit[row], results.nfev[row] = fit.search.nit, fit.search.nfev
-    if fit.found.status == CONVERGED:
+    found = fit.found
+    if found.status == CONVERGED:
         covariance = problem.covariance(fit)
-        results.stderr[row] = np.sqrt(covariance.diagonal())
+        results.stderr[row], results.success[row] = np.sqrt(covariance.diagonal()), True
         if job.covariance:
             results.cov[row] = covariance
+    results.x[row], results.fun[row] = problem.parameters.with_free(found.x), found.value
+    results.status[row] = found.status
+    results.nit[row], results.nfev[row] = fit.search.nit, fit.search.nfev
+
+
+def _problem(job: Job, row: int, is_called: bool) -> Problem:
+    model, stack, free = job.model, job.stack, job.stack.free
+    x, y, sigma, start, lower, upper, _ = [array[0] for array in stack.host_chunk(row, row + 1)]
+    free = free[(lower < upper)[free]]
+    xdata = stack.model_x(x)
+    if is_called and stack.omits_nan and len(x):
+        # A model that convolves needs its whole grid. A `Problem` drops no points from an object.
+        known = np.isfinite(x).all(axis=0)
+        y, sigma = y[known], sigma[known] if len(sigma) > 1 else sigma
+        model, xdata = partial(_on_grid, model, stack.model_x(x[:, known])), None
+    given = xdata, y, sigma, "omit" if stack.omits_nan else None
+    parameters = Parameters(start, free, lower[free], upper[free])
+    return Problem(model, given, parameters, job.options, job.is_absolute)
+
+
+def _on_grid(model: Model, x: Any, _: None, *parameters: float) -> Any:
+    return model(x, *parameters)
 
 
 @cache

@@ -60,10 +60,11 @@ def new_results(
 
 def summary(status: NDArray[np.int8]) -> str:
     """Count the ways in which the fits ended."""
-    failed = status[status != CONVERGED]
-    counts = {CONVERGED: status.size - failed.size}
-    if failed.size:
-        counts |= {code: np.count_nonzero(failed == code) for code in MESSAGES if code != CONVERGED}
+    counts = {CONVERGED: status.size}
+    if np.count_nonzero(status):
+        failed = status[status != CONVERGED]
+        counts = {code: np.count_nonzero(failed == code) for code in MESSAGES}
+        counts[CONVERGED] = status.size - failed.size
     return "\n".join(f"{n} of {status.size}: {MESSAGES[code]}" for code, n in counts.items() if n)
 
 

@@ -55,18 +55,22 @@ def screen(chunk: Any, row: int, free: Any, loss: int, omits_nan: bool) -> tuple
 
 
 def _inspect_data(data: Any, loss: int, omits_nan: bool) -> tuple[int, bool, bool]:
+    """Return how many points count, and whether they are valid, and vary. Each loop vectorises."""
     x, y, sigma = data
-    count, valid, varies, first = 0, True, False, real(0)
+    count, valid, varies, first = 0, True, False, 0
+    while omits_nan and first < len(y) - 1 and is_gap(x, y, first):
+        first += 1
     for i in range(len(y)):
         if not (omits_nan and is_gap(x, y, i)):
             value = real(y[i])
-            first = value if count == 0 else first
-            valid &= math.isfinite(value) & (real(sigma[own(sigma, i)]) > real(0))
-            valid &= (loss != POISSON) | (value >= real(0))
-            for k in range(x.shape[0]):
-                valid &= math.isfinite(real(x[k, i]))
-            varies |= value != first
+            valid &= math.isfinite(value) & ((loss != POISSON) | (value >= real(0)))
+            varies |= value != real(y[first])
             count += 1
+    for k in range(x.shape[0]):
+        for i in range(len(y)):
+            valid &= math.isfinite(real(x[k, i])) | (omits_nan and is_gap(x, y, i))
+    for i in range(len(sigma)):
+        valid &= (real(sigma[i]) > real(0)) | (omits_nan and len(sigma) > 1 and is_gap(x, y, i))
     return count, valid, varies
 
 

@@ -15,8 +15,9 @@ from fastada.backends.cpu.threads import one_thread
 from fastada.backends.devices import asks_for_gpu, is_lazy
 from fastada.fitting.many.interface import fit_in_memory
 from fastada.fitting.many.looped import raise_if_none_ran, require_callable
+from fastada.fitting.many.reading import read_stack, stacked_maps
 from fastada.fitting.many.results import Results, summary
-from fastada.fitting.many.stack import Stack, read_stack
+from fastada.fitting.many.stack import Stack
 from fastada.fitting.parameters import sides_of
 from fastada.interop.dask.chunks import as_array, cut, task_name, unnested
 
@@ -95,6 +96,9 @@ def fit_lazily(given: Arguments) -> LazyResult:
 def _with_arrays(given: Arguments) -> Arguments:
     given = dict(given)
     given["lower"], given["upper"] = sides_of(given.pop("bounds"))
+    given["ydata"] = as_array(given["ydata"])
+    for name, label in (("p0", "p0"), ("lower", "bounds"), ("upper", "bounds")):
+        given[name] = stacked_maps(label, given[name], given["ydata"].shape[:-1])
     arrays = {name: as_array(given[name]) for name in _TABLES}
     x = arrays["xdata"]
     if isinstance(given["xdata"], tuple) and np.ndim(x) == arrays["ydata"].ndim + 1:

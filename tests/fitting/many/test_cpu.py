@@ -199,6 +199,30 @@ def test_as_many_fits_as_variables():
     assert_same(expected, curve_fit_many(gaussian, [X, X], Y[:2], P0))
 
 
+def test_a_start_and_bounds_of_maps_and_numbers():
+    y, maps = Y.reshape(2, 3, -1), P0[:, None, None] + np.linspace(0, 0.1, 6).reshape(2, 3)
+    rows = np.stack(np.broadcast_arrays(maps[0], 1, maps[2], 0), axis=-1)
+    expected = curve_fit_many(gaussian, X, y, rows, fixed=["height"], bounds=(0, rows + 1))
+    p0, upper = [maps[0], 1, maps[2].tolist(), 0], (maps[0] + 1, 2, maps[2] + 1, 1)
+    assert_same(curve_fit_many(gaussian, X, y, p0, fixed=["height"], bounds=(0, upper)), expected)
+    expected = curve_fit_many(gaussian, X, y, np.moveaxis(maps, 0, -1))
+    assert_same(curve_fit_many(gaussian, X, y, list(maps)), expected)
+    hidden = np.ma.masked_greater(maps[0], 3.09)
+    assert curve_fit_many(gaussian, X, y, [hidden, 1, 1, 0]).status.tolist() == [[0] * 3, [0, 0, 8]]
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_model_that_convolves_keeps_its_grid_where_values_are_left_out(is_masked):
+    def blurred(x, *p):
+        return np.convolve(gaussian(x, *p), np.ones(5) / 5, "same")
+
+    x, y = np.tile(X, (2, 1)), np.array([blurred(X, *P0), np.r_[blurred(X[:35], *P0), [9] * 5]])
+    y[:, 22:25], x[1, 35:] = np.nan, np.nan  # The second series is shorter.
+    data = map(np.ma.masked_invalid, (x, y)) if is_masked else (x, y)
+    result = curve_fit_many(blurred, *data, 1.1 * P0, nan_policy=None if is_masked else "omit")
+    assert_allclose(result.x, [P0, P0], 1e-6)
+
+
 def test_any_xdata_and_long_series():
     result = curve_fit_many(lambda given, *p: gaussian(given["x"], *p), {"x": X}, Y, P0)
     assert_allclose(result.x, curve_fit_many(gaussian, X, Y, P0).x, 1e-4)
@@ -245,6 +269,7 @@ def test_ctrl_c_stops_every_thread():
         ({"xdata": np.tile(X, (5, 1))}, ValueError, "matching lengths"),
         ({"p0": np.ones((5, 4))}, ValueError, r"p0 must have shape \(4,\), or \(6, 4\)"),
         ({"p0": [1, 1, np.nan, 1]}, ValueError, "p0 must be finite"),
+        ({"p0": [np.ones(5), 1, 1, 1]}, ValueError, r"each entry of p0 .* \(6,\); got \(5,\)"),
         ({"p0": [1, 1, 1]}, TypeError, "missing 1 required"),
         ({"sigma": np.ones(6)}, ValueError, "sigma must have shape"),
         ({"sigma": 0}, ValueError, "sigma must be positive"),

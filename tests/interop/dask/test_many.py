@@ -66,6 +66,7 @@ ARGUMENTS = {
     "mask": {"mask": spread(6, 5) > 1, "fixed": "a", "dtype": np.float32},
     "masked sigma": {"sigma": np.ma.masked_greater(spread(6, 5, 12), 1.05)},
     "bounds": {"bounds": (0, 110 * spread(6, 5, 2))},
+    "maps": {"p0": (90, spread(6, 5)), "bounds": (0, (110 * spread(6, 5), 9))},
     "variables": {"f": drift, "xdata": np.stack([T, spread(12)])},
     "own variables": {"f": drift, "xdata": (T * spread(6, 5, 1), spread(6, 5, 12))},
     "an object": {"f": lambda x, a, k: decay(x["t"], a, k), "xdata": {"t": T}},
@@ -105,13 +106,13 @@ def test_unknown_chunks():
 def test_each_chunk_is_fitted_once_when_asked_and_on_one_thread(monkeypatch, labelled):
     from fastada.fitting.many import stack as module
 
-    chunk, reads = module.Stack.chunk, []
+    chunk, reads = module.Stack.host_chunk, []
 
     def watched(self, first, stop):
         reads.append((stop - first, threading.current_thread().name))
         return chunk(self, first, stop)
 
-    monkeypatch.setattr(module.Stack, "chunk", watched)
+    monkeypatch.setattr(module.Stack, "host_chunk", watched)
     y = da.from_array(stack(6000), (2000, -1))
     y = pytest.importorskip("xarray").DataArray(y) if labelled else y
     lazy = fastada.curve_fit_many(decay, T, y, START)

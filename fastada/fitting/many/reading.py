@@ -1,0 +1,165 @@
+"""Check the arrays of `curve_fit_many`, and settle which are shared by all the fits."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.devices import is_device_array, on_host
+from fastada.fitting.many.stack import Chunk, Shape, Stack, Table, broadcasts
+from fastada.fitting.models import Model
+from fastada.fitting.observations import as_real_array
+from fastada.fitting.parameters import (
+    UNBOUNDED,
+    Parameters,
+    feasible_start,
+    read_parameters,
+    sides_of,
+)
+
+_MAX_VARIABLES = 100  # An xdata with more rows than this, one for each fit, is not tried whole.
+_NO_SIGMA, _NO_MASK = Table("sigma", np.ones(1), (), (1,)), Table("mask", np.ones(()), (), ())
+
+
+def read_stack(
+    model: Model,
+    data: tuple[Any, Any, Any],
+    parameters: tuple[Any, Any, Any],
+    mask: Any,
+    nan_policy: Any,
+) -> Stack:
+    """Check and arrange (xdata, ydata, sigma) and (p0, bounds, fixed), with no copy of the data."""
+    xdata, ydata, sigma = data
+    if nan_policy not in (None, "omit"):
+        raise ValueError(f"nan_policy must be None or 'omit', got {nan_policy!r}")
+    y = _array("ydata", ydata)
+    if not y.ndim or not y.shape[-1]:
+        raise ValueError(f"ydata must have its points along the last axis, got shape {y.shape}")
+    fits, points = y.shape[:-1], y.shape[-1]
+    typical, start, lower, upper = _read_parameters(model, *parameters, fits)
+    tables = Chunk(
+        _read_x(model, xdata, y.shape, typical),
+        Table("ydata", y, fits, (points,)),
+        _NO_SIGMA if sigma is None else _read_sigma(sigma, y.shape),
+        start,
+        lower,
+        upper,
+        _NO_MASK if mask is None else _read_mask(mask, fits),
+    )
+    return Stack(fits, tables, xdata, typical.free, nan_policy == "omit")
+
+
+def _array(name: str, value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return as_real_array(name, value)
+    if is_device_array(value):
+        from fastada.backends.cuda.arrays import view_of
+
+        if (view := view_of(name, value)).dtype.kind == "c":
+            raise TypeError(f"{name} must be real")
+        return view
+    if isinstance(value, list | tuple) and any(map(np.ma.is_masked, value)):
+        value = np.ma.array(value)
+    array = as_real_array(name, value)
+    return np.ma.array(array, mask=value.mask) if np.ma.is_masked(value) else array
+
+
+def _read_x(model: Model, xdata: Any, shape: Shape, typical: Parameters) -> Table:
+    fits, points = shape[:-1], shape[-1]
+    if isinstance(xdata, tuple):
+        xdata = tuple(on_host("xdata", row) for row in xdata)
+    is_array = isinstance(xdata, list | tuple) or hasattr(xdata, "__array__")
+    x = _array("xdata", xdata) if is_array or is_device_array(xdata) else np.empty(0)
+    if x.shape[-1:] != (points,):
+        return Table("xdata", np.empty((0, points)), fits, (0, points))
+    if isinstance(xdata, tuple) and x.ndim == len(shape) + 1:
+        x = np.moveaxis(x, 0, -2)  # Each variable was given in the shape of ydata.
+    if x.ndim == 2 and len(shape) > 1 and broadcasts(x.shape, shape):
+        has_rows = _takes_rows(model, x, typical)
+    else:
+        has_rows = x.ndim == 2 or x.ndim > len(shape)
+    return Table("xdata", x, fits, x.shape[-2:] if has_rows else (points,))
+
+
+def _takes_rows(model: Model, x: Any, typical: Parameters) -> bool:
+    """Settle whether the rows of x are the model's variables, or belong to one fit each."""
+    if len(x) > _MAX_VARIABLES:
+        return False
+    try:
+        with np.errstate(all="ignore"):
+            values = model(np.array(on_host("xdata", x), np.float64), *typical.start)
+    except Exception:
+        return False
+    return np.shape(values) == x.shape[1:]
+
+
+def _read_sigma(sigma: Any, shape: Shape) -> Table:
+    spread = _array("sigma", sigma)
+    if not spread.ndim:
+        spread = on_host("sigma", spread).reshape(1)
+        if not spread[0] > 0:
+            raise ValueError(f"sigma must be positive, got {spread[0]}")
+    return Table("sigma", spread, shape[:-1], (1,) if spread.shape[-1] == 1 else shape[-1:])
+
+
+def _read_parameters(
+    model: Model, p0: Any, bounds: Any, fixed: Any, fits: Shape
+) -> tuple[Parameters, Table, Table, Table]:
+    """Return a fit's parameters, checked as far as they are shared; then the starts and bounds."""
+    start = None if p0 is None else _array("p0", stacked_maps("p0", p0, fits))
+    sides = []
+    if (bounds := sides_of(bounds)) is not UNBOUNDED:
+        sides = [_array("bounds", stacked_maps("bounds", side, fits)) for side in bounds]
+        is_shared = all(side.ndim < 2 for side in sides)
+        if p0 is None and not is_shared:
+            raise ValueError("bounds for each fit need a p0")
+        bounds = [on_host("bounds", side) for side in sides] if is_shared else UNBOUNDED
+    if start is not None and start.ndim > 1:
+        inside = feasible_start(*(np.resize(side, start.shape[-1]) for side in bounds))
+        typical = read_parameters(model, inside, bounds, fixed)
+        start = np.ma.filled(start.astype(float), np.nan) if np.ma.is_masked(start) else start
+    else:
+        typical = read_parameters(model, on_host("p0", start), bounds, fixed)
+        start = typical.start
+    item = typical.start.shape
+    lower, upper = [_side(side, fits, item) for side in sides] or _unbounded(item)
+    return typical, Table("p0", start, fits, item), lower, upper
+
+
+def stacked_maps(name: str, value: Any, fits: Shape) -> Any:
+    """Return (..., p) for a list with a number or a map for each parameter, and else `value`.
+
+    A list that can be read as the rows of an array of shape (..., p) is left to be so read.
+    """
+    if not isinstance(value, list | tuple) or not any(hasattr(v, "__len__") for v in value):
+        return value
+    shapes = {tuple(np.shape(entry)) for entry in value}
+    if len(shapes) == 1 and (shapes != {fits} or broadcasts((len(value), *fits)[:-1], fits)):
+        return value
+    if odd := shapes - {(), fits}:
+        raise ValueError(
+            f"each entry of {name} must be a number, or have a value for each fit, "
+            f"in shape {fits}; got {min(odd)}"
+        )
+    maps = (np.ma.filled(v * 1.0, np.nan) if np.ma.is_masked(v) else v for v in value)
+    return np.stack(np.broadcast_arrays(*(on_host(name, entry) for entry in maps)), axis=-1)
+
+
+def _side(limit: Any, fits: Shape, item: Shape) -> Table:
+    limit = limit if limit.ndim > 1 else np.full(item, on_host("bounds", limit))
+    return Table("bounds", limit, fits, item)
+
+
+@lru_cache
+def _unbounded(item: Shape) -> list[Table]:
+    return [_side(np.array(limit), (), item) for limit in UNBOUNDED]
+
+
+def _read_mask(mask: Any, fits: Shape) -> Table:
+    flags = _array("mask", mask)
+    if flags.ndim and (flags.ndim != len(fits) or not broadcasts(flags.shape, fits)):
+        raise ValueError(
+            f"mask must have one flag for each fit, in shape {fits}; got {flags.shape}. "
+            "To leave out points, pass ydata as a masked array"
+        )
+    return Table("mask", np.ma.filled(flags, 0) if np.ma.is_masked(flags) else flags, fits, ())
