@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import get_scheduler
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 from scipy import sparse
 
 from fastada.backends.cpu.threads import one_thread
@@ -28,21 +31,22 @@ class Chunks:
         cuts = max((a.chunks[axis] for a in arrays if isinstance(a, da.Array)), key=len)
         self.sizes = tuple(size for size in cuts if size)
         self.starts = list(accumulate(self.sizes[:-1], initial=0))
-        self._operands: list[Any] = []
-        for k, array in enumerate(arrays):
-            index = [f"{k}.{other}" for other in range(np.ndim(array))]
-            if index:
-                index[axis], chunked = "chunk", cut(array, {axis % len(index): self.sizes})
-                # What is in memory would otherwise be sent to the cluster with every pass.
-                array = chunked if is_lazy(array) else chunked.persist()
-            self._operands += [array, tuple(index) or None]
+        self._members = [self._member(array, axis) for array in arrays]
+
+    def _member(self, array: Any, axis: int) -> Any:
+        if not np.ndim(array):
+            return array
+        chunked = cut(array, {axis % np.ndim(array): self.sizes})
+        # What is in memory would otherwise be sent to the cluster with every pass.
+        return chunked if is_lazy(array) else chunked.persist()
 
     def map(self, function: Callable[..., Any], notes: Sequence[Any] | None = None) -> list[Any]:
         """Return ``function(note, *arrays)`` for each chunk. By default a note is its start.
 
         If any raise ValueError or TypeError, the first chunk's is raised, whichever ran first.
         """
-        results = self._blockwise(partial(_boxed, function), notes, object, 1).compute().tolist()
+        tasks = self._tasks(partial(_caught, function), self.starts if notes is None else notes)
+        results = list(blocks_of(da.Array(*tasks, (self.sizes,), meta=np.empty(0, object))))
         for result in results:
             if isinstance(result, Exception):
                 raise result
@@ -50,21 +54,20 @@ class Chunks:
 
     def joined(self, function: Callable[..., Any], sizes: Sequence[int]) -> da.Array:
         """Return a lazy vector, of which each chunk gives ``function(size, *arrays)``."""
-        return self._blockwise(function, sizes, np.float64, tuple(sizes))
+        return da.Array(*self._tasks(function, sizes), (tuple(sizes),), meta=np.empty(0))
 
-    def _blockwise(self, function: Callable[..., Any], notes: Any, dtype: Any, sizes: Any) -> Any:
-        cells = np.fromiter(self.starts if notes is None else notes, object)
-        return da.blockwise(
-            partial(_run, function),
-            ("chunk",),
-            da.from_array(cells, chunks=1, name=False),
-            ("chunk",),
-            *self._operands,
-            name=task_name(),
-            meta=np.empty(0, dtype),
-            adjust_chunks={"chunk": sizes},
-            align_arrays=False,
-        )
+    def _tasks(self, function: Callable[..., Any], notes: Sequence[Any]) -> tuple[Any, str]:
+        """Return a graph with one task for each chunk and no other, and the tasks' name."""
+        name, arrays = task_name(), [m for m in self._members if isinstance(m, da.Array)]
+        columns = [
+            flatten(member.__dask_keys__()) if isinstance(member, da.Array) else repeat(member)
+            for member in self._members
+        ]
+        layer = {
+            (name, k): (partial(_on_one_thread, function, note), *keys)
+            for k, (note, *keys) in enumerate(zip(notes, *columns, strict=False))
+        }
+        return HighLevelGraph.from_collections(name, layer, arrays), name
 
 
 def task_name() -> str:
@@ -72,21 +75,25 @@ def task_name() -> str:
     return f"fastada-{uuid4().hex}"
 
 
-def _run(function: Callable[..., Any], note: Any, *blocks: Any) -> Any:
+def blocks_of(collection: Any, scheduler: Any = None, **options: Any) -> Any:
+    """Compute the blocks of a collection, and fetch them as they are.
+
+    Dask would first join them on one worker, whose one large message is many times slower.
+    """
+    keys, run = collection.__dask_keys__(), get_scheduler(None, scheduler, [collection])
+    return run(collection.__dask_optimize__(collection.__dask_graph__(), keys), keys, **options)
+
+
+def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     with one_thread():
-        return function(note[0], *map(unnested, blocks))
+        return function(*arguments)
 
 
-def unnested(block: Any) -> Any:
-    """Dask wraps a block in one list for each axis that the result lacks."""
-    return unnested(block[0]) if isinstance(block, list) else block
-
-
-def _boxed(function: Callable[..., Any], *arguments: Any) -> Any:
+def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return np.fromiter([function(*arguments)], object)
+        return function(*arguments)
     except (TypeError, ValueError) as error:
-        return np.fromiter([error], object)
+        return error
 
 
 def as_array(value: Any) -> Any:

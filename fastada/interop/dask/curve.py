@@ -61,16 +61,16 @@ class ChunkedProblem(Problem):
         options: Options,
         absolute_sigma: bool,
     ) -> None:
-        read, counts = partial(_read, given[3]), options.loss.kind == POISSON
-        points = ChunkedPoints(chunks, read, counts=counts)
+        points = ChunkedPoints(chunks, partial(_read, given[3]))
         super().__init__(model, given, parameters, options, absolute_sigma, points)
         self._pose = partial(_pose, model, given[3], (parameters, options, absolute_sigma))
         self._in_memory: Problem | None = None
 
     def _require_valid(self) -> None:
-        """`ChunkedPoints` has checked the data."""
+        self.points.require_valid(counts=self.options.loss.kind == POISSON)
 
     def fit_called(self, jac: Model | None, reason: str) -> Fit:
+        self._require_valid()
         if self._is_pointwise(jac, self.parameters.start):
             fit = super().fit_called(jac, reason)
             if self._is_pointwise(jac, self.parameters.with_free(fit.found.x)):

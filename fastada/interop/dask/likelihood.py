@@ -26,9 +26,10 @@ def fit_chunked_events(
     if events.ndim not in (1, 2) or not events.size:
         raise ValueError(f"data must have shape (m,) or (k, m) with m > 0, not {events.shape}")
     read = partial(read_events, nan_policy=nan_policy)
-    points = ChunkedPoints(Chunks([events], axis=-1), read, x_name="data")
+    points = ChunkedPoints(Chunks([events], axis=-1), read)
 
     def called() -> Objective:
+        points.require_valid(x_name="data")
         if not points.is_pointwise(logpdf, parameters.start):
             raise _NeedsAllEvents
         return CalledInChunks(points, partial(_differenced, logpdf, read, parameters))

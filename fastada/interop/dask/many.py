@@ -19,7 +19,7 @@ from fastada.fitting.many.reading import read_stack, stacked_maps
 from fastada.fitting.many.results import Results, summary
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.parameters import sides_of
-from fastada.interop.dask.chunks import as_array, cut, task_name, unnested
+from fastada.interop.dask.chunks import as_array, blocks_of, cut, task_name
 
 Arguments = dict[str, Any]
 _TABLES = "xdata", "ydata", "sigma", "p0", "lower", "upper", "mask"  # As in `Stack.tables`.
@@ -37,6 +37,11 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
     def __init__(self, errors: Any = None, /, **fields: Any) -> None:
         super().__init__(**fields)
         object.__setattr__(self, "_errors", errors)  # Plain assignment would make a field.
+
+    def compute(self, **options: Any) -> OptimizeResult:
+        """Return the result in memory. The options are those of `dask.compute`."""
+        finish, arguments = self.__dask_postcompute__()
+        return finish(blocks_of(self, **options), *arguments)
 
     def __dask_graph__(self) -> HighLevelGraph:
         return HighLevelGraph.merge(*(part.__dask_graph__() for part in self._parts()))
@@ -157,11 +162,16 @@ def _fit_chunks(shared: Arguments, own: Arguments, axes: int) -> da.Array:
 
 def _fit_chunk(shared: Arguments, names: tuple[str, ...], *blocks: Any) -> Arguments:
     # With one more axis, no x for each fit can be taken for the variables of all.
-    own = {name: unnested(block)[None] for name, block in zip(names, blocks, strict=True)}
+    own = {name: _unnested(block)[None] for name, block in zip(names, blocks, strict=True)}
     with one_thread():
         result, error = _fit(shared | own)
     fields = {name: result[name][0, ...] for name in Results._fields if name in result}
     return fields | {"errors": np.full((1,) * fields["status"].ndim, error, object)}
+
+
+def _unnested(block: Any) -> Any:
+    """Dask wraps a block in one list for each axis that the result lacks."""
+    return _unnested(block[0]) if isinstance(block, list) else block
 
 
 def _fit(given: Arguments) -> tuple[OptimizeResult, Exception | None]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -32,14 +33,14 @@ class _Census(NamedTuple):
 class ChunkedPoints:
     """`RemotePoints` in `chunks`, each of which `read` turns into `Points`.
 
-    One pass checks the data, counts the points that are kept, and draws the samples.
+    One pass counts the points that are kept, and draws the samples.
     """
 
-    def __init__(self, chunks: Chunks, read: Callable[..., Points], **checks: Any) -> None:
+    def __init__(self, chunks: Chunks, read: Callable[..., Points]) -> None:
         self.chunks, self._read, size = chunks, read, sum(chunks.sizes)
         self._sample_sizes = sample_sizes(size)
         shares = MAX_CHECKED_POINTS / size, max(self._sample_sizes, default=0) / size
-        results = chunks.map(partial(_census, read, checks, shares))
+        results = chunks.map(partial(_census, read, shares))
         found = [census for census in results if census]
         if not found:
             raise NoPointsLeft("no points are left: all are masked or NaN")
@@ -64,6 +65,10 @@ class ChunkedPoints:
         results = self.chunks.map(partial(_unless_empty, function), notes)
         return [result for result, count in zip(results, self.counts, strict=True) if count]
 
+    def require_valid(self, **checks: Any) -> None:
+        """Name the first point that cannot be fitted. A traced pass only notices that one is."""
+        self.chunks.map(partial(_require_valid, self._read, checks))
+
     def is_pointwise(self, model: Model, parameters: Floats) -> bool:
         """Whether the model gives the same values when the points are dealt into other groups."""
         rows = self.glimpse(MAX_CHECKED_POINTS)
@@ -86,16 +91,20 @@ class ChunkedPoints:
         return size > 2 * len(hands)
 
 
-def _census(read: Any, checks: Any, shares: Any, start: int, *arrays: Any) -> _Census | None:
+def _census(read: Any, shares: Any, start: int, *arrays: Any) -> _Census | None:
     try:
         points = read(*arrays)
     except NoPointsLeft:
         return None
-    require_valid(points, first=start, **checks)
     glimpsed, sampled = (math.ceil(share * points.size) for share in shares)
     sample = points.sample(sampled) if sampled >= _SMALLEST_SAMPLE else points.take(slice(sampled))
     sample.is_vector = points.is_vector
     return _Census(points.count, points.glimpse(glimpsed), sample)
+
+
+def _require_valid(read: Any, checks: Any, start: int, *arrays: Any) -> None:
+    with suppress(NoPointsLeft):
+        require_valid(read(*arrays), first=start, **checks)
 
 
 def _joined(parts: list[Points]) -> Points:
