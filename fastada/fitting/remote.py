@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from fastada.backends.devices import is_device_array
+from fastada.backends.devices import is_device_array, on_host
 from fastada.fitting.objective import Objective, Summand
 from fastada.fitting.points import Floats
 
@@ -31,10 +31,6 @@ def remote_points(x: Any, y: Any, sigma: Any, nan_policy: Any) -> RemotePoints |
 
 def fetched(label: str, value: Any) -> Any:
     """Return `value`, or a copy in host memory if it is not there."""
-    if is_device_array(value):
-        from fastada.backends.cuda.copies import to_host
-
-        return to_host(label, value)
     if type(value) is tuple and any(map(is_device_array, value)):
-        return tuple(fetched(label, row) for row in value)
-    return value
+        return tuple(on_host(label, row) for row in value)
+    return on_host(label, value)

@@ -73,11 +73,6 @@ class Search:
         parameters = self._parameters._replace(start=self._parameters.with_free(start))
         return Search(objective, parameters, self._settings)
 
-    def improved(self, best: Descent, start: Floats) -> Descent:
-        """Return the minimum that `start` leads to, if that is better than `best`."""
-        found = self._descend(self.objective, start) if self.budget > 0 else best
-        return _better(best, found) if found.status == CONVERGED else best
-
     def with_errors_from(self, objective: Objective, found: Descent) -> Descent:
         """Return `found` with the inverse curvature of another objective, which has no slope."""
         other = self._descend(objective, found.x)

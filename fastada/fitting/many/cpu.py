@@ -32,8 +32,8 @@ CHUNK = types.Tuple((_CUBE, *[MATRIX] * 5, VECTOR))
 
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**13  # In points.
 _PASSES = 6  # In a usual fit.
-# A SciPy loop over fewer points than this could end before the compiler does.
-_FEWEST_COMPILED = 2**21
+# A SciPy loop over a smaller call could end before the compiler does, so its work counts for less.
+_LARGE_CALL, _FEWEST_COMPILED = 2**21, 2**15  # In points.
 _MOST_UNROLLED = 8
 _WORK_PER_CALL = 10**8  # Between looks for Ctrl-C.
 
@@ -42,7 +42,8 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
     """Fill `results`, and return their statuses."""
     stack = job.stack
     total = stack.count * stack.points
-    compiled = Workload(trace.expression).is_heavy(_PASSES * total) and total >= _FEWEST_COMPILED
+    work = _PASSES * total if total >= _LARGE_CALL else total // 2
+    compiled = total >= _FEWEST_COMPILED and Workload(trace.expression).is_heavy(work)
     fit_chunk = _chunk_fitter(job, trace, compiled)
     if total <= _SMALLEST_CHUNK:
         for count in fit_chunk(stack.host_chunk(0, stack.count), results):

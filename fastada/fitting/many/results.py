@@ -63,7 +63,7 @@ def summary(status: NDArray[np.int8]) -> str:
     counts = {CONVERGED: status.size}
     if np.count_nonzero(status):
         failed = status[status != CONVERGED]
-        counts = {code: np.count_nonzero(failed == code) for code in MESSAGES}
+        counts = {code: int(np.count_nonzero(failed == code)) for code in MESSAGES}
         counts[CONVERGED] = status.size - failed.size
     return "\n".join(f"{n} of {status.size}: {MESSAGES[code]}" for code, n in counts.items() if n)
 

@@ -19,14 +19,18 @@ from fastada.fitting.attempts import (
     Attempt,
     appraise,
     copy_row,
-    is_better,
     is_clear,
     try_again,
 )
-from fastada.fitting.covariance import invert_curvature, residual_variance, robust_variance
+from fastada.fitting.covariance import (
+    core_points,
+    invert_curvature,
+    residual_variance,
+    robust_variance,
+)
 from fastada.fitting.losses import FOR_ERRORS, POISSON
 from fastada.fitting.many.results import NO_DERIVATIVES, store_errors, store_point, store_status
-from fastada.fitting.robust import needs_widening
+from fastada.fitting.robust import clings, widen
 from fastada.solvers.gauss_newton import MAX_REBASINGS, advance_fit
 from fastada.solvers.quadratic import (
     FACTOR,
@@ -55,7 +59,7 @@ def fit_series(fit: Any, best: Attempt, spare: Any, series: Any, results: Any, r
     status = descend(fit, best, False, NONE_HELD, 0)
     if status == BAD_START:
         store_status(results, row, NO_DERIVATIVES if math.isfinite(fit[2][VALUE]) else BAD_START)
-    elif is_clear(status, best[1]) and not (loss > POISSON and _clings(fit, best, count)):
+    elif is_clear(status, best[1]) and not (loss > POISSON and clings(fit, fit[5], best, count)):
         _store(results, row, status, fit, best, best, series)
     else:
         persevere(fit, status, best, spare, series, results, row)
@@ -69,46 +73,38 @@ def persevere(
     _load_limits(other[1], limits, free)
     copy_row(other[1], TRIAL, notes, ORIGIN)
     status = try_again(fit, status, best, other, notes)
-    if status != CONVERGED or loss <= POISSON or not _support(fit, best, spare, count):
+    scale, is_robust = real(0), status == CONVERGED and loss > POISSON
+    if is_robust and clings(fit, fit[5], best, count):
+        scale = widen(fit, fit, best, spare, count, fit[5])
+    if not scale:
         replace(steady, best)
+    if is_robust:
+        _sum_at_answer(fit, scale if scale else fit[5], steady)
     appraise(steady[0][0], steady[1], fit[3])
     _store(results, row, status, fit, best, steady, series)
 
 
-def _support(fit: Any, best: Attempt, spare: Any, count: int) -> bool:
-    """Do as `robust.supported`, and leave the sums that give the errors. Was a wider loss used?"""
-    (other, steady, notes), ledger, scale = spare, fit[0][0], fit[5]
-    while _clings((fit[0], fit[1], fit[2], fit[3], fit[4], scale), best, count):
-        scale *= real(2)
-    if scale == fit[5]:
-        return False
+def core_under(fit: Any, scale: float, attempt: Attempt) -> float:
+    _sum_at_answer(fit, scale, attempt)
+    return core_points(attempt[1], fit[2])
+
+
+def _sum_at_answer(fit: Any, scale: float, attempt: Attempt) -> None:
+    copy_row(attempt[1], X, attempt[1], TRIAL)
+    sum_points(fit[4], scale, attempt[0], attempt[1], fit[2])
+
+
+def minimum_under(fit: Any, scale: float, start: Attempt, spare: Any) -> int:
+    (other, steady, notes), ledger = spare, fit[0][0]
     wider, nfev, nit = (fit[0], fit[1], fit[2], fit[3], fit[4], scale), ledger.nfev, ledger.nit
-    replace(steady, best)
-    copy_row(best[1], X, notes, ORIGIN)
-    ledger.nfev = 0
+    replace(steady, start)
+    copy_row(start[1], X, notes, ORIGIN)
+    ledger.nfev = 0  # Like a `Search` of its own, this has a new budget and is not counted.
     status = descend(wider, steady, False, NONE_HELD, 0)
     if status != BAD_START:
         status = try_again(wider, status, steady, other, notes)
     ledger.nfev, ledger.nit = nfev, nit
-    if status != CONVERGED:
-        _sum_at_answer(fit, best)
-        return False
-    copy_row(steady[1], X, other[1], TRIAL)
-    converges = budget(fit) > 0 and descend(fit, other, False, NONE_HELD, 0) == CONVERGED
-    if converges and is_better(CONVERGED, best, CONVERGED, other):
-        replace(best, other)
-    _sum_at_answer(wider, steady)
-    return True
-
-
-def _clings(fit: Any, attempt: Attempt, count: int) -> bool:
-    _sum_at_answer(fit, attempt)
-    return needs_widening(attempt[1], fit[2], count, fit[5])
-
-
-def _sum_at_answer(fit: Any, attempt: Attempt) -> None:
-    copy_row(attempt[1], X, attempt[1], TRIAL)
-    value_at(fit, attempt)
+    return status
 
 
 def _store(
@@ -120,17 +116,17 @@ def _store(
     store_point(results, row, fit[0][0], best, limits[0], free)
     if status == CONVERGED:
         if loss == POISSON and steady[0][0].at_edge > real(0):
-            _take_errors_from((fit[0], fit[1], fit[2], fit[3], fit[4], real(FOR_ERRORS)), steady)
+            _take_edge_errors(fit, steady)
         scale = _variance_scale(steady[0][0], steady[1], fit[2], loss, count)
         store_errors(results, row, best[1], steady[1], fit[3], scale, free)
 
 
-def _take_errors_from(fit: Any, attempt: Attempt) -> None:
+def _take_edge_errors(fit: Any, attempt: Attempt) -> None:
     """Do as `Search.with_errors_from`, without a second copy of the control in a GPU's kernel."""
     run, w = attempt[0][0], attempt[1]
     run.rebased = 0
     for _ in range(MAX_REBASINGS):
-        _sum_at_answer(fit, attempt)
+        _sum_at_answer(fit, real(FOR_ERRORS), attempt)
         _ignore_fixed(w, fit[2], NONE_HELD)
         if factorise(run, w, fit[2]):
             break
@@ -221,5 +217,7 @@ def replace(attempt: Attempt, other: Attempt) -> None:
         copy_row(other[1], row, attempt[1], row)
 
 
-#: For `attempts`.
-BINDINGS = {"descend": descend, "value_at": value_at, "budget": budget, "replace": replace}
+#: For `attempts` and `robust`.
+BINDINGS = {
+    hook.__name__: hook for hook in (descend, value_at, budget, replace, core_under, minimum_under)
+}
