@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from asv_bench.problems.curves import gaussian
 from . import common
 
 CHUNKS = 20
+_TRIMMING = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"
 TRUTH, START = np.array([10.0, 0.3, 1.2, 2.0]), [9.0, 0.0, 1.0, 1.5]
 
 
@@ -65,11 +66,12 @@ WORKLOADS = {
 
 
 @contextmanager
-def on_workers(workload: Workload) -> Iterator[tuple[Any, ...]]:
+def on_workers(workload: Workload, trims: bool = True) -> Iterator[tuple[Any, ...]]:
     """Start a cluster, let it compile, and yield the data in its memory."""
     dask, da, distributed = map(common.peer, ("dask", "dask.array", "distributed"))
     options = {"host": "127.0.0.1", "dashboard_address": None}
-    with distributed.Client(n_workers=2, threads_per_worker=1, **options):
+    settings = dask.config.set({} if trims else {_TRIMMING: None})
+    with settings, distributed.Client(n_workers=2, threads_per_worker=1, **options):
         workload.solve(*workload.make(da, workload.size // 10))
         data = dask.persist(*workload.make(da, workload.size))
         distributed.wait(data)
@@ -95,30 +97,34 @@ class Cluster:
 
 
 def _seconds(workload: Workload, data: tuple[Any, ...]) -> float:
+    """Time a second call, since the first may compile the model."""
+    workload.solve(*data)
     start = time.perf_counter()
     workload.solve(*data)
     return time.perf_counter() - start
 
 
-def _on_cluster(workload: Workload) -> float:
-    with on_workers(workload) as data:
+def _on_cluster(workload: Workload, trims: bool) -> float:
+    with on_workers(workload, trims) as data:
         return _seconds(workload, data)
 
 
-def _in_memory(workload: Workload) -> float:
-    dask, da = map(common.peer, ("dask", "dask.array"))
-    workload.solve(*dask.compute(*workload.make(da, workload.size // 10)))
-    return _seconds(workload, dask.compute(*workload.make(da, workload.size)))
-
-
-def _rows(workload: Workload) -> Iterator[list[str]]:
-    if (lazy := common.unless_unavailable(_on_cluster, workload)) is not None:
-        eager = _in_memory(workload)
-        times = map(common.format_seconds, (lazy, eager))
-        yield [f"{workload.size:,}", *times, common.format_ratio(lazy, eager)]
+def _rows(name: str) -> Iterator[list[str]]:
+    workload = WORKLOADS[name]
+    with suppress(common.Unavailable):
+        dask, da = map(common.peer, ("dask", "dask.array"))
+        eager = _seconds(workload, dask.compute(*workload.make(da, workload.size)))
+        for trims in (True, False) if name == "minimize_sum" else (True,):
+            lazy = _on_cluster(workload, trims)
+            label = f"{workload.size:,}" + ("" if trims else ", malloc's trimming unset")
+            yield [
+                label,
+                *map(common.format_seconds, (lazy, eager)),
+                common.format_ratio(lazy, eager),
+            ]
 
 
 def tables() -> Iterator[common.Table]:
-    for name, workload in WORKLOADS.items():
+    for name in WORKLOADS:
         header = ["size", "Dask", "in memory", "Dask / in memory"]
-        yield common.Table(f"{name} on two Dask workers", header, _rows(workload))
+        yield common.Table(f"{name} on two Dask workers", header, _rows(name))

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.optimize
+from scipy.optimize import curve_fit
+from scipy.special import voigt_profile
 
 import fastada
-from asv_bench.problems.curves import CURVES, Curve, decay
+from asv_bench.problems.curves import CURVES, Curve, decay, gaussian
 
 from . import common
 
@@ -37,6 +38,58 @@ _DISTINCT_POINTS = 2**20
 GPU_FITS = 2**23
 
 
+def _blurred_decay(x: np.ndarray, *parameters: float) -> np.ndarray:
+    return np.convolve(decay(x, *parameters), np.hanning(9) / 4, "same")
+
+
+def _peaks(x: np.ndarray, *p: float) -> np.ndarray:
+    return sum(gaussian(x, *p[k : k + 3], 0) for k in range(1, len(p), 3)) + p[0]
+
+
+def _voigt(x: np.ndarray, area: float, centre: float, *widths: float) -> np.ndarray:
+    return area * voigt_profile(x - centre, *widths)
+
+
+class Case(NamedTuple):
+    """A workload of the sweep. `change` turns its x and y into other ones."""
+
+    curve: Curve = CURVES["gaussian"]
+    points: int = 50
+    options: dict[str, Any] = {}  # noqa: RUF012
+    change: Callable[[Any, Any, Any], tuple[Any, Any]] = lambda x, y, rng: (x, y)
+
+
+_BRIGHT = Curve(gaussian, (300, 1.2, 0.8, 50), (-5, 5), 5)
+SWEEP = {
+    "gaussian, 50": Case(),
+    "gaussian, 30,000": Case(points=30_000),
+    "straight line, 10": Case(Curve(lambda x, a, b: a * x + b, (2, 1), (0, 5), 0.1), 10),
+    "power law, 40": Case(CURVES["power law"], 40),
+    "Voigt, 100": Case(Curve(_voigt, (5, 0.3, 0.7, 0.5), (-5, 5), 0.02), 100),
+    "16 parameters, 200": Case(
+        Curve(_peaks, (1, *np.ravel([(3, at, 0.5) for at in (-4, -2, 0, 2, 4)])), (-7, 7), 0.1), 200
+    ),
+    "convolved, not traced": Case(Curve(_blurred_decay, (3, 0.8, 0.5), (0, 6), 0.1), 100),
+    "uint16": Case(_BRIGHT, change=lambda x, y, rng: (x, y.astype("u2"))),
+    "x for each fit": Case(change=lambda x, y, rng: (rng.normal(x, 0.01, y.shape), y)),
+    "NaN points": Case(
+        options={"nan_policy": "omit"},
+        change=lambda x, y, rng: (x, np.where(rng.random(y.shape) < 0.1, np.nan, y)),
+    ),
+    "noise alone": Case(change=lambda x, y, rng: (x, rng.normal(0.5, 0.1, y.shape))),
+    "sigma": Case(options={"sigma": np.linspace(1, 2, 50)}),
+    "bounds": Case(options={"bounds": (0, [9, 1.3, 9, 9])}),
+    "soft_l1": Case(options={"loss": "soft_l1", "f_scale": 0.1, "method": "trf"}),
+}
+_SWEPT_POINTS, _SWEPT_BY_SCIPY = 2**17, 20
+
+
+def swept(name: str, fits: int | None = None) -> tuple[Case, np.ndarray, np.ndarray]:
+    case = SWEEP[name]
+    x, y = case.curve.stack(fits or _SWEPT_POINTS // case.points, case.points)
+    return case, *case.change(x, y, np.random.default_rng(0))
+
+
 class Answers(NamedTuple):
     x: np.ndarray
     stderr: np.ndarray
@@ -57,12 +110,13 @@ def with_fastada(curve: Curve, x: Any, **options: Any) -> Callable[[Any], Answer
     return fit
 
 
-def with_scipy(curve: Curve, x: np.ndarray) -> Callable[[Any], Answers]:
+def with_scipy(curve: Curve, x: np.ndarray, **options: Any) -> Callable[[Any], Answers]:
     def fit(y: np.ndarray) -> Answers:
         popt, variances = np.full((2, len(y), len(curve.truth)), np.nan)
         for row, series in enumerate(y):
+            own = x[row] if x.ndim > min(curve.rows, 2) else x
             with contextlib.suppress(RuntimeError), np.errstate(all="ignore"):
-                popt[row], pcov = scipy.optimize.curve_fit(curve.model, x, series, curve.truth)
+                popt[row], pcov = curve_fit(curve.model, own, series, curve.truth, **options)
                 variances[row] = pcov.diagonal()
         return Answers(popt, np.sqrt(variances), np.isfinite(popt[:, 0]))
 
@@ -136,6 +190,27 @@ class CurveFitMany:
     track_seconds.unit = "seconds"  # type: ignore[attr-defined]
 
 
+class CurveFitManySweep:
+    """A whole call on a hundred series, and the evaluations that a fit takes."""
+
+    params = ([name for name, case in SWEEP.items() if case.points < 1000],)
+    param_names = ("case",)
+
+    def setup(self, name: str) -> None:
+        case, x, y = swept(name, 100)
+        model, start = case.curve.model, case.curve.truth
+        self.fit = partial(fastada.curve_fit_many, model, x, y, start, **case.options)
+        self.result = self.fit()
+
+    def time_call(self, name: str) -> None:
+        self.fit()
+
+    def track_evaluations(self, name: str) -> float:
+        return float(self.result.nfev.mean())
+
+    track_evaluations.unit = "evaluations"  # type: ignore[attr-defined]
+
+
 class GpuCurveFitMany:
     """The same on a GPU, in float32."""
 
@@ -166,15 +241,17 @@ class CurveFitManyMemory:
 
 
 def tables() -> Iterator[common.Table]:
-    """Yield the speed and accuracy on the CPU, then hard cases, memory and the GPU."""
+    """Yield the speed and accuracy on the CPU, then the sweep, memory and the GPU."""
     header = ["Model, points", *LIBRARIES, "SciPy / fastada", "optimistix / fastada"]
     yield common.Table("curve_fit_many, each reference fit", header, _times([REFERENCE]))
     others = [workload for workload in WORKLOADS if workload != REFERENCE]
     yield common.Table("curve_fit_many, each fit of other sizes", header, _times(others))
     header = ["Library", "Converged", "Most standard errors from the optimum"]
     yield common.Table("curve_fit_many, accuracy", header, _accuracy())
-    header = ["Stack", "fastada", "scipy", "SciPy / fastada", "Converged", "SciPy converged"]
-    yield common.Table("curve_fit_many, a whole call on small or empty stacks", header, _hard())
+    header = ["Case", "1 fit", "10 fits", "Many", "Converged", "SciPy", "Most errors apart"]
+    yield common.Table("Sweep: curve_fit_many, SciPy's time over ours", header, _sweep())
+    header = ["Fits", "fastada", "xarray", "xarray / fastada"]
+    yield common.Table("Sweep: curve_fit_many beside DataArray.curvefit", header, _labelled())
     rows = ([f"{n:.0e}", f"{spare_bytes(n) / 1e6:.1f}"] for n in CurveFitManyMemory.params)
     yield common.Table("curve_fit_many, memory", ["Fits", "MB beyond input and output"], rows)
     header = ["Model, points", "Resident", "From host memory"]
@@ -202,17 +279,34 @@ def _accuracy() -> Iterator[list[str]]:
             yield [library, f"{found.success.mean():.2%}", f"{distance:.1g}"]
 
 
-def _hard() -> Iterator[list[str]]:
-    curve, x, y = stack(REFERENCE, 1000 * 64)
-    noise = np.random.default_rng(0).normal(0.5, curve.noise, y.shape)
-    stacks = {f"{count} fits": y[:count] for count in (1, 3, 10, 100)}
-    stacks |= {"1000, noise alone": noise, "1000, flat": 0 * y}
-    for label, series in stacks.items():
-        fits = [partial(make(curve, x), series) for make in (with_fastada, with_scipy)]
-        ours, theirs = (common.seconds_per_call(fit, samples=3) for fit in fits)
-        shares = [f"{fit().success.mean():.1%}" for fit in fits]
-        times = map(common.format_seconds, (ours, theirs))
-        yield [label, *times, common.format_ratio(theirs, ours), *shares]
+def _sweep() -> Iterator[list[str]]:
+    for name in SWEEP:
+        ratios = []
+        for fits in (1, 10, None):
+            case, x, y = swept(name, fits)
+            ours = partial(with_fastada(case.curve, x, **case.options), y)
+            theirs = partial(with_scipy(case.curve, x, **case.options), few := y[:_SWEPT_BY_SCIPY])
+            times = (common.seconds_per_call(fit, 3, 0.01) for fit in (theirs, ours))
+            ratios.append(common.format_ratio(next(times) / len(few), next(times) / len(y)))
+        found, peer = ours(), theirs()
+        apart = np.nanmax(abs(found.x[: len(few)] - peer.x) / peer.stderr)
+        yield [name, *ratios, *(f"{a.success.mean():.1%}" for a in (found, peer)), f"{apart:.1g}"]
+
+
+def _labelled() -> Iterator[list[str]]:
+    curve = CURVES["gaussian"]
+    p0 = dict(zip(("height", "centre", "width", "base"), curve.truth, strict=True))
+    with contextlib.suppress(common.Unavailable):
+        for fits in (1, 10, 1000):
+            x, y = curve.stack(fits, 50)
+            y = common.peer("xarray").DataArray(y, {"x": x}, ("fit", "x"))
+            calls = (
+                partial(fastada.curve_fit_many, gaussian, "x", y, p0, covariance=True),
+                partial(y.curvefit, "x", gaussian, p0=p0, skipna=False),
+            )
+            ours, theirs = (common.seconds_per_call(call, samples=3) for call in calls)
+            times = map(common.format_seconds, (ours, theirs))
+            yield [str(fits), *times, common.format_ratio(theirs, ours)]
 
 
 def _gpu_times() -> Iterator[list[str]]:
