@@ -43,9 +43,19 @@ def _aim(run: Run, w: Work) -> int:
     if run.trials == 0:
         fill_row(w, WORK_DONE, 0.0)
     length = math.sqrt(run.height * run.gamma / w.shape[1])
+    # A step that is lost in a variable's rounding would pass for one that does no work.
+    length = max(length, 1e-12 * math.sqrt(_rated_position(w)))
     _aim_inward(w, length if length > 0.0 and run.pairs else 1e-7, run.nfev)
     place_trial(w, run.bounded, 1.0)
     return EVALUATE
+
+
+@summing_op
+def _rated_position(w: Work) -> float:
+    total = 0.0
+    for i in lanes(w):
+        total += w[FREE, i] * w[ORIGIN, i] ** 2 / w[RATE, i]
+    return total
 
 
 @vector_op

@@ -3,17 +3,37 @@
 A step is right when the objective's response stands clear of its noise but is still
 local. That needs no knowledge of units. Central differences measure the response, so the
 first gradient uses them; then they are forward until the solver needs more digits.
+
+Close to a central gradient, a forward difference less the curvature measured there is nearly
+as good. A `brief` survey uses those, and so costs about as much as a Hessian from values.
 """
 
 import math
 
-from fastada.backends.vectors import lanes, vector_op
+from fastada.backends.vectors import lanes, summing_op, vector_op
 from fastada.solvers.points import clip, fill_row
 from fastada.solvers.scales import value_noise
-from fastada.solvers.state import DIFFERENCE, EPS, LOWER, START, TRIAL, TRIAL_G, UPPER, Run, Work
+from fastada.solvers.state import (
+    BALANCING,
+    BEND,
+    DIFFERENCE,
+    EPS,
+    FREE,
+    LOWER,
+    ORIGIN,
+    ORIGIN_G,
+    POLISHING,
+    PROBING,
+    START,
+    TRIAL,
+    TRIAL_G,
+    UPPER,
+    Run,
+    Work,
+)
 
 _MAX_ATTEMPTS = 10
-_FORWARD, _NEAR, _FAR = 0, 1, 2
+_FORWARD, _NEAR, _FAR, _CORRECTED = 0, 1, 2, 3
 
 
 def take_difference(run: Run, w: Work, value: float) -> bool:
@@ -31,15 +51,25 @@ def take_difference(run: Run, w: Work, value: float) -> bool:
     else:
         w[TRIAL, run.coordinate] = run.base
 
+    probing = run.brief and run.phase == PROBING
     for j in range(run.coordinate + 1, w.shape[1]):
         w[TRIAL_G, j] = 0.0
-        if w[LOWER, j] < w[UPPER, j]:
+        if probing and (j < run.axis or w[FREE, j] == 0.0):
+            # A probe is conjugate to those along earlier axes, so it leaves their slopes alone.
+            w[TRIAL_G, j] = w[ORIGIN_G, j]
+        elif w[LOWER, j] < w[UPPER, j]:
             run.coordinate, run.base, run.attempts, run.resized = j, w[TRIAL, j], 0, 0
             run.room_up, run.room_down = w[UPPER, j] - run.base, run.base - w[LOWER, j]
-            _offset(run, w, _NEAR if run.central or run.njev == 1 else _FORWARD)
+            _offset(run, w, _first_side(run))
             return False
     run.coordinate = -1
     return True
+
+
+def _first_side(run: Run) -> int:
+    if run.brief and (run.phase == PROBING or run.phase == BALANCING or run.phase == POLISHING):
+        return _CORRECTED
+    return _NEAR if run.central or run.njev == 1 else _FORWARD
 
 
 def _track_noise(run: Run, value: float) -> bool:
@@ -82,6 +112,9 @@ def _take_offset(run: Run, w: Work, value: float) -> bool:
             run.room_down *= 0.0 if run.far < 0.0 else 1.0
     elif run.side == _NEAR:
         run.near_value, side = change, _FAR
+    elif run.side == _CORRECTED:
+        w[TRIAL_G, j] = change / run.far - w[BEND, j] * run.far if run.far != 0.0 else 0.0
+        return True
     elif run.side == _FORWARD:
         w[TRIAL_G, j] = change / run.far if run.far != 0.0 else 0.0
         if abs(change) > 30.0 * noise:
@@ -103,11 +136,11 @@ def _take_central(run: Run, w: Work, change: float, noise: float) -> float:
     """Write the slope of the parabola through three points; return a factor for the step."""
     j, a, b = run.coordinate, run.near, run.far
     if a == 0.0 or a == b:  # Bounds a rounding error apart.
-        w[TRIAL_G, j] = change / b if b != 0.0 else 0.0
+        w[TRIAL_G, j], w[BEND, j] = change / b if b != 0.0 else 0.0, 0.0
         return 1.0
     bend = (change / b - run.near_value / a) / (b - a)
     slope = run.near_value / a - bend * a
-    w[TRIAL_G, j] = slope
+    w[TRIAL_G, j], w[BEND, j] = slope, bend
     return _fit_step(run, w, abs(slope * a), abs(2.0 * bend * a * a), noise)
 
 
@@ -157,3 +190,12 @@ def _longest(run: Run) -> float:
 def guess_differences(w: Work, relative: float) -> None:
     for i in lanes(w):
         w[DIFFERENCE, i] = relative * (abs(w[TRIAL, i]) if w[TRIAL, i] != 0.0 else 1.0)
+
+
+@summing_op
+def square_in_differences(w: Work) -> float:
+    """Return the squared length of the step to the trial, in units of the differences' steps."""
+    total = 0.0
+    for i in lanes(w):
+        total += ((w[TRIAL, i] - w[ORIGIN, i]) / w[DIFFERENCE, i]) ** 2
+    return total

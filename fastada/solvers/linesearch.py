@@ -2,6 +2,7 @@
 
 import math
 
+from fastada.solvers.differences import square_in_differences
 from fastada.solvers.points import clip, keep_trial, place_trial, set_origin, trial_slopes
 from fastada.solvers.scales import value_noise
 from fastada.solvers.state import SEARCHING, Run, Work
@@ -36,6 +37,9 @@ def continue_search(run: Run, w: Work, value: float) -> int:
 
     if not (change < run.low_change and math.isfinite(after)):
         run.high, run.high_change, run.high_slope = run.length, change, slope
+        # Over so short a step the objective is a parabola: it is the slope that is wrong.
+        if run.differencing and run.trials > 1 and square_in_differences(w) < 1.0:
+            return _give_up(run)
     else:
         keep_trial(run, w, value)
         if slope >= _FLATTENED * run.slope:

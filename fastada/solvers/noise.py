@@ -52,7 +52,7 @@ def begin_sampling(run: Run, w: Work) -> int:
     _aim_at_random(w, math.sqrt(1e-8 * run.height * run.gamma / w.shape[1]))
     run.phase, run.ceiling = SAMPLING_NOISE, -math.inf
     run.length, run.trials, run.rounds, run.roughness = 1.0, 0, 0, 0.0
-    place_trial(w, run.bounded, run.length)
+    place_trial(w, run.bounded, run.length * _position(0))
     return EVALUATE
 
 
@@ -74,8 +74,7 @@ def continue_sampling(run: Run, w: Work, value: float) -> bool:
         run.length, run.trials, run.rounds, run.roughness = 7.3 * run.length, 0, run.rounds + 1, 0.0
     else:
         if run.trials % _STRETCH >= 3:
-            third = (value - recent[2]) - 3.0 * (recent[0] - recent[1])
-            run.roughness = max(run.roughness, 0.25 * abs(third))
+            run.roughness = max(run.roughness, _departure_from_parabola(run, value))
         recent[2], recent[1], recent[0] = recent[1], recent[0], value
         run.trials += 1
         if run.trials == 2 * _STRETCH:
@@ -83,5 +82,22 @@ def continue_sampling(run: Run, w: Work, value: float) -> bool:
             return True
         if run.trials == _STRETCH:
             run.noise, run.roughness = run.roughness, 0.0
-    place_trial(w, run.bounded, run.length * (run.trials + 1))
+    place_trial(w, run.bounded, run.length * _position(run.trials))
     return False
+
+
+def _position(sample: int) -> float:
+    # At even intervals, rounded values can lie exactly on a parabola.
+    return sample + 1.0 + 0.2 * scatter(sample, 1)
+
+
+def _departure_from_parabola(run: Run, value: float) -> float:
+    """Return the third divided difference that ends at `value`, on the scale of one error."""
+    total = squares = 0.0
+    for i in range(4):
+        weight = 1.0
+        for j in range(4):
+            weight /= 1.0 if j == i else _position(run.trials - i) - _position(run.trials - j)
+        total += weight * (run.samples[i - 1] - value) if i else 0.0
+        squares += weight * weight
+    return abs(total) / math.sqrt(squares)

@@ -8,11 +8,11 @@ like a parabola is repeated on the other side.
 import math
 
 from fastada.backends.vectors import lanes, summing_op
+from fastada.solvers.differences import square_in_differences
 from fastada.solvers.pairs import slot_of, step_row, store_pair
 from fastada.solvers.points import add_then_dot, dot, keep_trial, place_trial, trial_slopes
 from fastada.solvers.scales import note_stiffness, relative_square, value_noise, working_scale
 from fastada.solvers.state import (
-    DIFFERENCE,
     DIRECTION,
     ORIGIN,
     ORIGIN_G,
@@ -52,7 +52,8 @@ def begin_probe(run: Run, w: Work) -> int:
             add_then_dot(w, -overlap, step_row(slot), G)
             run.diagonal += overlap * overlap * run.curvature[slot]
 
-    run.phase, run.turned, run.level_side, run.recorded = PROBING, False, False, False
+    run.phase = PROBING
+    run.turned = run.level_side = run.walled = run.recorded = False
     run.heading = -1.0 if dot(w, DIRECTION, ORIGIN_G) > 0.0 else 1.0
     relative, reach = _relative_lengths(w)
     # Along a valley, go no further than the valley's walls would be high.
@@ -105,7 +106,7 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
     if abs(after) + abs(change) < 0.1 * abs(before):  # The slope has died out: that is level.
         response = abs(after) + abs(change)
     # The error that finite differences leave in a slope along this probe.
-    blur = 0.1 * noise * math.sqrt(_in_differences(w)) if run.differencing else 0.0
+    blur = 0.1 * noise * math.sqrt(square_in_differences(w)) if run.differencing else 0.0
     length = _better_length(run, response, max(run.height, 1e-6 * abs(before), 300.0 * blur))
     if length < run.length or length > run.length:  # Never for NaN.
         return _place(run, w, length)
@@ -123,8 +124,9 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
 
 def _take_level(run: Run, w: Work, finite: bool) -> int:
     """End a side on which no length gave a response."""
-    run.one_sided |= _is_plateau(run, w)
     run.level_side |= finite and run.unclipped
+    run.walled |= run.too_short > 0.0 and run.too_long < math.inf
+    run.one_sided |= run.turned and run.level_side and _is_plateau(run, w)
     run.degenerate = run.met_level = True
     run.coupled |= finite and _count_changed(w) > 0.0
     return SURVEY if run.turned else _turn(run, w)
@@ -178,19 +180,11 @@ def _overlap(w: Work, step: int) -> float:
 
 def _is_plateau(run: Run, w: Work) -> bool:
     """Whether a level probe is of a variable that matters elsewhere, not of an idle one."""
-    if run.level_side and run.too_short > 0.0 and run.too_long < math.inf:
+    if run.walled:
         return True  # Level, then a wall too steep to land on.
-    if run.axis < 0 or run.diagonal > 0.0 or not run.level_side:
+    if run.axis < 0 or run.diagonal > 0.0:
         return False
     return abs(w[ORIGIN, run.axis]) > 30.0 * max(abs(w[START, run.axis]), 1.0)
-
-
-@summing_op
-def _in_differences(w: Work) -> float:
-    total = 0.0
-    for i in lanes(w):
-        total += ((w[TRIAL, i] - w[ORIGIN, i]) / w[DIFFERENCE, i]) ** 2
-    return total
 
 
 @summing_op
@@ -209,6 +203,9 @@ def _compare_with_parabola(
     run.responded = True
     run.jumpy |= abs(change) > 1e3 * run.height > 0.0  # However short the probe was made.
     run.one_sided |= run.level_side and run.length < 0.03 * run.longest
+    if run.turned and not run.level_side and not run.jumpy:
+        # Followed far enough, even a level side responds, to the error in its conjugacy.
+        run.one_sided |= not 1e-5 < run.length / run.first_side < 1e5 and run.diagonal > 0.0
     if before < 0.0 < curvature:
         run.gain = max(run.gain, 0.5 * before * before / curvature)
     excess = change - 0.5 * (before + after)
@@ -241,13 +238,14 @@ def _better_length(run: Run, response: float, height: float) -> float:
     else:
         return run.length
     if run.too_short > 0.0 and run.too_long < math.inf:
-        return math.sqrt(run.too_short) * math.sqrt(run.too_long)
+        at_jump = run.too_long < 1.1 * run.too_short
+        return run.length if at_jump else math.sqrt(run.too_short) * math.sqrt(run.too_long)
     factor = math.sqrt(height / response) if response > 0.0 else math.inf
     return max(run.length * min(max(factor, 1e-4), 300.0), run.shortest)
 
 
 def _turn(run: Run, w: Work) -> int:
-    run.turned, run.heading = True, -run.heading
+    run.turned, run.heading, run.first_side = True, -run.heading, run.length
     start = math.sqrt(2.0 * run.height * run.gamma)
     return _restart(
         run, w, max(min(run.length, start), run.shortest) if run.level_side else run.length

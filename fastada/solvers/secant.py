@@ -77,7 +77,9 @@ def receive(run: Run, w: Work, value: float) -> int:
     if run.phase == SEARCHING:
         return continue_search(run, w, value)
     if run.phase == PROBING:
-        return continue_probe(run, w, value)
+        action = continue_probe(run, w, value)
+        odd = run.degenerate or run.deep or run.jumpy or run.contradicted or run.trials > 4
+        return _start_over(run, w) if run.brief and odd else action
     if run.phase == POLISHING:
         return continue_polish(run, w, value)
     if run.phase == STARTING:
@@ -105,6 +107,16 @@ def receive(run: Run, w: Work, value: float) -> int:
     if math.isfinite(value):
         keep_trial(run, w, value)
     return PLAN if run.may_search and run.strikes == 0 else REVIEW
+
+
+def _start_over(run: Run, w: Work) -> int:
+    """Give up a brief survey for a careful one."""
+    run.brief = False
+    if run.axis > 0 or run.due or not run.may_search:
+        return revisit(run, w, REFRESHING, math.inf)
+    # The careful one would not be trusted until the noise is measured, which costs far less.
+    run.strikes = 1
+    return revisit(run, w, RECHECKING, -math.inf)
 
 
 def start_secant(run: Run, w: Work) -> None:
@@ -151,6 +163,6 @@ def _sized_square(w: Work) -> float:
 
 def _review(run: Run, w: Work) -> int:
     if run.differencing and not run.central:
-        run.central = True
+        run.central = run.brief = True
         return revisit(run, w, REFRESHING, math.inf)
     return SURVEY if prepare_survey(run, w) else begin_balance(run, w)

@@ -32,7 +32,8 @@ ITERATE = 18  # The point that the rule's own steps have reached,
 ITERATE_STATE = 19  # and their state, in three rows.
 LATEST = 22  # The last such point evaluated, which X is only if it was the best.
 PENDING = 23  # The trial that a limit interrupted.
-FIRST_PAIR = 24  # Then a step and the change in gradient over it, for each pair.
+BEND = 24  # Half the curvature that the last central difference met.
+FIRST_PAIR = 25  # Then a step and the change in gradient over it, for each pair.
 
 # What the evaluation under way is for.
 STARTING = 0
@@ -84,6 +85,7 @@ RUN = np.dtype(
         *_fields("i8", "strikes contradictions verdict rechecks"),
         ("quadratic", "i8"),  # A bit for each pair that came from a parabolic probe.
         *_fields("?", "due complete measured lenient"),
+        ("brief", "?"),  # Probes take one difference a variable, until one meets anything odd.
         # What a survey's probes have met.
         ("responded", "?"),  # Any effect on the objective.
         ("met_level", "?"),  # No effect.
@@ -94,12 +96,13 @@ RUN = np.dtype(
         ("contradicted", "?"),  # A value that the gradients rule out.
         ("jumpy", "?"),  # A large effect at the shortest length.
         ("deep", "?"),  # Variables that nearly cancel.
+        ("doubted", "?"),  # Anything but a parabola, in an earlier survey of this place.
         ("blurred", "?"),  # Gradients too coarse to follow such a valley.
         # probe
         *_fields("f8", "height least_height heading diagonal excess bend"),
-        *_fields("f8", "shortest longest too_short too_long"),
+        *_fields("f8", "shortest longest too_short too_long first_side"),
         *_fields("i8", "refinements"),
-        *_fields("?", "turned unclipped level_side recorded"),
+        *_fields("?", "turned unclipped level_side walled recorded"),
         # noise
         ("samples", "f8", 3),
         *_fields("f8", "roughness"),

@@ -17,6 +17,7 @@ from fastada.solvers.scales import note_stiffness, relative_square, value_scale
 from fastada.solvers.state import DIRECTION, FREE, ORIGIN, ORIGIN_G, RATE, SCRATCH, START, Run, Work
 
 RESIDUAL = SCRATCH  # The gradient that the probes so far predict at their best point.
+GAIN_LEFT = 0.5  # The share of `tol` that a survey may find still to be gained.
 _AXES, _DESCENT, _RANDOM = 0, 1, 2
 
 
@@ -25,12 +26,16 @@ def prepare_survey(run: Run, w: Work) -> bool:
     free = update_face(run, w)
     set_origin(run, w)
     run.stiffness = 0.0
-    if run.pairs:
+    # A step that came down from far higher says nothing about here.
+    if run.pairs and not run.curvature[run.newest] > 1e24 * abs(run.value) > 0.0:
         note_stiffness(run, run.curvature[run.newest], relative_square(w, step_row(run.newest)))
     set_height(run)
     run.ceiling, run.gain = math.inf, 0.0
+    # Repeated at one place, a survey of noisy differences would look sound in the end by chance.
+    stayed = run.differencing and run.surveyed_value - run.value < abs(run.value)
+    run.deep &= stayed
+    run.doubted = stayed and (run.doubted or run.degenerate)
     run.one_sided = run.kinked = run.contradicted = run.degenerate = run.jumpy = run.blurred = False
-    run.deep = False
     run.responded = run.nit > 0 or free < w.shape[1]
     run.probes, run.quadratic, run.aimed, run.axis = 0, 0, 0, -1
     run.complete, run.met_level, run.coupled = free <= run.memory, False, False
@@ -74,7 +79,8 @@ def _aim_down_gradient(run: Run, w: Work) -> bool:
     elif run.recorded:
         run.descent += _reduce_residual(run, w)
         run.gain = max(run.gain, run.descent)
-    return run.descent <= run.tol * value_scale(run) and _aim_down_residual(run, w, 1e-6)
+    may_pass = run.descent <= GAIN_LEFT * run.tol * value_scale(run)
+    return may_pass and _aim_down_residual(run, w, 1e-6)
 
 
 def _aim_down_random(run: Run, w: Work) -> bool:

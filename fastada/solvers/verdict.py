@@ -23,7 +23,7 @@ from fastada.solvers.status import (
     STALLED,
     WRONG_GRADIENT,
 )
-from fastada.solvers.survey import adopt_curvatures
+from fastada.solvers.survey import GAIN_LEFT, adopt_curvatures
 
 
 def judge(run: Run, w: Work) -> int:
@@ -38,7 +38,7 @@ def judge(run: Run, w: Work) -> int:
     run.surveyed_value, run.surveyed_at, run.least_height = run.value, run.nit, 0.0
 
     lowered = fall > max(10.0 * noise, run.tol * abs(run.value))
-    if _is_trusted(run, gain) and not lowered and is_negligible(run, w, gain, 0.1 * run.tol):
+    if _is_trusted(run, gain) and not lowered and is_negligible(run, w, gain, GAIN_LEFT * run.tol):
         if not _is_vanishing(run, w, gain):
             return _settle(run, w)
         run.zero *= 1e-9
@@ -57,7 +57,7 @@ def judge(run: Run, w: Work) -> int:
 def _is_trusted(run: Run, gain: float) -> bool:
     """Whether the survey's Newton step means what it says."""
     # Noise can shorten that step, so a suspect survey waits until the noise is measured.
-    suspect = run.jumpy or (run.differencing and (run.degenerate or run.deep))
+    suspect = run.jumpy or (run.differencing and (run.degenerate or run.deep or run.doubted))
     if run.blurred or (suspect and run.strikes == 0 and run.may_search):
         return False
     # At a kink the step is as short as the probes, and differences smooth the kink over.

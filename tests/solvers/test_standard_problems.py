@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import Bounds
+from scipy.optimize import Bounds, rosen
 
 from asv_bench.problems import bounded_problems, mgh_problems, standard_problems
 from asv_bench.problems.regression import Regression, make_design
@@ -96,3 +96,27 @@ def test_random_bounded_least_squares_match_an_active_set_solver(seed):
     result = minimize(fun, rng.normal(size=size), jac=True, bounds=Bounds(lower, upper))
     assert result.success
     assert result.fun == pytest.approx(lsq_linear(design, y, (lower, upper), "bvls").cost, rel=1e-8)
+
+
+@pytest.mark.parametrize("size", [3, 12, 30])
+def test_differences_confirm_a_plain_bowl_for_the_price_of_one_hessian(size):
+    rng = np.random.default_rng(size)
+    mixing, centre, counts = np.eye(size) + rng.normal(0, 0.02, (size, size)), np.arange(size), []
+
+    def fun(x):
+        counts.append(0)
+        return np.sum(np.cosh(mixing @ (x - centre)))
+
+    steps = []
+    result = minimize(
+        fun, centre + rng.normal(size=size), callback=lambda x: steps.append(len(counts))
+    )
+    assert result.success
+    np.testing.assert_allclose(result.x, centre, atol=1e-6)
+    assert result.nfev - steps[-1] <= size * (size + 3) / 2 + 6 * (size + 1)
+
+
+def test_a_search_does_not_chase_the_error_in_a_difference():
+    result = minimize(rosen, [-1.2, 1.0])
+    assert result.fun < 1e-16
+    assert result.nfev < 6 * result.nit + 30

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy.optimize import linprog, rosen, rosen_der
+from scipy.special import expit
 
 from fastada import minimize
 from fastada.solvers import status
@@ -355,3 +356,23 @@ def test_a_value_that_rounds_to_zero_does_not_blame_the_gradient(size):
     result = minimize(fun, np.full(size, 0.1), jac=True, bounds=[(0, np.pi)])
     assert result.success
     assert result.fun < 1e-20
+
+
+@pytest.mark.parametrize("places", [8, 11])
+def test_rounding_is_not_mistaken_for_a_kink(places):
+    for start in np.random.default_rng(0).uniform(-1.2, 1.5, (40, 2)):
+        result = minimize(lambda x: round(rosen(x), places), start)
+        assert result.success
+        np.testing.assert_allclose(result.x, 1, atol=2e-3)
+
+
+def test_a_saturated_sigmoid_is_no_minimum():
+    t, y = np.linspace(9, 79, 9), np.array([9, 11, 19, 22, 39, 56, 62, 65, 67])
+
+    def fun(x):
+        share = expit(x[2] * t - x[1])
+        residual, slope = x[0] * share - y, x[0] * share * (1 - share)
+        return residual @ residual, 2 * residual @ np.c_[share, -slope, slope * t]
+
+    result = minimize(fun, [38.0, -25.0, 0.11], jac=True)
+    assert not result.success or result.fun < 0.01 * fun(np.array([y.mean(), -25, 0.11]))[0]

@@ -29,7 +29,7 @@ FORMAT, VERSION = "fastada.minimize_sum", 1
 _ROWS = (
     *("TRIAL", "TRIAL_G", "X", "G", "LOWER", "UPPER", "START", "SIZE", "DIFFERENCE", "RULE_STATE"),
     *("ORIGIN", "ORIGIN_G", "DIRECTION", "FREE", "RATE", "SCRATCH", "ITERATE", "ITERATE_STATE"),
-    *("LATEST", "PENDING", "FIRST_PAIR"),
+    *("LATEST", "PENDING", "BEND", "FIRST_PAIR"),
 )
 # The numbers that the record's fields hold, such as phases.
 _CODES = {k: v for k, v in vars(state).items() if type(v) is int and k not in _ROWS}
