@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import rows_of
 from fastada.backends.cpu.pacing import budgets
-from fastada.backends.cpu.threads import map_ranges, thread_count
+from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
+from fastada.backends.host import Record
 from fastada.optimize.compiled import compile_driver
 from fastada.optimize.inputs import FloatArray
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.kernels import cpu_solver
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
+from fastada.solvers.machine import take_over
 from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR
 from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, LIMIT, NOISY, RAISED
@@ -64,7 +66,7 @@ def solve_interpreted(batch: Batch, fun: Any, progress: Progress) -> None:
         except Exception as error:
             batch.fail(row, error)
         else:
-            store_row(session.runs.view(np.recarray)[0], session.work, status, batch.results, row)
+            store_row(Record(session.runs[0]), session.work, status, batch.results, row)
             batch.annealed[row] = session.control == "anneal"
         progress(1)
 
@@ -97,28 +99,25 @@ def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Pro
         own = template.copy(), w, np.empty_like(batch.starts[0])
         cursor, pace = np.array([first, 0]), budgets()
         solve(*shared, *own, rows, cursor, last, 0)  # An error in compiling is no row's.
-        try:
-            while (done := cursor[0]) < last and not stop.is_set():
-                try:
-                    solve(*shared, *own, rows, cursor, last, next(pace))
-                except Exception as error:
-                    batch.fail(rows[cursor[0]], error)
-                    cursor[:], pace = (cursor[0] + 1, 0), budgets()
-                progress(int(cursor[0] - done))
-        except BaseException:
-            stop.set()
-            raise
+        while (done := cursor[0]) < last and not stop.is_set():
+            try:
+                solve(*shared, *own, rows, cursor, last, next(pace))
+            except Exception as error:
+                batch.fail(rows[cursor[0]], error)
+                cursor[:], pace = (cursor[0] + 1, 0), budgets()
+            progress(int(cursor[0] - done))
 
     try:
         # Several parts a thread, as problems differ in how long they take.
-        map_ranges(work_through, rows.size, min(16 * thread_count(), rows.size))
+        map_ranges(stopping(work_through, stop), rows.size, min(16 * thread_count(), rows.size))
     finally:
         stop.set()
 
 
 @lru_cache(maxsize=64)
 def _compile_rows(fun: Any, jac: Any) -> Any:
-    drive, load, store = compile_driver(fun, jac), subroutine(load_row), subroutine(store_row)
+    drive = compile_driver(fun, jac)
+    load, store, go_on = map(subroutine, (load_row, store_row, take_over))
 
     @numba.njit(nogil=True)
     def solve(
@@ -138,15 +137,14 @@ def _compile_rows(fun: Any, jac: Any) -> Any:
         budget: int,
     ) -> None:
         """Spend `budget` evaluations. `cursor` is the place in `rows`, and 1 if it is begun."""
-        run, varies = runs[0], len(table) > 1
+        run, varies, counts = runs[0], len(table) > 1, results[3]
         while budget > 0 and cursor[0] < last:
-            row = rows[cursor[0]]
+            row, status = rows[cursor[0]], LIMIT
             if not cursor[1]:
-                runs[0], cursor[1] = template[0], 1
-                run.maxfun -= results[3][2, row]  # Spent before the noise was noticed.
+                runs[0] = template[0]
+                cursor[1] = go_on(run, counts[1, row], counts[2, row], counts[3, row])
                 load(w, results[0], bounds[0], bounds[1], row)
-            status = LIMIT
-            if run.maxfun > 0:
+            if cursor[1]:
                 if varies:
                     for k, c in enumerate(table[min(run.nit + run.stepped, len(table) - 1)]):
                         run.coefficients[k] = c
@@ -155,7 +153,7 @@ def _compile_rows(fun: Any, jac: Any) -> Any:
                 if status in (EVALUATE, ITERATED):
                     continue
                 store(run, w, status, results, row)
-            results[3][0, row] = status
+            counts[0, row] = status
             cursor[0], cursor[1] = cursor[0] + 1, 0
 
     return solve

@@ -7,14 +7,18 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import constant_address
 from fastada.backends.linking import Function
 from fastada.optimize.compiled import compile_driver
+from fastada.optimize.inputs import read_objective
 from fastada.optimize.kernels import cpu_solver
 from fastada.optimize.settings import Settings, default_memory
+from fastada.solvers.machine import take_over
 from fastada.solvers.state import FIRST_PAIR, LOWER, TRIAL, UPPER, G, X
-from fastada.solvers.status import BAD_START, CONVERGED, NOISY
+from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, MESSAGES, NOISY
 
+_BAD_START = MESSAGES[BAD_START]
 _default_memory = numba.njit(default_memory)
 
 
@@ -45,9 +49,8 @@ def _specialise(
     tol: Any = None,
     options: Any = None,
 ) -> Function:
-    jac = _constant("jac", jac)
-    jac = None if jac in (False, "2-point") else jac
-    drive = compile_driver(_constant("fun", fun), jac)
+    fun, jac = read_objective(_constant("fun", fun), _constant("jac", jac), size=1)
+    drive, go_on = compile_driver(fun, jac), subroutine(take_over)
     settings = Settings(_constant("method", method), {})
     first, second = (settings.new_run(name, 1, False, jac) for name in ("secant", "anneal"))
     secant, anneal = (
@@ -69,18 +72,19 @@ def _specialise(
         w = _prepare_work(x0, bounds)
         runs = _prepare_run(first, x.size, bounds is not None, tol, options)
         status, _ = drive(secant(), runs, w, x, args, False, 2**62)
+        # Fields are read as arrays: a record would not keep its memory alive.
         if status == NOISY:
-            before = runs[0]
-            runs = _prepare_run(second, x.size, bounds is not None, tol, options)
-            runs[0].nit, runs[0].nfev, runs[0].njev = before.nit, before.nfev, before.njev
-            for i in range(x.size):
-                w[TRIAL, i] = w[X, i]
-            status, _ = drive(anneal(), runs, w, x, args, False, 2**62)
+            status, fresh = LIMIT, _prepare_run(second, x.size, bounds is not None, tol, options)
+            if go_on(fresh[0], runs.nit[0], runs.nfev[0], runs.njev[0]):
+                for i in range(x.size):
+                    w[TRIAL, i] = w[X, i]
+                status, runs = drive(anneal(), fresh, w, x, args, False, 2**62)[0], fresh
         if status == BAD_START:
-            raise ValueError("The objective or its gradient is NaN or infinite at x0.")
-        run, best, slope = runs[0], w[X].copy().reshape(x.shape), w[G].copy().reshape(x.shape)
+            raise ValueError(_BAD_START)
+        best, slope = w[X].copy().reshape(x.shape), w[G].copy().reshape(x.shape)
+        nit, nfev, njev = runs.nit[0], runs.nfev[0], runs.njev[0]
         return CompiledResult(
-            best, run.value, slope, status == CONVERGED, status, run.nit, run.nfev, run.njev
+            best, runs.value[0], slope, status == CONVERGED, status, nit, nfev, njev
         )
 
     return solve

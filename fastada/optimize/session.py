@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
+from fastada.backends.host import Record
 from fastada.optimize.inputs import FloatArray, as_numbers, as_reals
 from fastada.optimize.kernels import Solver, cpu_solver, hosted_solver
 from fastada.optimize.settings import Settings
 from fastada.solvers.controls import CONTROLS
+from fastada.solvers.machine import take_over
 from fastada.solvers.state import (
     FIRST_PAIR,
     LOWER,
@@ -94,22 +96,20 @@ class Session:
                 run["coefficients"] = rule.coefficients(int(iterations + 1 + run["stepped"]))
             status = loop(self, watch)
             if status == NOISY:
-                self._switch_to_anneal()
-                return self.solve(loop, observe) if self._has_budget() else LIMIT
+                return self.solve(loop, observe) if self._switch_to_anneal() else LIMIT
             if observe and run["nit"] > iterations and observe(self):
                 return STOPPED
         return status
 
-    def _switch_to_anneal(self) -> None:
+    def _switch_to_anneal(self) -> bool:
+        """Return whether any evaluations are left for it."""
         before, self.control = self.runs[0], "anneal"
         self.runs = self.settings.new_run(self.control, *self._problem)
-        for field in ("nit", "nfev", "njev", "value", "noise", "precision", "maxfun"):
+        for field in ("value", "noise", "precision", "maxfun"):
             self.runs[field] = before[field]
         self.runs["maxiter"] += before["resumed_at"]
         self.work[TRIAL] = self.work[X]
-
-    def _has_budget(self) -> bool:
-        return bool(self.runs["nfev"] < self.runs["maxfun"])
+        return take_over(Record(self.runs[0]), before["nit"], before["nfev"], before["njev"])
 
     def change_objective(self) -> None:
         """Go on from X under "secant", on a like objective, keeping the pairs and the rates."""

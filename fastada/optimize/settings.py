@@ -31,7 +31,10 @@ class Settings:
 
     def __init__(self, method: str, options: Mapping[str, Any]) -> None:
         if not isinstance(method, str) or method.lower() not in RULES:
-            raise ValueError(f"method must be one of {tuple(RULES)}, got {method!r}")
+            raise ValueError(
+                f"method must be one of {tuple(RULES)}, got {method!r}. In place of one of "
+                "SciPy's, leave it out: the default takes quasi-Newton steps."
+            )
         self.method = method.lower()
         known = _GENERAL | _rule_option_names(self.method)
         if unknown := sorted(options.keys() - known):
@@ -140,6 +143,7 @@ def default_memory(size: int) -> int:
 
 def read_settings(method: Any, tol: float | None, options: Mapping[str, Any] | None) -> Settings:
     """Return the settings for `minimize`'s arguments of these names."""
+    method = "adadelta" if method is None else method
     if not options and tol is None and isinstance(method, str):
         return _default_settings(method)
     options = dict(options or {})

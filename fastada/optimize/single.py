@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from numpy.typing import ArrayLike
-from scipy.optimize import OptimizeResult
+from scipy.optimize import OptimizeResult, OptimizeWarning
 
 from fastada.backends.devices import all_on_device, is_device_array
 from fastada.optimize.compiled import compiled_loop, is_compiled
@@ -113,6 +113,8 @@ def minimize(
         kind, make_loop = DeviceSession, device_loop
     start, earlier = _read_start(kind, x0, settings)
     fun, jac = read_objective(fun, jac, start.size)
+    if jac is not True and not callable(jac):
+        _warn_of_scipys_eps(settings)
     session = kind(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
     if earlier is not None and "state" in earlier:
         session = earlier.state.resumed(session)
@@ -127,6 +129,16 @@ def minimize(
     if settings.history:
         result["history"] = observer.history(session.view(X))
     return result
+
+
+def _warn_of_scipys_eps(settings: Settings) -> None:
+    if settings.options.keys() & {"eps", "lr", "control"} == {"eps"}:
+        warnings.warn(
+            "eps is the rule's constant, and selects its published fixed-rate steps. SciPy's "
+            "finite-difference step needs no setting: leave eps out, or give lr too.",
+            OptimizeWarning,
+            stacklevel=3,
+        )
 
 
 def _read_start(kind: type[Session], x0: Any, settings: Settings) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ with the value, until that returns a status.
 
 import math
 
+from fastada.backends.linking import marked
 from fastada.backends.vectors import lanes, vector_op
 from fastada.solvers.differences import guess_differences, take_difference
 from fastada.solvers.noise import answers_differently
@@ -58,6 +59,13 @@ def advance(runs: Run, w: Work, value: float) -> int:
         if not run.closing:
             return LIMIT
     return ITERATED if run.nit > iterations or run.stepped != stepped else EVALUATE
+
+
+@marked(inline=True)
+def take_over(run: Run, nit: int, nfev: int, njev: int) -> bool:
+    """Give a fresh record the counts of a run that ended NOISY. Return whether it may go on."""
+    run.nit, run.nfev, run.njev = nit, nfev, njev
+    return nfev < run.maxfun
 
 
 @vector_op

@@ -18,7 +18,5 @@ def store_row(run: Run, w: Work, status: int, results: Any, row: int) -> None:
     for i in range(w.shape[1]):
         x[row, i], jac[row, i] = w[X, i], run.sign * w[G, i]
     fun[row] = run.sign * run.value
-    counts[0, row] = status
-    counts[1, row] += run.nit
-    counts[2, row] += run.nfev
-    counts[3, row] += run.njev
+    counts[0, row], counts[1, row] = status, run.nit
+    counts[2, row], counts[3, row] = run.nfev, run.njev

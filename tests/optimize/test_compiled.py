@@ -165,3 +165,18 @@ def test_ctrl_c_stops_a_run_that_would_take_hours(call):
             assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]
         finally:
             child.kill()
+
+
+@numba.njit
+def solve_noisy_within(maxfun):
+    result = minimize(noisy, np.zeros(1), (3.0,), jac=True, options={"maxfun": maxfun})
+    return result.status, result.nfev, result.nit
+
+
+@pytest.mark.parametrize("maxfun", [2, 3, 50])
+def test_every_driver_counts_alike_when_it_meets_noise(maxfun):
+    call = {"args": (3.0,), "jac": True, "options": {"maxfun": maxfun}}
+    one, many = minimize(noisy, [0.0], **call), minimize_many(noisy, [[0.0]], **call)
+    assert (one.status, one.nfev) == (1, maxfun)
+    assert (many.status[0], many.nfev[0], many.nit[0]) == (1, maxfun, one.nit)
+    assert solve_noisy_within(maxfun) == (1, maxfun, one.nit)

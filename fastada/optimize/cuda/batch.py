@@ -15,7 +15,7 @@ from fastada.backends.devices import is_device_array
 from fastada.optimize.batch import Batch, Progress
 from fastada.rules.element import VECTOR_SIZE
 from fastada.solvers.controls import CONTROLS
-from fastada.solvers.machine import advance
+from fastada.solvers.machine import advance, take_over
 from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR, RUN, TRIAL, TRIAL_G
 from fastada.solvers.status import EVALUATE, ITERATED, LIMIT, NOISY, RAISED
@@ -139,8 +139,7 @@ def _solve_row(
     w, x = cuda.local.array(WORK_SHAPE, np.float64), cuda.local.array(X_SHAPE, X_TYPE)
     run = runs[0]
     _declare(run)
-    run.maxfun -= counts[2, row]  # Spent before the noise was noticed.
-    if run.maxfun <= 0:
+    if not take_over(run, counts[1, row], counts[2, row], counts[3, row]):
         counts[0, row] = LIMIT
         return
     lower, upper = bounds  # A row for each problem, or one for all.

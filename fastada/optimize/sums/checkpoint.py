@@ -1,8 +1,8 @@
 """A run on disk, from which it goes on exactly as it would have.
 
 The file has two parts. The lasting part is the problem's description, the point reached and
-the counts. The other is the solver's memory, by the names of its fields and rows. A release
-whose solver remembers other things leaves that part out, and goes on from the point.
+the counts. The other is the solver's memory, by the names of its fields and rows. One that the
+file lacks starts afresh. A solver that has no place for them all goes on from the point.
 """
 
 import json
@@ -156,15 +156,15 @@ def _memory(session: Session) -> dict[str, dict[str, Any]]:
 
 
 def _recall(session: Session, saved: dict[str, dict[str, Any]]) -> bool:
-    """Fill the solver's memory and return True, if `saved` has exactly what it needs."""
+    """Fill the solver's memory and return True, if it has a place for all that was saved."""
     memory = _memory(session)
-    if any(_shapes(memory[part]) != _shapes(saved[part]) for part in memory):
+    if any(not _shapes(saved[part]) <= _shapes(memory[part]) for part in memory):
         return False
     for part, views in memory.items():
-        for name, view in views.items():
-            view[...] = saved[part][name]
+        for name, array in saved[part].items():
+            views[name][...] = array
     return True
 
 
-def _shapes(arrays: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in arrays.items()}
+def _shapes(arrays: dict[str, Any]) -> set[tuple[str, tuple[int, ...]]]:
+    return {(name, array.shape) for name, array in arrays.items()}

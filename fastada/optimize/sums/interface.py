@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import is_lazy
-from fastada.optimize.inputs import as_arguments, as_numbers, as_reals, read_bounds, read_objective
+from fastada.optimize.inputs import as_arguments, read_bounds, read_objective
 from fastada.optimize.observers import Observer
+from fastada.optimize.session import Session
 from fastada.optimize.settings import read_settings, whole_number
 from fastada.optimize.sums.checkpoint import Checkpoint
 from fastada.optimize.sums.job import Job, Progress
@@ -105,9 +106,7 @@ def minimize_sum(
     if options.pop("resume", None) is not None:
         raise ValueError("minimize_sum resumes from a file: pass checkpoint")
     tol = options.pop("tol", tol)
-    start = as_numbers("x0", x0)
-    if start.size == 0 or not np.isfinite(as_reals(start)).all():
-        raise ValueError("x0 must be finite and not empty")
+    start = Session.read_start(x0)
     fun, jac = read_objective(fun, jac, start.size)
     job_type, table = _read_data(data)
     job = job_type(

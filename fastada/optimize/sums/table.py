@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy.sparse import issparse
 
 Batch = tuple[Any, ...]
 Indices = NDArray[np.intp]
@@ -32,7 +32,7 @@ class Table:
 
     def natural_batch_size(self) -> int:
         width = sum(
-            array.nnz / self.rows if _is_sparse(array) else math.prod(array.shape[1:])
+            array.nnz / self.rows if issparse(array) else math.prod(array.shape[1:])
             for array in self._arrays
         )
         return max(int(_BATCH_ELEMENTS / max(width, 8)), 32)
@@ -47,21 +47,22 @@ class Table:
         step = self.natural_batch_size()
         for array in self._arrays:
             dense = (_copy(array, slice(at, at + step)) for at in range(0, self.rows, step))
-            for part in (array.data, array.indices, array.indptr) if _is_sparse(array) else dense:
+            for part in (array.data, array.indices, array.indptr) if issparse(array) else dense:
                 crc = zlib.crc32(part.view(np.uint8), crc)
         return crc
 
 
-def _is_sparse(array: Any) -> bool:
-    return sparse.issparse(array)
-
-
 def _as_rows(name: str, member: Any) -> Any:
-    if _is_sparse(member):
+    if issparse(member):
         return member.tocsr()
     if np.ma.is_masked(member):
         raise ValueError(f"{name} has masked elements: fill them or leave those rows out")
-    array = np.asarray(member)
+    try:
+        array = np.asarray(member)
+    except ValueError:
+        raise ValueError(
+            f"{name} has rows of unequal shape: pass several arrays as a tuple"
+        ) from None
     if array.ndim == 0:
         raise ValueError(f"{name} has no rows: pass constants in args, and arrays as a tuple")
     try:
@@ -72,7 +73,7 @@ def _as_rows(name: str, member: Any) -> Any:
 
 
 def _copy(array: Any, rows: slice | Indices) -> Any:
-    if _is_sparse(array):
+    if issparse(array):
         return array[rows]
     native = array.dtype.newbyteorder("=")
     if isinstance(rows, slice):

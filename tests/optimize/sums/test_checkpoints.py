@@ -134,3 +134,14 @@ def test_format_version_1_opens(tmp_path):
     )
     np.testing.assert_allclose(result.x, [7.0, -7.0], rtol=1e-6)
     assert result.nit == len(visited) + 1
+
+
+@pytest.mark.parametrize(("control", "options"), [("secant", {}), ("fixed", {"lr": 0.5})])
+def test_format_version_1_keeps_the_solvers_memory(tmp_path, control, options):
+    path = shutil.copy(Path(__file__).parent / "data" / f"{control}_v1.npz", tmp_path)
+    data, options = (np.vander(np.arange(8.0), 2), np.arange(8.0) ** 2), options | {"maxiter": 4}
+    call = {"jac": True, "batch_size": 4, "rng": 0, "options": options}
+    resumed = fastada.minimize_sum(squares, [0, 0], data, checkpoint=path, **call)
+    unbroken = fastada.minimize_sum(squares, [0, 0], data, **call)
+    np.testing.assert_allclose(resumed.x, unbroken.x, rtol=1e-12)
+    assert resumed.nit == 4
