@@ -1,6 +1,7 @@
 """What an array must be to serve as a parameter or a gradient."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,12 @@ def check_gradient(label: str, value: Any, array: Any, parameter: Any) -> None:
         raise TypeError(f"{subject} must be convertible to {parameter.dtype}, got {got}")
     if array.shape != parameter.shape:
         raise ValueError(f"{subject} must have shape {parameter.shape}, got {array.shape}")
+
+
+def layout_check(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """Return the test of torch's own compiler that tensors differ from these only in address."""
+    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
+    return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def require_disjoint(arrays: Mapping[str, NDArray[Any]]) -> None:

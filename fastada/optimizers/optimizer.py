@@ -32,6 +32,8 @@ class Optimizer:
         "_t",
     )
 
+    _host_sweep = Sweep
+
     def __init__(self, method: str, params: Any, bounds: Any, **options: Any) -> None:
         self._structure = structure = structure_of(params)
         self._arrays = list(structure.flatten(params, "params"))
@@ -48,7 +50,7 @@ class Optimizer:
 
             self._sweep = DeviceSweep(self._settings, arrays, pairs)
         else:
-            self._sweep = Sweep(self._settings.rule, arrays, pairs)
+            self._sweep = self._host_sweep(self._settings.rule, arrays, pairs)
         self._scales: list[float] | None = None
         self._lock = Lock()
 
@@ -102,13 +104,9 @@ class Optimizer:
         """The learning rate, in any form that the constructor takes. Assign to change it."""
         lr = self.options["lr"]
         # Read-only, since a change to an entry would not reach the optimizer.
-        return (
-            MappingProxyType(lr)
-            if isinstance(lr, dict)
-            else tuple(lr)
-            if isinstance(lr, list)
-            else lr
-        )
+        if isinstance(lr, dict):
+            return MappingProxyType(lr)
+        return tuple(lr) if isinstance(lr, list) else lr
 
     @lr.setter
     def lr(self, lr: Any) -> None:
@@ -199,12 +197,12 @@ class Optimizer:
             raise FloatingPointError(_describe_skipped(skipped, "a recent step on the GPU"))
 
     def _send_coefficients(self, t: int) -> None:
-        scales = self._settings.lr_scales(t)
-        self._sweep.set_coefficients(self._settings.rule, t)
-        if scales != self._scales:
+        settings = self._settings
+        self._sweep.set_coefficients(settings.rule, t)
+        if (settings.rates or self._scales) and (scales := settings.lr_scales(t)) != self._scales:
             self._sweep.set_lr_scales(scales or [1.0] * len(self._arrays))
             self._scales = scales
-        self._is_current = not self._settings.varies
+        self._is_current = not settings.varies
 
     def _state_views(self) -> checkpoint.States:
         names = self._settings.rule.state

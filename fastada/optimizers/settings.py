@@ -1,7 +1,6 @@
 """An optimizer's options: a rule, and perhaps a learning rate for each array."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,29 @@ from fastada.rules import RULES, Rule
 from fastada.rules.options import NON_NEGATIVE, Schedule, as_given
 
 
-@dataclass(frozen=True)
 class Settings:
     """A rule. If there are `rates`, one for each array, the rule's own `lr` is 1."""
 
-    rule: Rule
-    structure: Structure
-    rates: list[float | Schedule] | None = None
+    def __init__(
+        self, rule: Rule, structure: Structure, rates: list[float | Schedule] | None = None
+    ) -> None:
+        self.rule, self.structure, self.rates = rule, structure, rates
+        #: Whether any coefficient or rate changes from step to step.
+        self.varies = rule.varies or (rates is not None and any(map(callable, rates)))
 
     @classmethod
     def configure(cls, method: str, structure: Structure, options: Mapping[str, Any]) -> "Settings":
         """Check `options` for the rule that `method` names."""
-        rule = RULES[method](**{**options, "lr": 1.0})
-        return cls(rule, structure).with_lr(options["lr"])
+        lr = options["lr"]
+        if not isinstance(lr, (list, tuple, Mapping)):
+            return cls(RULES[method](**options), structure)
+        entries = zip(structure.labels, structure.flatten(lr, "lr"), strict=True)
+        rates = [NON_NEGATIVE.number_or_schedule(f"lr of {k}", rate) for k, rate in entries]
+        return cls(RULES[method](**{**options, "lr": 1.0}), structure, rates)
 
     def with_lr(self, lr: Any) -> "Settings":
         """Return these settings with another learning rate, or one for each array."""
-        rates = None
-        if isinstance(lr, (list, tuple, Mapping)):
-            entries = zip(self.structure.labels, self.structure.flatten(lr, "lr"), strict=True)
-            rates = [NON_NEGATIVE.number_or_schedule(f"lr of {k}", rate) for k, rate in entries]
-            lr = 1.0
-        options = {**self.rule.options, "lr": NON_NEGATIVE.number_or_schedule("lr", lr)}
-        return Settings(replace(self.rule, options=options), self.structure, rates)
+        return self.configure(self.rule.name, self.structure, self.options | {"lr": lr})
 
     @property
     def options(self) -> dict[str, Any]:
@@ -43,11 +42,6 @@ class Settings:
         if self.rates:
             options["lr"] = self.structure.unflatten([as_given(rate) for rate in self.rates])
         return options
-
-    @property
-    def varies(self) -> bool:
-        """Whether any coefficient or rate changes from step to step."""
-        return self.rule.varies or any(map(callable, self.rates or ()))
 
     def lr_scales(self, t: int) -> list[float] | None:
         """Return each array's factor on the rule's learning rate at step `t`, if any."""
@@ -58,9 +52,9 @@ class Settings:
     def check_precision(self, dtype: np.dtype[Any]) -> None:
         """Raise if `dtype` would round eps to nothing, or an option to infinity."""
         limits = np.finfo(dtype)
+        tiny, largest = float(limits.tiny), float(limits.max)
         for name, value in self.rule.options.items():
-            too_small = name == "eps" and value < float(limits.tiny)
-            if too_small or (isinstance(value, float) and value > float(limits.max)):
+            if isinstance(value, float) and (value > largest or (name == "eps" and value < tiny)):
                 raise ValueError(f"{name}={value!r} is outside the range of {limits.dtype}")
 
     def encode(self) -> dict[str, Any]:

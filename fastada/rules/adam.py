@@ -62,5 +62,6 @@ def configure(
 def _derive(now: Options, t: int) -> Floats:
     rho, momentum, decay = now["rho"], now["momentum"], now["weight_decay"]
     coupled, decoupled = (0.0, decay) if now["decoupled_weight_decay"] else (decay, 0.0)
-    unbias = 1 / (1 - momentum**t), 1 / sqrt(1 - rho**t)
-    return now["lr"], coupled, rho, 1 - rho, momentum, 1 - momentum, *unbias, now["eps"], decoupled
+    mean, root = 1 / (1 - momentum**t), 1 / sqrt(1 - rho**t)  # The corrections for bias.
+    lr, eps = now["lr"], now["eps"]
+    return lr, coupled, rho, 1 - rho, momentum, 1 - momentum, mean, root, eps, decoupled

@@ -20,8 +20,7 @@ class Domain:
 
     def number(self, name: str, value: Any) -> float:
         """Return `value` as a float, or raise an error that names the option."""
-        if type(value) is not float:
-            value = _as_float(name, value)
+        value = float(value) if isinstance(value, float) else _as_float(name, value)
         if not self.low <= value <= self.high:
             raise ValueError(f"{name} must be {self.wording}, got {value!r}")
         return value
@@ -42,7 +41,10 @@ class CheckedSchedule:
     schedule: Schedule
 
     def __call__(self, t: int) -> float:
-        return self.domain.number(f"{self.name} at step {t}", self.schedule(t))
+        value, domain = self.schedule(t), self.domain
+        if isinstance(value, float) and domain.low <= value <= domain.high:
+            return float(value)
+        return domain.number(f"{self.name} at step {t}", value)
 
 
 _LARGEST = math.nextafter(math.inf, 0.0)

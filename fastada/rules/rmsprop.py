@@ -77,5 +77,5 @@ def configure(
 
 
 def _derive(now: Options, t: int) -> Floats:
-    rho, eps = now["rho"], split_eps(now["eps"], now["eps_in_sqrt"])
-    return now["lr"], now["weight_decay"], rho, 1 - rho, *eps, now["momentum"]
+    rho, (inside, outside) = now["rho"], split_eps(now["eps"], now["eps_in_sqrt"])
+    return now["lr"], now["weight_decay"], rho, 1 - rho, inside, outside, now["momentum"]

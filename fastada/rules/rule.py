@@ -1,7 +1,6 @@
 """The description of a configured rule."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
@@ -13,8 +12,9 @@ from fastada.rules.element import STATE_ACCESS, VECTOR_SIZE, WEIGHT_DECAY, Float
 Options = Mapping[str, Any]
 Update = Callable[[float, float, Floats, Floats], tuple[float, Floats]]
 
+_PADDING = (0.0,) * VECTOR_SIZE
 
-@dataclass(frozen=True, eq=False)
+
 class Rule:
     """An update rule with its options chosen and checked.
 
@@ -30,28 +30,28 @@ class Rule:
         Every option, as a number, flag, string or schedule.
     derive
         Maps the options' values at step t, and t, to ``(lr, weight_decay, *c)``.
-    uses_t
-        Whether `derive` depends on t even when no option is a schedule.
+    varies
+        Whether the coefficients change from step to step: an option is a schedule, or
+        `uses_t` says that `derive` depends on t.
     moments
         Gives the rule's rate to the "secant" control: see `element.rule_moments`.
     """
 
-    name: str
-    update: Update
-    state: Mapping[str, float]
-    options: Options
-    derive: Callable[[Options, int], Floats]
-    uses_t: bool = False
-    moments: Callable[..., tuple[float, float, Floats]] = rule_moments
-
-    def __post_init__(self) -> None:
-        for field in ("state", "options"):
-            object.__setattr__(self, field, MappingProxyType(dict(getattr(self, field))))
-
-    @property
-    def varies(self) -> bool:
-        """Whether the coefficients change from step to step."""
-        return self.uses_t or any(map(callable, self.options.values()))
+    def __init__(
+        self,
+        name: str,
+        update: Update,
+        state: dict[str, float],
+        options: dict[str, Any],
+        derive: Callable[[Options, int], Floats],
+        uses_t: bool = False,
+        moments: Callable[..., tuple[float, float, Floats]] = rule_moments,
+    ) -> None:
+        self.name, self.update, self.derive, self.moments = name, update, derive, moments
+        self.state, self.options = MappingProxyType(state), MappingProxyType(options)
+        self._options, self._sign = options, -1.0 if options["maximize"] else 1.0
+        self._schedules = [item for item in options.items() if callable(item[1])]
+        self.varies = uses_t or bool(self._schedules)
 
     @property
     def penalty(self) -> float:
@@ -69,11 +69,18 @@ class Rule:
 
     def coefficients(self, t: int, dtype: Any = np.float64) -> NDArray[Any]:
         """Return the vector for `element.unpack` at step `t`, which counts from 1."""
-        now = {name: value(t) if callable(value) else value for name, value in self.options.items()}
-        lr, weight_decay, *own = self.derive(now, t)
-        sign = -1.0 if now["maximize"] else 1.0
-        values = [lr, sign, weight_decay, np.finfo(dtype).tiny, *own]
-        return np.array(values + [0.0] * (VECTOR_SIZE - len(values)), dtype)
+        return np.array(self.numbers(t, np.finfo(dtype).tiny), dtype)
+
+    def numbers(self, t: int, tiny: float) -> Floats:
+        """Return `coefficients` as a tuple. A small step may spend half of its time here."""
+        now = self._options
+        if self._schedules:
+            now = now.copy()
+            for name, schedule in self._schedules:
+                now[name] = schedule(t)
+        derived = self.derive(now, t)
+        shared = derived[0], self._sign, derived[1], tiny
+        return (shared + derived[2:] + _PADDING)[:VECTOR_SIZE]
 
     def initial_state(self, size: int, dtype: Any = np.float64) -> NDArray[Any]:
         """Return the state of `size` elements before any step, one row for each name."""

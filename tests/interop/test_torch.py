@@ -4,6 +4,7 @@ import copy
 import doctest
 import gc
 import io
+import os
 import subprocess
 import sys
 import weakref
@@ -156,6 +157,69 @@ def test_edits_between_steps_take_effect(edit):
         return train(optimizer, range(3, 6))
 
     assert_agrees(scenario, "Adam")
+
+
+ODD_GRADIENTS = {
+    "transposed": lambda p, g: g.T,
+    "conjugate": lambda p, g: g.conj(),
+    "expanded": lambda p, g: g[0].expand(p.shape),
+    "the parameter": lambda p, g: p.detach(),
+    "unaligned": lambda p, g: torch.frombuffer(
+        bytearray(b"." + g.numpy().tobytes()), dtype=g.dtype, offset=1
+    ).view(p.shape),
+}
+
+
+@pytest.mark.parametrize("odd", ODD_GRADIENTS)
+def test_a_gradient_unlike_the_earlier_ones_is_read_as_it_is(odd):
+    a, b, *grads = torch.tensor(cases.draw((8, 5, 5), "complex128"))
+    arrays = [a.numpy().copy(), b.numpy().copy()]
+    optimizer, expected = fastada.torch.Adam([a, b]), fastada.Adam(arrays)
+    for t, g in enumerate(grads):
+        a.grad, b.grad = g.clone(), ODD_GRADIENTS[odd](a, g) if t in (2, 3) else g
+        expected.step([p.grad.numpy(force=True).copy() for p in (a, b)])
+        optimizer.step()
+    np.testing.assert_array_equal([a, b], arrays)
+
+
+def test_precisions_may_mix_in_a_group():
+    def scenario(make):
+        return train(make(tensors("float32") + tensors("complex128")), range(4))
+
+    assert_agrees(scenario, "Adadelta")
+
+
+ON_TORCHS_THREADS = """
+import multiprocessing, threading, numpy as np, pytest, torch, fastada.torch
+x, g = np.random.default_rng(0).standard_normal((2, 200_003))
+p = torch.tensor(x)
+p.grad = torch.from_numpy(g)
+optimizer, counts = fastada.torch.Adadelta([p]), [1, 2, 3, 7] * 5
+for count in counts:
+    torch.set_num_threads(count)
+    optimizer.step()
+assert threading.active_count() == 1
+
+def step(_):
+    optimizer.step()
+    return p.numpy()
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    [in_child] = pool.map_async(step, [0]).get(timeout=100)
+expected = fastada.AdaDelta(x)
+for _ in range(len(counts) + 1):
+    expected.step(g)
+assert (in_child == x).all() and (step(0) == x).all()
+g[[150_000, 200_000]] = np.nan
+with pytest.raises(FloatingPointError, match="150000"):
+    optimizer.step()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and GNU's OpenMP")
+def test_torchs_threads_give_the_same_bits_and_a_forked_child_does_not_wait_for_them():
+    environment = os.environ | {"NUMBA_NUM_THREADS": "3"}
+    subprocess.run([sys.executable, "-c", ON_TORCHS_THREADS], env=environment, check=True)
 
 
 def test_a_replaced_parameter_is_released():

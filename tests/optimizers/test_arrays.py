@@ -92,6 +92,21 @@ def test_gradients_are_converted(kind):
     assert_array_equal(run(RMSProp, {}, x, [CONVERSIONS[kind](g)]), run(RMSProp, {}, x, [g]))
 
 
+@pytest.mark.parametrize("size", [7, 200_003])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_gradients_of_either_precision_may_alternate(dtype, size):
+    x, wide = draw(size, dtype), draw((4, size), np.promote_types(dtype, float), seed=1)
+    narrow = wide.astype("complex64" if x.dtype.kind == "c" else "float32")
+    grads = [wide[0], narrow[1], narrow[2], wide[3]]
+    expected = run(AdaDelta, {}, x, [g.astype(dtype) for g in grads])
+    assert_array_equal(run(AdaDelta, {}, x, grads), expected)
+
+
+def test_a_large_transposed_gradient():
+    x, g = draw((300, 2, 37)), draw((37, 2, 300), seed=1).T
+    assert_array_equal(run(AdaDelta, {}, x, [g]), run(AdaDelta, {}, x, [g.copy()]))
+
+
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_mixed_arrays_step_as_they_would_alone(as_dict):
     shapes = [(3,), (), (40, 5), (0, 2), (1,), (2, 1, 3), (70,), (9,)]
@@ -133,9 +148,9 @@ def test_interleaved_parameters_do_not_overlap():
     assert_array_equal(x, expected)
 
 
-@pytest.mark.parametrize("order", "CF")
-def test_no_memory_beyond_the_state(order):
-    x, g = np.zeros((1000, 1000), order=order), np.ones((1000, 1000), order=order)
+@pytest.mark.parametrize(("order", "dtype"), [("C", "float64"), ("F", "float64"), ("F", "float32")])
+def test_no_memory_beyond_the_state(order, dtype):
+    x, g = np.zeros((1000, 1000), order=order), np.ones((1000, 1000), dtype, order)
     AdaDelta(x).step(g)  # Compiling allocates.
     tracemalloc.start()
     AdaDelta(x).step(g)

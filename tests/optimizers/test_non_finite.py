@@ -50,6 +50,14 @@ def test_a_gradient_too_large_for_the_parameters_dtype_is_reported():
         AdaDelta(np.zeros(2, "float32")).step([1.0, 1e300])
 
 
+def test_the_same_holds_for_one_that_is_converted_as_it_is_read():
+    x, g = np.zeros(5000, "float32"), np.ones(5000)
+    g[[2500, 4999]] = 1e300
+    with pytest.raises(FloatingPointError, match=r"\(2500,\)"):
+        AdaDelta(x).step(g)
+    assert_array_equal(np.flatnonzero(x == 0), [2500, 4999])
+
+
 def test_a_sum_that_would_overflow_is_kept():
     optimizer = AdaGrad(np.zeros(1, "float32"))
     optimizer.step([1.5e19])

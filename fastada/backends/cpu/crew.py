@@ -10,9 +10,11 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+import numba
 import numpy as np
 
 from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.entries import entry
 from fastada.backends.cpu.intrinsics import (
     atomic_add,
     atomic_exchange,
@@ -52,23 +54,22 @@ class Crew:
     ) -> None:
         pieces = min(max(size // (threads * MIN_PIECE), 1), MAX_PIECES_PER_THREAD)
         board = np.zeros(UNCLAIMED + threads * LINE, np.int64)
-        compiled = kernel(_take_part, crew_work=work, **bindings)
-        self._take_part = partial(compiled, board, (size, threads, pieces), arguments)
+        self._arguments = board, (size, threads, pieces), arguments
+        # Compiled now, so that a fork never finds the pool compiling.
+        signature = tuple(map(numba.typeof, (*self._arguments, board, 0)))
+        self._entry = entry(kernel(_take_part, crew_work=work, **bindings), signature)
+        self._take_part = partial(self._entry.call, *self._arguments)
         self._jobs = [partial(_assist, self._take_part, seat) for seat in range(1, threads)]
-        self._is_compiled = False
         self._began, self._ended = -math.inf, 0.0
 
     def run(self) -> int:
         """Cover the whole range, and return the lowest result of any piece."""
         helpers = pool()
-        if not self._is_compiled:  # Here, so that a fork never finds the pool compiling.
-            self._take_part(1, np.ones_like(helpers.backlog))
-            self._is_compiled = True
         if self._is_worth_waking():
             for job in self._jobs:
                 helpers.offer(job)
         self._began = perf_counter()
-        lowest = self._take_part(0, helpers.backlog)
+        lowest = self._take_part(helpers.backlog, 0)
         self._ended = perf_counter()
         return lowest
 
@@ -84,13 +85,13 @@ def crew_work(*arguments: Any) -> int:
 
 
 def _assist(take_part: Function, seat: int) -> None:
-    take_part(seat, pool().backlog)
+    take_part(pool().backlog, seat)
 
 
-def _take_part(board: Any, plan: Any, arguments: Any, seat: int, backlog: Any) -> int:
+def _take_part(board: Any, plan: Any, arguments: Any, backlog: Any, seat: int) -> int:
     """Seat 0 starts a run and sees it through. The others help until they are idle."""
     if seat == 0:
-        _open(board, plan)
+        open_board(board, plan)
     idle = 0
     while True:
         idle = 0 if _do_pieces(board, plan, arguments, seat) else idle + 1
@@ -101,7 +102,8 @@ def _take_part(board: Any, plan: Any, arguments: Any, seat: int, backlog: Any) -
         yield_core()
 
 
-def _open(board: Any, plan: Any) -> None:
+def open_board(board: Any, plan: Any) -> None:
+    """Put up the pieces of a run."""
     size, threads, pieces = plan
     atomic_exchange(board, LOWEST, size)
     atomic_exchange(board, UNFINISHED, threads * pieces)

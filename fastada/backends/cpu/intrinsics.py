@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 @intrinsic
 def array_at(typing_context: Any, address: Any, shape: Any, like: Any) -> Any:
-    """View the memory at an integer `address` as a C-order array with the dtype of `like`.
+    """View the memory at an integer or pointer as a C-order array with the dtype of `like`.
 
     `numba.carray` does not compile in kernels that cannot allocate.
     """
@@ -23,7 +23,8 @@ def array_at(typing_context: Any, address: Any, shape: Any, like: Any) -> Any:
         strides = [context.get_constant(types.intp, like.dtype.bitwidth // 8)]
         for length in reversed(lengths[1:]):
             strides.insert(0, builder.mul(length, strides[0]))
-        data = builder.inttoptr(arguments[0], array.data.type)
+        cast = builder.inttoptr if isinstance(address, types.Integer) else builder.bitcast
+        data = cast(arguments[0], array.data.type)
         context.populate_array(
             array, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
         )

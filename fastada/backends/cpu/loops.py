@@ -3,21 +3,27 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from fastada.backends.cpu.intrinsics import array_at, stack_bytes
 from fastada.backends.linking import marked
 from fastada.rules.element import VECTOR_SIZE, Coefficients, advance, unpack
 
-# The columns of a table that has a row for each array: four addresses, and sizes in reals.
-X, GRADIENT, STATES, BOX, SIZE, STATE_STRIDE = COLUMNS = range(6)
+# The columns of a table that has a row for each array: four addresses, two sizes in reals, and
+# one in bytes, which tells the gradient's precision.
+X, GRADIENT, STATES, BOX, SIZE, STATE_STRIDE, GRADIENT_BYTES = COLUMNS = range(7)
 
 # An array has no bounds, one pair for all its elements, or a pair for each.
 UNBOUNDED, UNIFORM, ELEMENTWISE = range(3)
 
-# Bound when compiling: one of those three, and the number of states that the rule keeps.
+# Bound when compiling: one of those three, the number of states that the rule keeps, and the
+# precision that the parameters do not have.
 BOUNDS = UNIFORM
 STATE_COUNT = 1
+OTHER_REAL = np.float64
 
 BLOCK = 16384
+CONVERTED_BYTES = 4096
 
 
 def sweep_array(
@@ -63,7 +69,7 @@ def sweep_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int, 
         low, high = max(start - offset, 0), min(stop - offset, table[j, SIZE])
         if low < high:
             coefficients = lr * lr_scales[j], sign, weight_decay, tiny, c
-            skipped = low + _sweep_row(table, j, low, high - low, coefficients, vector)
+            skipped = _sweep_row(table, j, low, high, coefficients, vector)
             if skipped < high:
                 first_skipped = min(first_skipped, offset + skipped)
         offset += table[j, SIZE]
@@ -71,30 +77,60 @@ def sweep_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int, 
 
 
 def enter_gradient(row: Any, g: Any, edges: Any) -> bool:
-    """Write the address of `g` in a table's row. Return whether `g` overlaps a parameter.
+    """Write where `g` lies in a table's row. Return whether the pass can read it there."""
+    row[GRADIENT], row[GRADIENT_BYTES] = g.ctypes.data, g.size * g.itemsize
+    return _can_read(row[GRADIENT], row[GRADIENT_BYTES], row[SIZE], edges)
+
+
+def can_read_all(table: Any, edges: Any) -> bool:
+    """Whether the pass can read every gradient where the table says that it lies."""
+    readable = True
+    for j in range(len(table)):
+        readable &= _can_read(table[j, GRADIENT], table[j, GRADIENT_BYTES], table[j, SIZE], edges)
+    return readable
+
+
+def _can_read(start: int, length: int, reals: int, edges: Any) -> bool:
+    """Whether these bytes are aligned, and clear of the parameters, which the pass changes.
 
     `edges` holds the first and the past-the-end address of each parameter, ascending.
     """
-    row[GRADIENT] = g.ctypes.data
-    start = row[GRADIENT]
     low, high = 0, len(edges)
     while low < high:  # Bisection: np.searchsorted takes far longer to compile.
         middle = (low + high) // 2
         low, high = (middle + 1, high) if edges[middle] <= start else (low, middle)
-    return low % 2 == 1 or (low < len(edges) and edges[low] < start + g.size * g.itemsize)
+    clear = low % 2 == 0 and (low == len(edges) or start + length <= edges[low])
+    return reals == 0 or (clear and start != 0 and start % (length // reals) == 0)
 
 
 def _sweep_row(
-    table: Any, j: int, start: int, size: int, coefficients: Coefficients, like: Any
+    table: Any, j: int, start: int, stop: int, coefficients: Coefficients, like: Any
 ) -> int:
-    skip = start * like.itemsize
-    x = array_at(table[j, X] + skip, (size,), like)
-    g = array_at(table[j, GRADIENT] + skip, (size,), like)
+    """Update a range of one array. Return the first index skipped, or else `stop`."""
+    if table[j, GRADIENT_BYTES] == table[j, SIZE] * like.itemsize:
+        g = array_at(table[j, GRADIENT] + start * like.itemsize, (stop - start,), like)
+        return start + _sweep_run(table, j, start, g, coefficients)
+    given = array_at(table[j, GRADIENT], (stop,), OTHER_REAL)
+    converted, width = stack_bytes(CONVERTED_BYTES), CONVERTED_BYTES // like.itemsize
+    first_skipped = stop
+    for at in range(start, stop, width):
+        g = array_at(converted, (min(width, stop - at),), like)
+        for k in range(len(g)):
+            g[k] = given[max(at, 0) + k]
+        skipped = _sweep_run(table, j, at, g, coefficients)
+        if skipped < len(g):
+            first_skipped = min(first_skipped, at + skipped)
+    return first_skipped
+
+
+def _sweep_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficients) -> int:
+    size, skip = len(g), start * g.itemsize
+    x = array_at(table[j, X] + skip, (size,), g)
     # Indexing uses only the distance between rows, not their number.
-    states = array_at(table[j, STATES] + skip, (1, table[j, STATE_STRIDE]), like)
+    states = array_at(table[j, STATES] + skip, (1, table[j, STATE_STRIDE]), g)
     box_skip, box_width = (skip, table[j, SIZE]) if BOUNDS == ELEMENTWISE else (0, 1)
-    lower = array_at(table[j, BOX] + box_skip, (size,), like)
-    upper = array_at(table[j, BOX] + box_skip + box_width * like.itemsize, (size,), like)
+    lower = array_at(table[j, BOX] + box_skip, (size,), g)
+    upper = array_at(table[j, BOX] + box_skip + box_width * g.itemsize, (size,), g)
     return sweep_array(x, g, states, coefficients, lower, upper)
 
 

@@ -1,16 +1,19 @@
 """One fused pass of a rule over any number of arrays."""
 
+import struct
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fastada.backends.cpu import loops
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.crew import Crew
-from fastada.backends.cpu.parameter import Array, Parameter
+from fastada.backends.cpu.entries import entry
+from fastada.backends.cpu.parameter import OTHER_PRECISION, Array, Parameter
 from fastada.backends.cpu.threads import thread_count
 from fastada.rules import Rule
 from fastada.rules.element import VECTOR_SIZE
@@ -28,6 +31,8 @@ class Sweep:
     This is all that an optimizer asks of a back end. It serves one caller at a time.
     """
 
+    _crew: Callable[..., Crew] = Crew
+
     def __init__(
         self, rule: Rule, arrays: Mapping[str, Array], bounds: Sequence[tuple[Array, Array]]
     ) -> None:
@@ -36,12 +41,13 @@ class Sweep:
             for (label, array), pair in zip(arrays.items(), bounds, strict=True)
         ]
         self._stand_ins = [p for p in self._parameters if p.is_stand_in]
-        self._groups = _group_by_kernel(rule, self._parameters)
+        self._groups = _group_by_kernel(rule, self._parameters, self._crew)
         rows = {p: row for g in self._groups for p, row in zip(g.parameters, g.table, strict=True)}
-        self._entries = [(p.flat_gradient, rows[p]) for p in self._parameters]
+        self._entries = [
+            (p.flat_gradient, p.dtype, _entering(p.dtype), rows[p]) for p in self._parameters
+        ]
         spans = sorted(byte_bounds(p.flat) for p in self._parameters if p.flat.size)
         self._edges = np.array(spans, np.int64).ravel()
-        self._enter_gradient = kernel(loops.enter_gradient)
 
     def states(self) -> list[list[Array]]:
         """Return each array's states, as views with its shape and dtype."""
@@ -50,7 +56,7 @@ class Sweep:
     def set_coefficients(self, rule: Rule, t: int) -> None:
         """Take the coefficients that `rule` has at step `t`."""
         for group in self._groups:
-            group.vector[:] = rule.coefficients(t, group.vector.dtype)
+            group.set_coefficients(*rule.numbers(t, group.tiny))
 
     def set_lr_scales(self, scales: Sequence[float]) -> None:
         """Take a factor on the learning rate for each array."""
@@ -76,11 +82,12 @@ class Sweep:
     def _enter(self, gradients: Sequence[Any]) -> list[Array]:
         """Put the gradients' addresses in the tables. Return the arrays at those addresses."""
         held: list[Array] = []
-        for flat_gradient, row in self._entries:
+        for flat_gradient, dtype, usual, row in self._entries:
             g = flat_gradient(gradients[len(held)])
-            if self._enter_gradient(row, g, self._edges):  # The pass would change it as it went.
+            enter = usual if g.dtype is dtype else _entering(g.dtype)
+            if not enter(row, g, self._edges):
                 g = g.copy()
-                self._enter_gradient(row, g, self._edges)
+                enter(row, g, self._edges)
             held.append(g)
         return held
 
@@ -88,22 +95,29 @@ class Sweep:
 class _Group:
     """The arrays that one kernel can update, in one call."""
 
-    def __init__(self, rule: Rule, parameters: list[Parameter], bounds: int) -> None:
+    def __init__(
+        self, rule: Rule, parameters: list[Parameter], bounds: int, crew: Callable[..., Crew]
+    ) -> None:
         dtype = parameters[0].flat.dtype
         self.parameters = parameters
         self.table = np.array([_table_row(p) for p in parameters], np.int64)
         self.lr_scales = np.ones(len(parameters), dtype)
         self.vector = np.zeros(VECTOR_SIZE, dtype)
+        self.tiny = float(np.finfo(dtype).tiny)
+        packer = struct.Struct(f"{VECTOR_SIZE}{dtype.char}")  # Twice as quick as NumPy.
+        self.set_coefficients = partial(packer.pack_into, self.vector.data, 0)
         self.size = size = sum(p.flat.size for p in parameters)
 
         arguments = self.table, self.lr_scales, self.vector, size
-        bindings = {"BOUNDS": bounds, **rule.bindings}
+        bindings = {"BOUNDS": bounds, "OTHER_REAL": OTHER_PRECISION[dtype.type], **rule.bindings}
         threads = min(thread_count(), size * dtype.itemsize // BYTES_PER_THREAD)
-        self.run: Callable[[], int] = (
-            Crew(loops.sweep_table, arguments, size, threads, **bindings).run
-            if threads > 1
-            else partial(kernel(loops.sweep_table, **bindings), *arguments, 0, size)
-        )
+        self.run: Callable[[], int]
+        if threads > 1:
+            self.run = crew(loops.sweep_table, arguments, size, threads, **bindings).run
+        else:
+            signature = tuple(map(numba.typeof, (*arguments, 0, size)))
+            whole = entry(kernel(loops.sweep_table, **bindings), signature).call
+            self.run = partial(whole, *arguments, 0, size)
 
     def locate(self, position: int) -> Place:
         """Return the place of an element, given its number among the whole group's."""
@@ -114,11 +128,19 @@ class _Group:
         return parameter.label, parameter.index_of(position)
 
 
-def _group_by_kernel(rule: Rule, parameters: list[Parameter]) -> list[_Group]:
+@cache
+def _entering(dtype: np.dtype[Any]) -> Callable[..., bool]:
+    words, gradient = numba.int64[::1], numba.from_dtype(dtype)[::1]
+    return entry(kernel(loops.enter_gradient), (words, gradient, words)).call
+
+
+def _group_by_kernel(
+    rule: Rule, parameters: list[Parameter], crew: Callable[..., Crew]
+) -> list[_Group]:
     members: dict[tuple[Any, int], list[Parameter]] = {}
     for p in parameters:
         members.setdefault((p.flat.dtype, _kind_of_bounds(p)), []).append(p)
-    return [_Group(rule, group, bounds) for (_, bounds), group in members.items()]
+    return [_Group(rule, group, bounds, crew) for (_, bounds), group in members.items()]
 
 
 def _kind_of_bounds(p: Parameter) -> int:
@@ -130,10 +152,9 @@ def _kind_of_bounds(p: Parameter) -> int:
 def _table_row(p: Parameter) -> list[int]:
     row = {
         loops.X: p.flat.ctypes.data,
-        loops.GRADIENT: 0,
         loops.STATES: p.states.ctypes.data,
         loops.BOX: p.box.ctypes.data,
         loops.SIZE: p.flat.size,
         loops.STATE_STRIDE: p.states.strides[0] // p.states.itemsize,
     }
-    return [row[column] for column in loops.COLUMNS]
+    return [row.get(column, 0) for column in loops.COLUMNS]

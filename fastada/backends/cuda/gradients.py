@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import byte_bounds
 
+from fastada.backends.checks import layout_check
 from fastada.backends.cuda.arrays import is_cupy, is_tensor, stream_of
 from fastada.backends.cuda.memory import DeviceArray
 from fastada.backends.cuda.parameter import Parameter, extent
@@ -42,7 +43,7 @@ class Locator:
                 return Located(addresses, [], {stream_of(gradients[0])})
         located = self._one_by_one(gradients)
         in_place = not located.copies and all(map(is_tensor, gradients))
-        self._same_tensors = _layout_check(gradients) if in_place else None
+        self._same_tensors = layout_check(gradients) if in_place else None
         return located
 
     def _one_by_one(self, gradients: Sequence[Any]) -> Located:
@@ -84,12 +85,6 @@ class Locator:
 
 
 _UNKNOWN = (None, None, None)
-
-
-def _layout_check(tensors: Sequence[Any]) -> Any:
-    """Return the test of torch's own compiler that tensors differ from these only in address."""
-    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
-    return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def _look_at_tensor(g: Any) -> tuple[Any, int]:

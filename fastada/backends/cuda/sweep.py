@@ -29,11 +29,8 @@ FEW_WORDS, MANY_WORDS = 16, 256
 class Timetable(Protocol):
     """The coefficients of every step."""
 
-    @property
-    def rule(self) -> Rule: ...
-
-    @property
-    def varies(self) -> bool: ...
+    rule: Rule
+    varies: bool
 
     def lr_scales(self, t: int) -> list[float] | None: ...
 
@@ -73,10 +70,8 @@ class DeviceSweep:
 
     def follow(self, timetable: Timetable, t: int) -> None:
         """Take other coefficients or another count of steps. Call `count_steps` first."""
-        self._row, self._varies = (
-            partial(_coefficient_words, self._groups, timetable),
-            timetable.varies,
-        )
+        self._row = partial(_coefficient_words, self._groups, timetable)
+        self._varies = timetable.varies
         self._t, self._is_current = t, False
         if self._clock:
             self._clock.start(t, self._row, self._varies)

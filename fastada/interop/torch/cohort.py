@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastada.interop.torch.sweep import TensorSweep
 from fastada.optimizers import Optimizer
 from fastada.optimizers.settings import Settings
 
@@ -19,11 +20,13 @@ _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
 class Cohort(Optimizer):
-    """An optimizer object on the memory of some tensors, with one device and one step count.
+    """An optimizer object on the memory of some tensors, of one device, dtype and step count.
 
     It takes over their entries in `state`, and leaves views of its own state in their place.
     `names` gives torch's name for each state that the rule may keep.
     """
+
+    _host_sweep = TensorSweep
 
     def __init__(
         self,
@@ -39,7 +42,8 @@ class Cohort(Optimizer):
         self.ids = dict.fromkeys(map(id, self.tensors))
         self._names = [names[name] for name in self._settings.rule.state]
         self._adopt(self._settings, steps_taken(state, self.tensors[0]))
-        self._counts = np.full(len(members), self.t, np.float32)
+        self._counts = np.empty(len(members), np.float32)
+        self._publish_count()
         self._take_over(state)
         self._places = self._locate(state)
 
@@ -49,7 +53,7 @@ class Cohort(Optimizer):
             unmoved = self._locate(state) == self._places
         except (KeyError, TypeError):  # An entry was removed, or is no longer a tensor.
             return False
-        return unmoved and bool((self._counts == np.float32(self.t)).all())
+        return unmoved and self._counts.tobytes() == self._published
 
     def retune(self, options: dict[str, Any]) -> bool:
         """Take the group's options of the moment. Return False if they need other states."""
@@ -69,15 +73,21 @@ class Cohort(Optimizer):
                 raise NotImplementedError(
                     f"the gradient of params[{key!r}] is sparse, which is not supported"
                 )
-        return dict(zip(self._keys, map(_as_array, grads), strict=True))
+        return dict(
+            zip(self._keys, map(Tensor.detach, grads) if self._on_gpu else grads, strict=True)
+        )
 
     def step(self, grads: Any) -> None:
         """Step, and tell torch what has changed."""
         try:
             super().step(grads)
         finally:
-            self._counts[:] = self.t
+            self._publish_count()
             torch.autograd.graph.increment_version(self.tensors)
+
+    def _publish_count(self) -> None:
+        self._counts.fill(self.t)
+        self._published = self._counts.tobytes()
 
     def _take_over(self, state: State) -> None:
         for k, (label, views) in enumerate(self._state_views().items()):

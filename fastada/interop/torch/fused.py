@@ -116,14 +116,15 @@ class Fused(torch.optim.Optimizer):
         return {name: v.item() if isinstance(v, Tensor) else v for name, v in options.items()}
 
     def _alike(self, group: Group, first: int, wanted: Mapping[int, Any]) -> list[dict[Any, Any]]:
-        """Divide the wanted tensors by device, step count and lineage, under names or numbers."""
+        """Divide the wanted tensors into cohorts' members, under names or numbers."""
         numbers = range(first, first + len(group["params"]))
         names = group.get("param_names", ())
         keys = names if len(set(names)) == len(numbers) else numbers
         divided: dict[Any, dict[Any, Tensor]] = defaultdict(dict)
         for key, p in zip(keys, group["params"], strict=True):
             if id(p) in wanted:
-                divided[p.device, steps_taken(self.state, p), self._lineage.get(id(p))][key] = p
+                kind = p.device, p.dtype, steps_taken(self.state, p), self._lineage.get(id(p))
+                divided[kind][key] = p
         return list(divided.values())
 
     def _drop_stale_cohorts(self) -> None:

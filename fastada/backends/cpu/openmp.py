@@ -1,0 +1,89 @@
+"""Run a crew's pass on the OpenMP threads of the library that computed the gradients.
+
+Those threads spin for milliseconds after their last job, so ours would fight them for the cores.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.crew import LOWEST, Crew, open_board
+from fastada.backends.cpu.entries import entry
+from fastada.backends.cpu.intrinsics import atomic_load
+
+_FUNCTIONS = "GOMP_parallel", "omp_get_thread_num"
+_PROCESS = os.getpid()
+
+
+def crew_of(library: str, team_size: Callable[[], int]) -> Callable[..., Crew]:
+    """Return what makes crews of the threads of a loaded `library`, if it has GNU's interface."""
+    found = [getattr(ctypes.CDLL(library), name, None) for name in _FUNCTIONS]
+    if not all(found):
+        return Crew
+    runtime = tuple(ctypes.cast(function, ctypes.c_void_p).value for function in found)  # type: ignore[arg-type]
+    return partial(_Team, runtime, team_size)
+
+
+class _Team(Crew):
+    def __init__(
+        self, runtime: tuple[Any, ...], team_size: Callable[[], int], *args: Any, **bindings: Any
+    ) -> None:
+        super().__init__(*args, **bindings)
+        backlog = np.ones(1, np.int64)  # With this, a thread leaves as soon as it finds no piece.
+        arguments = runtime, self._entry.address, (*self._arguments, backlog)
+        lead = entry(kernel(_lead), tuple(map(numba.typeof, (*arguments, 0))))
+        self._lead, self._team_size = partial(lead.call, *arguments), team_size
+
+    def run(self) -> int:
+        # In a forked child, OpenMP would wait for good for the threads of the parent.
+        return self._lead(self._team_size()) if os.getpid() == _PROCESS else super().run()
+
+
+def _lead(runtime: Any, take_part: int, arguments: Any, team_size: int) -> int:
+    board, plan = arguments[0], arguments[1]
+    open_board(board, plan)
+    _call_on_team(runtime, take_part, arguments, team_size)
+    return atomic_load(board, LOWEST)
+
+
+@intrinsic
+def _call_on_team(typing: Any, runtime: Any, address: Any, arguments: Any, size: Any) -> Any:
+    """Have each thread call the entry at `address`, with `arguments` and a seat from 1. Wait."""
+    signature, integer = (*arguments, types.int64), ir.IntType(32)
+
+    def call_c(builder: Any, runtime: Any, which: int, returns: Any, *values: Any) -> Any:
+        pointer = ir.FunctionType(returns, [value.type for value in values]).as_pointer()
+        function = builder.inttoptr(builder.extract_value(runtime, which), pointer)
+        return builder.call(function, values)
+
+    def fill_in(context: Any, member: Any) -> None:
+        builder, convention = ir.IRBuilder(member.append_basic_block()), context.call_conv
+        runtime, address, arguments, _ = cgutils.unpack_tuple(builder, builder.load(member.args[0]))
+        seat = builder.add(call_c(builder, runtime, 1, integer), integer(1))
+        values = [*cgutils.unpack_tuple(builder, arguments), builder.sext(seat, ir.IntType(64))]
+        pointer = convention.get_function_type(types.int64, signature).as_pointer()
+        function = builder.inttoptr(address, pointer)
+        convention.call_function(builder, function, types.int64, signature, values)
+        builder.ret_void()
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values))
+        member = ir.Function(
+            builder.module, ir.FunctionType(ir.VoidType(), [shared.type]), "member"
+        )
+        member.linkage = "internal"
+        fill_in(context, member)
+        threads, flags = builder.trunc(values[3], integer), integer(0)
+        call_c(builder, values[0], 0, ir.VoidType(), member, shared, threads, flags)
+
+    return types.void(runtime, address, arguments, size), generate
