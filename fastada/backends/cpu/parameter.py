@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.checks import as_gradient, read_only_error
+from fastada.backends.layout import Layout
 from fastada.rules import Rule
 
 Array = NDArray[Any]
@@ -22,8 +23,8 @@ OTHER_PRECISION = {
 STRIP, FAR_APART = 16, 1024
 
 
-class Parameter:
-    """An array of any shape, order and precision, seen as a run of reals in memory.
+class Parameter(Layout):
+    """A NumPy array that a step updates.
 
     Attributes
     ----------
@@ -40,55 +41,36 @@ class Parameter:
     """
 
     def __init__(self, label: str, array: Array, bounds: tuple[Array, Array], rule: Rule) -> None:
-        self.label = label
+        super().__init__(label, array)
         self.array = array
-        self.dtype = np.dtype(array.dtype.type)
-        self._axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        self.flat = self._flatten(array, self.dtype).view(array.real.dtype.type)
+        self.flat = self._in_order(array).view(self.real)
         self.dense = self.unflatten(self.flat)
         self.is_stand_in = not np.may_share_memory(self.flat, array)
         self.states = _aligned_rows(len(rule.state), self.flat)
-        self.states[:] = rule.initial_state(1, self.flat.dtype)
-        self.box = self._lay_out_bounds(*bounds)
-        self._layouts = [
-            self._layout(kind) for kind in (self.dtype, OTHER_PRECISION[self.dtype.type])
+        self.states[:] = rule.initial_state(1, self.real)
+        self.box = self.lay_out_bounds(*bounds)
+        self._readable = [
+            self._look(kind) for kind in (self.dtype, OTHER_PRECISION[self.dtype.type])
         ]
 
     def flat_gradient(self, g: Any) -> Array:
         """Check `g`, and return its elements in the order of `flat`: a view if possible."""
         if not self.array.flags.writeable:
             raise read_only_error(self.label)
-        if type(g) is np.ndarray and (g.dtype, g.shape, g.strides) in self._layouts:
+        if type(g) is np.ndarray and (g.dtype, g.shape, g.strides) in self._readable:
             return g.ravel("K")
-        return self._flatten(as_gradient(self.label, g, self.dense), self.dtype)
+        return self._in_order(as_gradient(self.label, g, self.dense))
 
-    def unflatten(self, reals: Array) -> Array:
-        """View a row like `flat` in the parameter's shape and dtype."""
-        shape = [self.array.shape[axis] for axis in self._axes]
-        return reals.view(self.dtype).reshape(shape).transpose(np.argsort(self._axes))
-
-    def index_of(self, position: int) -> tuple[int, ...]:
-        """Return the index in `array` of a position in `flat`."""
-        element = position * self.flat.itemsize // self.dtype.itemsize
-        index = np.unravel_index(element, self.array.transpose(self._axes).shape)
-        return tuple(int(index[k]) for k in np.argsort(self._axes))
-
-    def _layout(self, kind: Any) -> tuple[Any, ...]:
+    def _look(self, kind: Any) -> tuple[Any, ...]:
+        """Return the dtype, shape and strides of an array like `dense`, but of this kind."""
         dtype = np.dtype(kind)
         strides = [step * dtype.itemsize // self.dtype.itemsize for step in self.dense.strides]
         return dtype, self.dense.shape, tuple(strides)
 
-    def _flatten(self, array: Array, dtype: np.dtype[Any]) -> Array:
+    def _in_order(self, array: Array) -> Array:
         # A value too large for float32 becomes infinite, and the step then reports it.
         with np.errstate(over="ignore"):
-            return _in_c_order(array.transpose(self._axes), dtype).ravel()
-
-    def _lay_out_bounds(self, lower: Array, upper: Array) -> Array:
-        if lower.size == upper.size == 1:
-            with np.errstate(over="ignore"):
-                return np.array([lower.ravel(), upper.ravel()], self.flat.dtype)
-        sides = [np.broadcast_to(side, self.array.shape) for side in (lower, upper)]
-        return np.array([self._flatten(side, self.flat.dtype) for side in sides])
+            return _in_c_order(array.transpose(self._axes), self.dtype).ravel()
 
 
 def _in_c_order(array: Array, dtype: np.dtype[Any]) -> Array:

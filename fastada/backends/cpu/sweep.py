@@ -46,7 +46,7 @@ class Sweep:
         self._entries = [
             (p.flat_gradient, p.dtype, _entering(p.dtype), rows[p]) for p in self._parameters
         ]
-        spans = sorted(byte_bounds(p.flat) for p in self._parameters if p.flat.size)
+        spans = sorted(byte_bounds(p.flat) for p in self._parameters if p.size)
         self._edges = np.array(spans, np.int64).ravel()
 
     def states(self) -> list[list[Array]]:
@@ -98,7 +98,7 @@ class _Group:
     def __init__(
         self, rule: Rule, parameters: list[Parameter], bounds: int, crew: Callable[..., Crew]
     ) -> None:
-        dtype = parameters[0].flat.dtype
+        dtype = parameters[0].real
         self.parameters = parameters
         self.table = np.array([_table_row(p) for p in parameters], np.int64)
         self.lr_scales = np.ones(len(parameters), dtype)
@@ -106,7 +106,7 @@ class _Group:
         self.tiny = float(np.finfo(dtype).tiny)
         packer = struct.Struct(f"{VECTOR_SIZE}{dtype.char}")  # Twice as quick as NumPy.
         self.set_coefficients = partial(packer.pack_into, self.vector.data, 0)
-        self.size = size = sum(p.flat.size for p in parameters)
+        self.size = size = sum(p.size for p in parameters)
 
         arguments = self.table, self.lr_scales, self.vector, size
         bindings = {"BOUNDS": bounds, "OTHER_REAL": OTHER_PRECISION[dtype.type], **rule.bindings}
@@ -122,9 +122,9 @@ class _Group:
     def locate(self, position: int) -> Place:
         """Return the place of an element, given its number among the whole group's."""
         for parameter in self.parameters:
-            if position < parameter.flat.size:
+            if position < parameter.size:
                 break
-            position -= parameter.flat.size
+            position -= parameter.size
         return parameter.label, parameter.index_of(position)
 
 
@@ -139,7 +139,7 @@ def _group_by_kernel(
 ) -> list[_Group]:
     members: dict[tuple[Any, int], list[Parameter]] = {}
     for p in parameters:
-        members.setdefault((p.flat.dtype, _kind_of_bounds(p)), []).append(p)
+        members.setdefault((p.real, _kind_of_bounds(p)), []).append(p)
     return [_Group(rule, group, bounds, crew) for (_, bounds), group in members.items()]
 
 
@@ -154,7 +154,7 @@ def _table_row(p: Parameter) -> list[int]:
         loops.X: p.flat.ctypes.data,
         loops.STATES: p.states.ctypes.data,
         loops.BOX: p.box.ctypes.data,
-        loops.SIZE: p.flat.size,
+        loops.SIZE: p.size,
         loops.STATE_STRIDE: p.states.strides[0] // p.states.itemsize,
     }
     return [row.get(column, 0) for column in loops.COLUMNS]

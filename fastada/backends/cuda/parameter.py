@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastada.backends import checks
 from fastada.backends.cuda.arrays import view_of
 from fastada.backends.cuda.memory import DeviceArray, empty
+from fastada.backends.layout import Layout
 
 
 def as_parameters(values: Mapping[str, Any]) -> dict[str, DeviceArray]:
@@ -28,8 +29,8 @@ def extent(array: DeviceArray) -> Any:
     return SimpleNamespace(__array_interface__=array.__cuda_array_interface__, size=array.size)
 
 
-class Parameter:
-    """An array of any shape and order, seen as a run of reals in memory.
+class Parameter(Layout):
+    """A device array that a step updates.
 
     Attributes
     ----------
@@ -40,10 +41,7 @@ class Parameter:
     """
 
     def __init__(self, label: str, array: DeviceArray) -> None:
-        self.label, self.shape, self.dtype = label, array.shape, array.dtype
-        self.real = np.finfo(array.dtype).dtype
-        self.size = array.nbytes // self.real.itemsize
-        self._axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        super().__init__(label, array)
         self.array = array.transpose(self._axes)
         self.dense = self.array if self.array.is_contiguous else self._new_buffer()
         self._staging: DeviceArray | None = None
@@ -60,21 +58,8 @@ class Parameter:
             self._staging = self._new_buffer()
         return self._staging
 
-    def flatten(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Return host values in the order of `dense`."""
-        return np.broadcast_to(values, self.shape).transpose(self._axes).ravel()
-
-    def unflatten(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values.reshape(self.array.shape).transpose(np.argsort(self._axes))
-
     def unflatten_on_device(self, flat: DeviceArray) -> DeviceArray:
-        return flat.recast(self.array.shape).transpose(np.argsort(self._axes).tolist())
-
-    def index_of(self, position: int) -> tuple[int, ...]:
-        """Return the index in the caller's array of a position among the reals of `dense`."""
-        element = position * self.real.itemsize // self.dtype.itemsize
-        index = np.unravel_index(element, self.array.shape)
-        return tuple(int(index[k]) for k in np.argsort(self._axes))
+        return flat.recast(self._lengths).transpose(self._inverse)
 
     def _new_buffer(self) -> DeviceArray:
         return empty(self.array.device, self.array.shape, self.dtype)

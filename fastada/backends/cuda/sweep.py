@@ -155,7 +155,7 @@ class _Group:
         self.numbers = [k for k, p in enumerate(parameters) if p.real == real]
         self.members = members = [parameters[k] for k in self.numbers]
         self.words = -(-(VECTOR_SIZE + len(members)) * real.itemsize // 8)
-        boxes = [_lay_out_bounds(parameters[k], *bounds[k]) for k in self.numbers]
+        boxes = [parameters[k].lay_out_bounds(*bounds[k]) for k in self.numbers]
 
         self._table = table = np.zeros((len(members), len(loops.COLUMNS)), np.int64)
         sizes, widths = np.array([p.size for p in members]), np.array([b.shape[1] for b in boxes])
@@ -212,12 +212,6 @@ class _Group:
 def _coefficient_words(groups: list[_Group], timetable: Timetable, t: int) -> NDArray[Any]:
     scales = timetable.lr_scales(t)
     return np.concatenate([group.coefficient_words(timetable.rule, t, scales) for group in groups])
-
-
-def _lay_out_bounds(parameter: Parameter, lower: NDArray[Any], upper: NDArray[Any]) -> NDArray[Any]:
-    flatten = np.ravel if lower.size == upper.size == 1 else parameter.flatten
-    with np.errstate(over="ignore"):
-        return np.array([flatten(lower), flatten(upper)], parameter.real)
 
 
 def _one_for_each_stream(owners: list[Any]) -> list[Any]:
