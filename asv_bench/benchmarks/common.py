@@ -5,11 +5,14 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class Table(NamedTuple):
@@ -47,6 +50,26 @@ def seconds_per_call(function: Callable[[], Any], samples: int = 7, span: float 
     while _seconds(function, calls) < span:
         calls *= 2
     return statistics.median(_seconds(function, calls) for _ in range(samples)) / calls
+
+
+def seconds_in_turns(
+    functions: Mapping[str, Callable[[], Any]], turns: int = 7, span: float = 0.02
+) -> dict[str, float]:
+    """Return each function's median time, taking turns so that a drift in speed falls on all."""
+    samples: dict[str, list[float]] = {name: [] for name in functions}
+    for _ in range(turns):
+        for name, function in functions.items():
+            samples[name].append(seconds_per_call(function, 1, span))
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def available(make: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
+    """Return ``make(name)`` for each name, other than those that need a missing peer."""
+    made = {}
+    for name in names:
+        with suppress(Unavailable):
+            made[name] = make(name)
+    return made
 
 
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:

@@ -13,6 +13,8 @@ from . import common
 SCRIPTS = {
     "import": "",
     "step": "fastada.AdaDelta(np.ones(9)).step(np.ones(9))",
+    "JitRule": "r, x = fastada.JitRule('adagrad'), np.ones(9); "
+    "r.step(x, x, r.initial_state(x), r.coefficients(x))",
     "minimize": "fastada.minimize(lambda x: (x[0] - 1) ** 2, [0.0])",
     "minimize, @njit": "fastada.minimize(numba.njit(lambda x: (x[0] - 1) ** 2), [0.0])",
     "minimize_many": "fastada.minimize_many(numba.njit(lambda x: (x[0] - 1) ** 2), np.zeros(9))",

@@ -104,7 +104,7 @@ class _Group:
         self.lr_scales = np.ones(len(parameters), dtype)
         self.vector = np.zeros(VECTOR_SIZE, dtype)
         self.tiny = float(np.finfo(dtype).tiny)
-        packer = struct.Struct(f"{VECTOR_SIZE}{dtype.char}")  # Twice as quick as NumPy.
+        packer = struct.Struct(f"{VECTOR_SIZE}{dtype.char}")  # Quicker than assigning.
         self.set_coefficients = partial(packer.pack_into, self.vector.data, 0)
         self.size = size = sum(p.size for p in parameters)
 
