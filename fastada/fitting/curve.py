@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
 from scipy.optimize import OptimizeWarning
 
 from fastada.backends.devices import is_lazy
@@ -25,7 +24,7 @@ from fastada.fitting.points import Floats
 from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.robust import Support, UnderLoss, supported
 from fastada.fitting.search import Search
-from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective
+from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective, whitened
 from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
@@ -151,7 +150,7 @@ def curve_fit(
 
 
 def _kind_of_problem(given: tuple[Any, ...]) -> Callable[..., "Problem"]:
-    if any(map(is_lazy, given[:3])):
+    if is_lazy(given[0]) or is_lazy(given[1]) or (given[2] is not None and is_lazy(given[2])):
         from fastada.interop.dask.curve import chunked_problem
 
         return chunked_problem
@@ -241,10 +240,13 @@ class Problem:
 
     def called_objective(self, jac: Model | None) -> UnderLoss:
         """Return the cost of a model that is not traced."""
-        if not np.isfinite(self.data.points.x).all():  # The passes check all else.
-            require_valid(self.data.points)
+        points = self.data.points
+        if np.count_nonzero(np.isfinite(points.x)) < points.x.size:  # The passes check all else.
+            require_valid(points)
         model, step = self._called(), self.options.difference_step
-        jacobian = ExactJacobian(model, self._rows_of(jac)) if jac else Differences(model, step)
+        jacobian = (
+            ExactJacobian(model, self._rows_of(jac, model)) if jac else Differences(model, step)
+        )
         return self._stored(jacobian)
 
     def _require_valid(self) -> None:
@@ -263,16 +265,17 @@ class Problem:
         size = points.count if keep is None else points.size
         return CalledModel(self.model, x, self.parameters, size, keep)
 
-    def _rows_of(self, jac: Model) -> Callable[[Floats], Floats]:
+    def _rows_of(self, jac: Model, model: CalledModel) -> Callable[[Floats], Floats]:
         (x, keep), parameters = self.data.model_input(), self.parameters
         shape = len(parameters.start), self.data.points.count if keep is None else len(keep)
         free = parameters.free if len(parameters.free) < shape[0] else slice(None)
+        by_columns = self.options.col_deriv
 
         def rows(p: Floats) -> Floats:
-            matrix = np.asarray(jac(x, *parameters.with_free(p)))
-            matrix = np.atleast_2d(matrix if self.options.col_deriv else matrix.T)
-            if matrix.shape != shape:
-                wanted = shape if self.options.col_deriv else shape[::-1]
+            matrix = np.asarray(jac(x, *model.arguments(p)))
+            matrix = matrix if by_columns else matrix.T
+            if matrix.shape != shape and (matrix := np.atleast_2d(matrix)).shape != shape:
+                wanted = shape if by_columns else shape[::-1]
                 raise ValueError(f"jac must return an array of shape {wanted}")
             return matrix[free] if keep is None else matrix[free][:, keep]
 
@@ -295,7 +298,7 @@ class Problem:
         limit = 1.0 if self.is_absolute else math.inf
         search = Search(objective, self.parameters, Settings(method, maxfev, tol, limit))
         found = search.minimum()
-        if found.status == CONVERGED and found.runs["at_edge"].item():
+        if found.status == CONVERGED and loss.kind == POISSON and found.runs["at_edge"].item():
             found = search.with_errors_from(under(loss._replace(scale=FOR_ERRORS)), found)
         if found.status != CONVERGED or loss.kind in (LINEAR, POISSON):
             return search, found, None
@@ -317,8 +320,8 @@ class Problem:
 
     def weighted_residuals(self, free: Floats) -> Any:
         y, sigma = self._kept()
-        residuals, is_matrix = self._called()(free) - y, sigma.ndim == 2
-        return solve_triangular(sigma, residuals, lower=True) if is_matrix else residuals / sigma
+        residuals = self._called()(free) - y
+        return whitened(sigma, residuals[None])[0] if sigma.ndim == 2 else residuals / sigma
 
     def information(self, fit: Fit) -> dict[str, Any]:
         r, projected = fit.found.qr()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.attempts import VAGUE, Attempt
+from fastada.fitting.attempts import Attempt
 from fastada.fitting.kernels import inverter
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
@@ -14,7 +14,7 @@ from fastada.rules import RULES
 from fastada.solvers.gauss_newton import fit_record
 from fastada.solvers.quadratic import FACTOR
 from fastada.solvers.state import Work, X
-from fastada.solvers.status import BAD_START, CONVERGED
+from fastada.solvers.status import BAD_START
 
 
 class Settings(NamedTuple):
@@ -30,10 +30,9 @@ class Settings(NamedTuple):
 
     def new_run(self, objective: Objective, size: int) -> Runs:
         """Return an array of one record, which lacks only `tol` and `maxfun`."""
-        freedom = max(objective.count - size, 1) if self.estimates_variance else 0
         accuracy = objective.precision, objective.resolution, objective.may_rebase
         runs = blank_run(self.method, self.max_variance, *accuracy, np.float64)
-        runs["freedom"] = freedom
+        runs["freedom"] = max(objective.count - size, 1) if self.estimates_variance else 0
         return runs
 
 
@@ -76,19 +75,14 @@ class Descent(NamedTuple):
     status: int
     runs: Runs
     w: Work
+    x: Floats
+    inverse: Floats  # Of the curvature.
     value: float
     variance: float
-    inverse: Floats  # Of the curvature.
     rank: int
-    vague: list[int]  # The parameters that the data hardly determine, as on a plateau.
-
-    @property
-    def x(self) -> Floats:
-        return self.w[X]
-
-    @property
-    def is_clear(self) -> bool:
-        return self.status == CONVERGED and not self.vague
+    is_clear: bool  # Whether this is a minimum at which the data determine every parameter.
+    nfev: int
+    nit: int
 
     @property
     def noise(self) -> float:
@@ -115,10 +109,7 @@ class Descent(NamedTuple):
 
 def ending(status: int, runs: Runs, w: Work) -> Descent:
     """Read the control's final state."""
-    size = w.shape[1]
-    inverse = np.empty((size, size))
+    inverse = np.empty((w.shape[1],) * 2)
     if status == BAD_START:
-        return Descent(status, runs, w, math.inf, math.nan, inverse, 0, [])
-    rank, variance = inverter()(runs, w, inverse), runs["variance"].item()
-    vague = w[VAGUE].nonzero()[0].tolist()
-    return Descent(status, runs, w, runs["value"].item(), variance, inverse, rank, vague)
+        return Descent(status, runs, w, w[X], inverse, math.inf, math.nan, 0, False, 1, 0)
+    return Descent(status, runs, w, w[X], inverse, *inverter()(status, runs, w, inverse))

@@ -4,6 +4,7 @@ import math
 from functools import cache
 
 import numpy as np
+from numba import types
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
@@ -16,7 +17,7 @@ from fastada.solvers.state import EPS
 _LEEWAY = 1e3
 # The rows of a plan. A step of zero means the usual fraction of the parameter; the target is
 # where the step leads; the response is the relative change in the values, over that fraction.
-_LOWER, _UPPER, _FRACTION, _STEP, _TARGET, _RESPONSE = range(6)
+_LOWER, _UPPER, _STEP, _TARGET, _RESPONSE = range(5)
 
 
 class Differences:
@@ -28,31 +29,31 @@ class Differences:
 
     def __init__(self, model: CalledModel, fraction: float | None = None) -> None:
         self.values, self.precision = model, model.precision
-        self._plan = np.empty((_RESPONSE + 1, len(model.parameters.free)))
-        self._plan[_LOWER], self._plan[_UPPER] = model.parameters.lower, model.parameters.upper
-        self._central, self._is_given = False, fraction is not None
+        self._plan = plan = np.zeros((_RESPONSE + 1, len(model.parameters.free)))
+        plan[_LOWER], plan[_UPPER] = model.parameters.lower, model.parameters.upper
+        self._targets, self._central, self._is_given = plan[_TARGET], False, fraction is not None
         self._aim, self._divide = _kernels()
-        self._start(fraction or math.sqrt(self.precision))
+        self._use(fraction or math.sqrt(self.precision))
 
     def refine(self) -> bool:
         fraction = 100 * self._fraction if self._central else self.precision ** (1 / 3)
         if self._central and (self._is_given or fraction > 1e-2):
             return False
         self._central = True
-        self._start(self._fraction if self._is_given else fraction)
+        self._plan[_STEP] = 0.0
+        self._use(self._fraction if self._is_given else fraction)
         return True
 
-    def _start(self, fraction: float) -> None:
-        self._fraction = self._plan[_FRACTION] = fraction
-        self._plan[_STEP] = 0.0
+    def _use(self, fraction: float) -> None:
+        self._fraction = fraction
         self.resolution = min(10 * max(self.precision / fraction, fraction * fraction), 1e-3)
 
     def derivatives(self, p: Floats, values: Floats, out: Floats) -> None:
         """Write a row of `out` for each parameter, given the values at `p`."""
         plan = self._plan
-        self._aim(p, plan)
-        self.values.with_each_moved(p, plan[_TARGET], out)
-        if self._divide(p, plan, values, out):
+        self._aim(p, plan, self._fraction)
+        self.values.with_each_moved(p, self._targets, out)
+        if self._divide(p, plan, self._fraction, values, out):
             for i in np.flatnonzero(abs(np.log(plan[_RESPONSE])) > math.log(_LEEWAY)).tolist():
                 adapt = self._lengthen if plan[_RESPONSE, i] < 1 else self._shorten
                 adapt(p, i, values, out[i])
@@ -74,7 +75,7 @@ class Differences:
     def _rescale(self, p: Floats, i: int, factor: float) -> float:
         """Multiply parameter i's step from now on, as far as it can be; return the new step."""
         self._plan[_STEP, i] = abs(self._plan[_TARGET, i] - p[i]) * factor
-        self._aim(p, self._plan)
+        self._aim(p, self._plan, self._fraction)
         return float(self._plan[_TARGET, i] - p[i])
 
     def _lengthen(self, p: Floats, i: int, values: Floats, row: Floats) -> None:
@@ -108,22 +109,23 @@ class Differences:
 
 @cache
 def _kernels() -> tuple[Function, Function]:
-    aim = entry(kernel(_aim), (VECTOR, MATRIX))
-    return aim.call, entry(kernel(_divide), (VECTOR, MATRIX, VECTOR, MATRIX)).call
+    planned = VECTOR, MATRIX, types.float64
+    aim, divide = entry(kernel(_aim), planned), entry(kernel(_divide), (*planned, VECTOR, MATRIX))
+    return aim.call, divide.call
 
 
-def _aim(p: Floats, plan: Floats) -> None:
+def _aim(p: Floats, plan: Floats, fraction: float) -> None:
     """Step forwards if the bounds allow, else in the direction with more room."""
     for i in range(len(p)):
         at, lower, upper = p[i], plan[_LOWER, i], plan[_UPPER, i]
-        usual = plan[_FRACTION, i] * (abs(at) if abs(at) > 1e-290 else 1.0)
+        usual = fraction * (abs(at) if abs(at) > 1e-290 else 1.0)
         step = max(plan[_STEP, i] if plan[_STEP, i] else usual, 2.0 * EPS * abs(at))
         forwards = at + step <= upper or upper - at >= at - lower
         plan[_TARGET, i] = min(at + step, upper) if forwards else max(at - step, lower)
 
 
 @marked(reorder_sums=True)
-def _divide(p: Floats, plan: Floats, values: Floats, out: Floats) -> bool:
+def _divide(p: Floats, plan: Floats, fraction: float, values: Floats, out: Floats) -> bool:
     """Turn the values at the targets into quotients. Is any step suspect?"""
     suspect = False
     for i in range(len(p)):
@@ -133,7 +135,7 @@ def _divide(p: Floats, plan: Floats, values: Floats, out: Floats) -> bool:
             out[i, k] = difference * inverse
             change += difference * difference
             size += values[k] * values[k]
-        response = math.sqrt(change / size) / plan[_FRACTION, i] if size else 1.0
+        response = math.sqrt(change / size) / fraction if size else 1.0
         plan[_RESPONSE, i] = response
         suspect |= not 1.0 / _LEEWAY <= response <= _LEEWAY
     return suspect

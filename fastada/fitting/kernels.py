@@ -16,7 +16,7 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import vectorised
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
 from fastada.backends.linking import Function, marked
-from fastada.fitting.attempts import appraise
+from fastada.fitting.attempts import appraise, is_clear
 from fastada.fitting.losses import LINEAR, LOG_DENSITY
 from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
 from fastada.rules import RULES
@@ -25,7 +25,7 @@ from fastada.solvers.quadratic import VALUE, constant_variables
 from fastada.solvers.state import TRIAL
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import ScalarCode
-from fastada.tracing.interpreter import FILL, PROGRAM
+from fastada.tracing.interpreter import FILL, PROGRAM, copy
 
 RECORD = fit_record(np.float64)
 RUNS, _INT = numba.from_dtype(RECORD)[::1], types.intp
@@ -45,7 +45,10 @@ def control(method: str, size: int | None = None) -> Entry:
 
 @cache
 def sweep() -> Entry:
-    """Return ``(runs, w, job, data, sums)``, which sets the sums at the trial."""
+    """Return ``(runs, w, job, data, sums)``, which sets the sums at the trial.
+
+    Its result says whether their value is low enough for the control to use the derivatives.
+    """
     compiled = kernel(_sweep, **vectorised(np.float64))
     return entry(compiled, (RUNS, MATRIX, JOB, DATA, VECTOR))
 
@@ -58,8 +61,8 @@ def drive() -> Function:
 
 @cache
 def inverter() -> Function:
-    """Return `appraise`, for an array of one record."""
-    return entry(kernel(_invert), (RUNS, MATRIX, MATRIX)).call
+    """Return ``(status, runs, w, inverse)``, which appraises a run for a `Descent`."""
+    return entry(kernel(_invert), (_INT, RUNS, MATRIX, MATRIX)).call
 
 
 @lru_cache(maxsize=256)
@@ -68,11 +71,23 @@ def compiled_fill(code: ScalarCode) -> int:
     return entry(code.cpu_kernel(_fill), (types.StarArgTuple(FILL),)).address
 
 
-def _fill(program: Any, p: Any, x: Any, start: int, stop: int, fresh: bool, out: Any) -> int:
+@cache
+def copier() -> int:
+    """Return the address of the model whose outputs are the rows of its data."""
+    return entry(kernel(_copy_rows), FILL).address
+
+
+def _copy_rows(program: Any, p: Any, x: Any, start: int, stop: int, fresh: bool, y: Any) -> int:
+    for row in range(len(x)):
+        copy(stop - start, x[row, start:], program[4][row])
+    return 0
+
+
+def _fill(program: Any, p: Any, x: Any, start: int, stop: int, fresh: bool, y: Any) -> int:
     shared = prologue(p, program[3])
     first = np.uint64(start)  # Unsigned, so that no index is tested for wrapping around.
     for i in range(np.uint64(stop - start)):
-        _store(point(shared, x, first + i), out, i)
+        _store(point(shared, x, first + i), program[4], i)
     return 0
 
 
@@ -92,7 +107,7 @@ def _sweep(runs: Any, w: Any, job: Any, data: Any, sums: Any) -> int:
     keeps_weights = len(sigma) == 1 and loss in (LINEAR, LOG_DENSITY)
     for start in range(first, stop, len(weights)):
         count = min(len(weights), stop - start)
-        call_at(fill, (program, parameters, x, start, start + count, start == first, block))
+        call_at(fill, (program, parameters, x, start, start + count, start == first, y))
         for row in range(len(x)):
             sums[VALUE] += _nan_unless_finite(x[row, start:], count)
         if start == first or not keeps_weights:
@@ -101,7 +116,7 @@ def _sweep(runs: Any, w: Any, job: Any, data: Any, sums: Any) -> int:
         if not (keeps_weights and sigma[0] == 1.0):
             weigh_derivatives(w, block, weights, count)
         add_products(sums, w, runs[0].rebased, block, count)
-    return 0
+    return int(sums[VALUE] <= runs[0].ceiling)
 
 
 @marked(reorder_sums=True)
@@ -134,5 +149,7 @@ def _drive(
     return EVALUATE
 
 
-def _invert(runs: Any, w: Any, out: Any) -> int:
-    return appraise(runs[0], w, out)
+def _invert(status: int, runs: Any, w: Any, out: Any) -> tuple[Any, ...]:
+    run = runs[0]
+    rank = appraise(run, w, out)
+    return run.value, run.variance, rank, is_clear(status, w), run.nfev, run.nit

@@ -5,7 +5,7 @@ Each returns the cost, then a weight and a residual such that the point's gradie
 """
 
 import math
-from math import log
+from math import atan, log
 from typing import Any
 
 import numpy as np
@@ -88,4 +88,4 @@ def _rho(loss: int, z: float) -> tuple[float, float, float]:
         slope = one / total
         return log(total) + (z - (total - one)) * slope, slope, (one - z) * slope * slope
     slope = one / (one + z * z)
-    return math.atan(z), slope, (real(4) * slope - real(3)) * slope
+    return atan(z), slope, (real(4) * slope - real(3)) * slope

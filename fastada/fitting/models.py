@@ -58,9 +58,8 @@ class TracedModel:
 
     def confirm(self, parameters: Floats, nearby: bool) -> None:
         """Raise `Untraceable` unless the graph is the model here, and if asked, nearby too."""
-        traced = partial(
-            evaluate, assemble(self.trace.expression), self.trace.constants, self._rows
-        )
+        tape = assemble(self.trace.expression)
+        traced = partial(evaluate, tape, self.trace.constants, self._rows)
         if nearby or 0.0 in parameters.tolist():
             require_agreement(self._model, traced, self._x, parameters)
         else:
@@ -77,15 +76,11 @@ class CalledModel:
     """
 
     def __init__(self, model: Model, x: Any, parameters: Parameters, size: int, keep: Any) -> None:
-        self.parameters, self._model, self._x, self._size, self._keep = (
-            parameters,
-            model,
-            x,
-            size,
-            keep,
-        )
-        self._arguments, self._free = list(parameters.start), parameters.free.tolist()
-        self._start = parameters.start[parameters.free].tolist()
+        self.parameters, self._model, self._x = parameters, model, x
+        self._size, self._keep, self._free = size, keep, parameters.free.tolist()
+        start = parameters.start
+        self._arguments = [start[i] for i in range(len(start))]  # Iterating is slower.
+        self._start = [start.item(i) for i in self._free]
         result = model(x, *self._arguments)
         self._is_plain = type(result) is np.ndarray and result.shape == (size,) and keep is None
         self.first = np.array(result if self._is_plain else self._tidied(result))
@@ -97,29 +92,28 @@ class CalledModel:
     def __call__(self, free: Floats) -> Any:
         if free.tolist() == self._start:
             return self.first
-        result = self._model(self._x, *self._all(free))
+        result = self._model(self._x, *self.arguments(free))
         return result if self._is_plain else self._tidied(result)
 
     def with_each_moved(self, free: Floats, targets: Floats, out: Floats) -> None:
         """Fill row k of `out` with the values when only parameter k moves, to its target."""
-        model, x, arguments = self._model, self._x, self._all(free)
+        model, x, arguments = self._model, self._x, self.arguments(free)
         for k, i in enumerate(self._free):
             kept, arguments[i] = arguments[i], targets[k]
             result = model(x, *arguments)
             out[k], arguments[i] = result if self._is_plain else self._tidied(result), kept
 
-    def require_finite_start(self, offset: int = 0) -> None:
-        if not (finite := np.isfinite(self.first)).all():
-            point, value = offset + finite.argmin(), self.first[finite.argmin()]
-            raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
-
-    def _all(self, free: Floats) -> list[Any]:
-        if len(free) == len(self._arguments):
-            return list(free)
+    def arguments(self, free: Floats) -> list[Any]:
+        """Return all the parameters as NumPy's scalars, which overflow quietly, as in SciPy."""
         arguments = self._arguments.copy()
         for k, i in enumerate(self._free):
             arguments[i] = free[k]
         return arguments
+
+    def require_finite_start(self, offset: int = 0) -> None:
+        if not (finite := np.isfinite(self.first)).all():
+            point, value = offset + finite.argmin(), self.first[finite.argmin()]
+            raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
 
     def _tidied(self, result: Any) -> Any:
         values = np.ma.filled(result, np.nan) if np.ma.is_masked(result) else np.asarray(result)

@@ -1,4 +1,4 @@
-"""What a search needs of a model and its data, and the sums over one chunk of points."""
+"""What a search needs of a model and its data."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.cpu.entries import Entry
-from fastada.fitting.kernels import compiled_fill, sweep
-from fastada.fitting.points import Data, Floats
+from fastada.fitting.kernels import compiled_fill
+from fastada.fitting.points import Floats
 from fastada.fitting.sums import sums_size
 from fastada.solvers.state import EPS, Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
-from fastada.tracing.interpreter import assemble, compact, interpreter
+from fastada.tracing.interpreter import assemble, interpreter
 
 Runs = NDArray[Any]  # One record of `kernels.RECORD`.
 _BLOCK, _LINE = 512, 8
@@ -35,32 +35,23 @@ class Summand(NamedTuple):
     def job(self, points: int, compiled: bool = False) -> tuple[Any, ...]:
         """Return a job for `kernels`, with work space for one thread."""
         fill = compiled_fill(self.trace.code()) if compiled else interpreter().address
-        if points > _BLOCK:
-            tape = compact(self.trace.expression)
-            space = _aligned(1 + tape.registers, _BLOCK)
-            weights, registers, block = space[0], space[1:], space[1 : 1 + tape.outputs]
-        else:
-            tape, width = assemble(self.trace.expression), points or 1
-            registers, block = np.empty((tape.registers, width)), np.empty((tape.outputs, width))
-            weights = np.empty(width)
-        program = (tape.instructions, tape.uniform, tape.literals, self.trace.constants, registers)
+        tape = assemble(self.trace.expression)
+        space = work_space(tape.registers + 1, points)
+        program = tape.instructions, tape.uniform, tape.literals, self.trace.constants, space
+        block, weights = space[: tape.outputs], space[-1]
         return fill, program, self.parameters.copy(), self.free, *self.loss, block, weights
 
     def new_sums(self) -> Floats:
         return np.empty(sums_size(len(self.free), len(self.trace.expression.outputs)))
 
-    def sums(self, runs: Runs, w: Work, data: Data, compiled: bool = False) -> Floats:
-        """Return one chunk's sums at the trial. Those of several chunks simply add up."""
-        sums = self.new_sums()
-        sweep().call(runs, w, self.job(data[4] - data[3], compiled), data, sums)
-        return sums
 
-
-def _aligned(rows: int, width: int) -> Floats:
-    """Return space whose rows start on cache lines, which makes a pass a third faster."""
-    flat = np.empty(rows * width + _LINE)
-    skip = -flat.ctypes.data // flat.itemsize % _LINE
-    return flat[skip : skip + rows * width].reshape(rows, width)
+def work_space(rows: int, points: int) -> Floats:
+    """Return rows for one block of so many points."""
+    if points <= _BLOCK:
+        return np.empty((rows, points or 1))
+    flat = np.empty(rows * _BLOCK + _LINE)
+    skip = -flat.ctypes.data // flat.itemsize % _LINE  # Aligned rows make a pass a third faster.
+    return flat[skip : skip + rows * _BLOCK].reshape(rows, _BLOCK)
 
 
 class Objective(ABC):

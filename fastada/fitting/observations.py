@@ -34,6 +34,8 @@ class Observations(NamedTuple):
 
 def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Observations:
     """Arrange the data without copying them. `require_valid` checks their values."""
+    if sigma is nan_policy is None and _is_plain(xdata) and _is_plain(ydata, xdata.shape[-1:]):
+        return Observations(Points(xdata, ydata), xdata, None)  # A tenth of a small fit is saved.
     y = as_real_array("ydata", ydata)
     if not y.size:
         raise ValueError("`ydata` must not be empty!")
@@ -46,6 +48,12 @@ def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Ob
     keep = kept_points(len(y), maskable, chain([y], x.reshape(-1, len(y))), nan_policy)
     points = Points(x, y, spread, keep)
     return Observations(points, given, None if matrix is None else _factor(matrix, keep))
+
+
+def _is_plain(value: Any, shape: tuple[int, ...] | None = None) -> bool:
+    """Is this a bare vector of real numbers, with some elements, and of the `shape` if given?"""
+    is_vector = type(value) is np.ndarray and value.ndim == 1 and len(value) > 0
+    return is_vector and value.dtype.kind in "biuf" and shape in (None, value.shape)
 
 
 def as_real_array(name: str, value: Any) -> NDArray[Any]:
@@ -118,7 +126,7 @@ def _factor(matrix: NDArray[Any], keep: Any) -> Floats:
     if not np.isfinite(matrix).all():
         raise ValueError("`sigma` must not contain infs or NaNs")
     try:
-        return cholesky(matrix, lower=True, check_finite=False)
+        return np.asfortranarray(cholesky(matrix, lower=True, check_finite=False))
     except LinAlgError as error:
         raise ValueError("`sigma` must be positive definite.") from error
 

@@ -1,6 +1,7 @@
 """Read the start, the bounds and the fixed parameters of a fit."""
 
 import inspect
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -85,7 +86,7 @@ def _read_start(model: Callable[..., Any], p0: Any) -> Floats:
         raise TypeError("p0 must be real")
     if not 0 < len(start) <= MAX_PARAMETERS:
         raise ValueError(f"p0 must have from 1 to {MAX_PARAMETERS} elements, not {len(start)}")
-    if not all(-np.inf < value < np.inf for value in start.tolist()):
+    if not all(map(math.isfinite, start.tolist())):
         raise ValueError(f"p0 must be finite, got {start}")
     return start
 

@@ -9,6 +9,7 @@ Floats = NDArray[np.float64]
 Data = tuple[Floats, Floats, Floats, int, int]  # x, y, sigma, and a range of their points.
 
 NO_SIGMA = np.ones(1)
+_FLOAT64 = NO_SIGMA.dtype
 _RUN = 16  # A sample takes neighbours, which cost little more to read than one point does.
 
 
@@ -29,7 +30,12 @@ class Points:
         self.x, self.y, self.sigma, self.keep = x[None] if self.is_vector else x, y, sigma, keep
         self.size = len(y)
         self.count = self.size if keep is None else int(np.count_nonzero(keep))
-        self.is_clean = keep is None and _is_clean(x) and _is_clean(y) and _is_clean(sigma)
+        self.is_clean = (
+            keep is None
+            and _is_clean(x)
+            and _is_clean(y)
+            and (sigma is NO_SIGMA or _is_clean(sigma))
+        )
 
     def data(self, start: int, stop: int) -> Data:
         """Return a range of the points, copied only if it has to be."""
@@ -43,11 +49,7 @@ class Points:
         keep = None if self.keep is None else self.keep[index]
 
         def pick(array: Any) -> Floats:
-            # Row by row, because `take` would first copy all of an array that is not contiguous.
-            if array.ndim == 2 and not isinstance(index, slice):
-                rows = [pick(row) for row in array]
-                return rows[0][None] if len(rows) == 1 else np.array(rows, ndmin=2)[: len(rows)]
-            part = array[index] if array.ndim == 1 else array[:, index]
+            part = array[..., index]
             return clean(part if keep is None else part.compress(keep, axis=-1))
 
         sigma = clean(self.sigma) if len(self.sigma) == 1 else pick(self.sigma)
@@ -55,15 +57,27 @@ class Points:
 
     def sample(self, size: int) -> "Points":
         """Return about `size` points, spread over all. The same data give the same sample."""
-        runs = size // _RUN
-        stride = self.size // runs
-        offsets = np.random.default_rng(0).integers(stride - _RUN + 1, size=runs)
-        starts = np.arange(runs) * self.size // runs + offsets
-        return self.take((starts[:, None] + np.arange(_RUN)).ravel())
+        wanted, runs = size // _RUN, self.size // _RUN
+        offsets = np.random.default_rng(0).integers(runs // wanted, size=wanted)
+        chosen = np.arange(wanted) * runs // wanted + offsets
+
+        def pick(array: Any) -> Any:
+            if array.ndim == 2:
+                return pick(array[0])[None] if len(array) == 1 else np.array([*map(pick, array)])
+            table = array[: runs * _RUN].reshape(runs, _RUN)
+            # `take` is much faster, but would first copy all of an array that is not contiguous.
+            is_plain = table.flags.c_contiguous and table.flags.aligned
+            return (table.take(chosen, axis=0) if is_plain else table[chosen]).ravel()
+
+        sigma = self.sigma if len(self.sigma) == 1 else pick(self.sigma)
+        keep = None if self.keep is None else pick(self.keep)
+        return Points(pick(self.x), pick(self.y), sigma, keep).take(slice(None))
 
     def glimpse(self, size: int) -> Floats:
         """Return x at no more than `size` of the kept points."""
         if self.keep is None:
+            if self.is_clean and self.size <= size:
+                return self.x
             return clean(self.x[:, :: -(-self.size // size)])
         # The first kept point of each stretch, so that no pattern of gaps can hide them all.
         starts = range(0, self.size, stride := -(-self.size // size))
@@ -81,5 +95,4 @@ def clean(array: Any) -> Floats:
 
 
 def _is_clean(array: Any) -> bool:
-    flags = array.flags
-    return bool(array.dtype == np.float64 and flags.c_contiguous and flags.aligned)
+    return bool(array.dtype == _FLOAT64 and (flags := array.flags).c_contiguous and flags.aligned)

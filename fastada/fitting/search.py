@@ -123,14 +123,14 @@ class Search:
         is_full, left = objective is self.objective, min(most or self._per_descent, self.budget)
         runs["tol"] = tol or self._settings.tol or objective.tolerance
         runs["maxfun"] = left if is_full else _MAX_SAMPLE_EVALUATIONS
-        runs["relative"] = relative
+        if relative:
+            runs["relative"] = True
         if held != NONE_HELD:
             w[LOWER, held] = w[UPPER, held] = start[held]
-        status = objective.run(control(self._settings.method), runs, w)
+        found = ending(objective.run(control(self._settings.method), runs, w), runs, w)
         if is_full:
-            self.nfev += runs["nfev"].item()
-            self.nit += runs["nit"].item()
-        return ending(status, runs, w)
+            self.nfev, self.nit = self.nfev + found.nfev, self.nit + found.nit
+        return found
 
     def misfit(self, found: Descent) -> float:
         """Return the largest factor by which the cost belies the errors, over one of them."""

@@ -1,21 +1,22 @@
 """A model that is called on all its data at once, so that its Jacobian has to be stored."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsm, dtrsv
 
-from fastada.fitting.kernels import sweep
-from fastada.fitting.objective import Loss, Objective, Runs, Summand
-from fastada.fitting.points import Floats
-from fastada.solvers.quadratic import VALUE
+from fastada.fitting.kernels import copier, sweep
+from fastada.fitting.objective import Loss, Objective, Runs, work_space
+from fastada.fitting.points import NO_SIGMA, Floats
+from fastada.fitting.sums import sums_size
 from fastada.solvers.state import TRIAL, Work
-from fastada.tracing import Trace
-from fastada.tracing.graph import Expression
 
 MAX_STORED = 2**31
+# Stored rows go through the same sweep as a traced model's, and leave these parts of a job empty.
+_NO_TAPE = np.empty(0, np.int32), 0, np.empty(0), np.empty(0)
+_NO_PARAMETERS = np.empty(0), np.empty(0, np.intp)
+_NO_VARIABLES = np.empty((1, 0))
 
 
 class Jacobian(Protocol):
@@ -54,31 +55,33 @@ class StoredObjective(Objective):
         if (size + 1) * len(y) > MAX_STORED:
             raise ValueError(f"a model that is not traced is limited to {MAX_STORED} derivatives")
         self.jacobian, self.count = jacobian, len(y)
+        self.precision, self.resolution = jacobian.precision, jacobian.resolution
         self._factor = sigma if sigma.ndim == 2 else None
         if self._factor is not None:
-            y, sigma = self._whitened(y), np.ones(1)
-        self._rows = np.zeros((size + 1, len(y)))
-        self._values = self._rows[0] if self._factor is None else np.empty(len(y))
-        self._data = self._rows, y, sigma, 0, len(y)
-        summand = Summand(_identity(size + 1), np.empty(size), np.arange(size), loss)
-        value_only = Summand(_identity(1), summand.parameters, summand.free[:0], loss)
-        self._jobs = value_only.job(len(y)), summand.job(len(y))
-        self._sums, self._sweep = summand.new_sums(), sweep().call
-        self._no_variables = np.empty((1, 0))
-        self._value_data = self._rows[:1], *self._data[1:]
-        self._adopt_accuracy()
+            y, sigma = whitened(self._factor, y[None].copy())[0], NO_SIGMA
+        rows = np.empty((size + 1, len(y)))
+        self._first, self._slopes = rows[:1], rows[1:]
+        self._values = rows[0] if self._factor is None else np.empty(len(y))
+        space = work_space(size + 2, len(y))
+        job = copier(), (*_NO_TAPE, space), *_NO_PARAMETERS, *loss
+        self._job, self._value_job = (*job, space[:-1], space[-1]), (*job, space[:1], space[-1])
+        self._sums, self._sweep = np.empty(sums_size(size, size + 1)), sweep().call
+        self._data, self._value_data = (
+            (rows, y, sigma, 0, len(y)),
+            (self._first, y, sigma, 0, len(y)),
+        )
 
     def sums(self, runs: Runs, w: Work) -> Floats:
-        p, rows, sums, run = w[TRIAL], self._rows, self._sums, runs[0]
-        self._values[:] = self.jacobian.values(p)
-        if self._factor is not None:
-            rows[0] = self._whitened(self._values)
-        self._sweep(runs, self._no_variables, self._jobs[0], self._value_data, sums)
-        if sums[VALUE] <= run["ceiling"]:
-            self.jacobian.derivatives(p, self._values, rows[1:])
-            if self._factor is not None:
-                rows[1:] = self._whitened(rows[1:].T).T
-            self._sweep(runs, w, self._jobs[1], self._data, sums)
+        p, values, sums, factor = w[TRIAL], self._values, self._sums, self._factor
+        values[...] = self.jacobian.values(p)
+        if factor is not None:
+            self._first[0] = values
+            whitened(factor, self._first)
+        if self._sweep(runs, _NO_VARIABLES, self._value_job, self._value_data, sums):
+            self.jacobian.derivatives(p, values, self._slopes)
+            if factor is not None:
+                whitened(factor, self._slopes)
+            self._sweep(runs, w, self._job, self._data, sums)
         return sums
 
     @property
@@ -87,19 +90,15 @@ class StoredObjective(Objective):
 
     def refine(self) -> bool:
         refined = self.jacobian.refine()
-        self._adopt_accuracy()
+        self.precision, self.resolution = self.jacobian.precision, self.jacobian.resolution
         return refined
 
-    def _adopt_accuracy(self) -> None:
-        self.precision, self.resolution = self.jacobian.precision, self.jacobian.resolution
 
-    def _whitened(self, columns: Floats) -> Floats:
-        assert self._factor is not None
-        return solve_triangular(self._factor, columns, lower=True, check_finite=False)
-
-
-@lru_cache
-def _identity(rows: int) -> Trace:
-    """Return the model whose outputs are its data, to feed stored rows to the same kernels."""
-    expression = Expression(tuple(("row", k) for k in range(rows)), tuple(range(rows)))
-    return Trace(expression, np.empty(0), rows, 0)
+def whitened(factor: Floats, rows: Floats) -> Floats:
+    """Divide each of the contiguous rows by a Cholesky factor, in place."""
+    if len(rows) > 4:
+        dtrsm(1.0, factor, rows.T, lower=True, overwrite_b=True)
+    else:  # Up to three times as fast for so few.
+        for row in rows:
+            dtrsv(factor, row, lower=True, overwrite_x=True)
+    return rows

@@ -38,18 +38,22 @@ class TracedObjective(Objective):
         summand, points, compiled = self.summand, self.points, self._is_compiled(1)
         # The chunks do not depend on the threads, so neither does the result.
         length = min(max(points.size // 8, SMALL // 2), _LARGEST_CHUNK)
-        starts = range(0, points.size, length)
+        starts = range(0, points.size, length if points.size > SMALL else SMALL)
+        chunks = np.empty((len(starts), len(summand.new_sums())))
+        own, add = summand.job(points.size, compiled), sweep().call  # Compile outside the pool.
 
-        def add_up(first: int, last: int) -> list[Floats]:
-            chunks = (points.data(s, min(s + length, points.size)) for s in starts[first:last])
-            return [summand.sums(runs, w, data, compiled) for data in chunks]
+        def add_up(first: int, last: int) -> None:
+            job = summand.job(points.size, compiled) if first else own
+            for k in range(first, last):
+                stop = min(starts[k] + starts.step, points.size)
+                add(runs, w, job, points.data(starts[k], stop), chunks[k])
 
-        if points.size <= SMALL:
-            return summand.sums(runs, w, points.data(0, points.size), compiled)
-        summand.sums(runs, w, points.data(0, 0), compiled)  # Compiles here, not in the pool.
-        parts = map_ranges(add_up, len(starts), min(len(starts), 4 * thread_count()))
+        if len(starts) == 1:
+            add_up(0, 1)
+            return chunks[0]
+        map_ranges(add_up, len(starts), min(len(starts), 8 * thread_count()))
         with np.errstate(all="ignore"):
-            return np.sum([sums for part in parts for sums in part], axis=0)
+            return chunks.sum(axis=0)
 
     def run(self, control: Entry, runs: Runs, w: Work) -> int:
         size = self.points.size

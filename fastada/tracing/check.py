@@ -8,7 +8,7 @@ import numpy as np
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.interpreter import Floats
 
-_TOLERANCE = 1e-9
+_TOLERANCE, _TINY = 1e-9, 1e-300
 
 
 def require_agreement(
@@ -41,12 +41,12 @@ def _call(model: Callable[..., Any], x: Floats, parameters: Floats) -> Any:
 
 
 def _agree(expected: Floats, actual: Floats) -> bool:
-    relative = expected / actual - 1.0
+    relative = (expected - actual) / (actual + _TINY)
     if relative.dot(relative) < _TOLERANCE**2:
         return True  # The usual case, at a fraction of the cost of the test below.
     # Where terms cancel, rounding is relative to the model's usual size, not to the result.
     sizes = np.sort(np.abs(actual[np.isfinite(actual) & (actual != 0)]))
     slack = _TOLERANCE * sizes[len(sizes) // 2] if len(sizes) else 0
-    close = np.abs(expected - actual) <= _TOLERANCE * np.abs(actual) + max(slack, 1e-300)
+    close = np.abs(expected - actual) <= _TOLERANCE * np.abs(actual) + max(slack, _TINY)
     same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
     return bool(((close & np.isfinite(actual)) | same).all())

@@ -6,11 +6,19 @@ underflows gives zero, as for 1/(1 + exp(400)), whose true slope is 1e-174. And 
 logarithm of a subnormal number overflows: write a log-density as a sum of logarithms.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import Any
 
-from fastada.tracing.graph import LEAVES, Expression, Graph, dependents
+from fastada.tracing.graph import LEAVES, Expression, Graph, Node, dependents
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.term import Term
+
+# A recipe gives an operand's share of the adjoint. It works on a list of slots: its labels (names
+# and literals), the adjoint, the node, its operands, then the node that each step picks from those.
+Step = Callable[[list[Any]], Node]
+Recipe = tuple[int, list[Any], list[Step], int]  # Which operand, labels, steps, the share's slot.
 
 
 @lru_cache(maxsize=256)
@@ -36,6 +44,8 @@ def with_logarithms(expression: Expression, free: tuple[int, ...]) -> Expression
     more than that of the exponent itself would cause.
     """
     nodes = expression.nodes
+    if all(node[0] != "power" for node in nodes):
+        return expression
     active = dependents(nodes, {nodes.index(("parameter", index)) for index in free})
     graph, moved = Graph(), list[int]()
     for node in nodes:
@@ -49,16 +59,43 @@ def with_logarithms(expression: Expression, free: tuple[int, ...]) -> Expression
 
 
 def _gradient(graph: Graph, output: int, parameters: list[int]) -> list[int]:
-    nodes = tuple(graph.positions)
-    active = dependents(nodes, set(parameters))
-    adjoints = {output: Term(graph, graph.number(1))}
+    nodes, add, one = tuple(graph.positions), graph.add, graph.number(1)
+    active, adjoints = dependents(nodes, set(parameters)), {output: one}
     for position in range(output, -1, -1):
-        if position not in adjoints or nodes[position][0] in LEAVES:
+        if position not in adjoints or (node := nodes[position])[0] in LEAVES:
             continue
-        name, *operands = nodes[position]
-        terms = [Term(graph, n) for n in (position, *operands)]
-        for operand, rule in zip(operands, OPERATIONS[name].rules, strict=True):
-            if rule and operand in active:
-                share = rule(adjoints[position], *terms)
-                adjoints[operand] = adjoints[operand] + share if operand in adjoints else share
-    return [adjoints[n].position if n in adjoints else graph.number(0) for n in parameters]
+        adjoint = adjoints[position]
+        for k, labels, steps, result in _recipes(node[0], adjoint == one):
+            if (operand := node[k]) in active:
+                slots = [*labels, adjoint, position, *node[1:]]
+                for step in steps:
+                    slots.append(add(step(slots)))
+                share = slots[result]
+                if operand in adjoints:
+                    share = add(("add", adjoints[operand], share))
+                adjoints[operand] = share
+    return [adjoints[n] if n in adjoints else graph.number(0) for n in parameters]
+
+
+@cache
+def _recipes(name: str, adjoint_is_one: bool) -> list[Recipe]:
+    """Record an operation's rules, since replaying one is several times faster than calling it."""
+    rules, recipes = OPERATIONS[name].rules, []
+    for k, rule in enumerate(rules, 1):
+        if rule:
+            first = ("literal", 1.0) if adjoint_is_one else ("row", 0)
+            inputs = first, *(("row", n + 1) for n in range(1 + len(rules)))
+            graph = Graph(inputs)
+            result = rule(*(Term(graph, n) for n in range(len(inputs)))).position
+            added = list(graph.positions)[len(inputs) :]
+            literals = [node[1] for node in added if node[0] == "literal"]
+            labels = [node[0] for node in added] + literals
+            steps = [_picker(node, labels) for node in added]
+            recipes.append((k, labels, steps, len(labels) + result))
+    return recipes
+
+
+def _picker(node: Node, labels: list[Any]) -> Step:
+    if node[0] == "literal":
+        return itemgetter(*map(labels.index, node))
+    return itemgetter(labels.index(node[0]), *(len(labels) + n for n in node[1:]))

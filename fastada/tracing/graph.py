@@ -22,21 +22,16 @@ class Expression(NamedTuple):
         """May the outputs have kinks or jumps?"""
         return any(node[0] in ("absolute", "select", "less", "less_equal") for node in self.nodes)
 
-    def schedule(self) -> tuple[list[int], list[int]]:
-        """List the nodes that the outputs need: those the same at every point, then the rest."""
-        nodes, needed = self.nodes, set(self.outputs)
-        for position in range(len(nodes) - 1, -1, -1):
-            if position in needed and (node := nodes[position])[0] not in LEAVES:
-                needed.update(node[1:])
-        varying = dependents(nodes, {n for n in needed if nodes[n][0] == "row"})
-        return sorted(needed - varying), sorted(needed & varying)
+    def varying(self) -> set[int]:
+        """Return the nodes that depend on the data."""
+        return dependents(self.nodes, set(), "row")
 
 
-def dependents(nodes: tuple[Node, ...], sources: set[int]) -> set[int]:
-    """Return `sources` and every node that is computed from one of them."""
+def dependents(nodes: tuple[Node, ...], sources: set[int], leaf: str = "") -> set[int]:
+    """Return `sources`, the leaves of the kind `leaf`, and every node computed from any of them."""
     found = set(sources)
     for position, node in enumerate(nodes):
-        if node[0] not in LEAVES and not found.isdisjoint(node):
+        if node[0] == leaf if node[0] in LEAVES else not found.isdisjoint(node):
             found.add(position)
     return found
 

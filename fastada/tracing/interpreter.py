@@ -4,8 +4,8 @@ The graph becomes a tape of instructions. Each acts on a block of points, which 
 of decoding it and lets its loop vectorise.
 """
 
+from array import array
 from functools import cache, lru_cache
-from itertools import count as numbers_from
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,28 +14,33 @@ from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import vectorised
+from fastada.backends.cpu.elementary.instructions import prefetch
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, entry
-from fastada.tracing.graph import Expression
+from fastada.tracing.graph import LEAVES, Expression
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import operations_source
 from fastada.tracing.store import load
 
 Floats = NDArray[np.float64]
-BLOCK = 128
-_ROW, _PARAMETER, _CONSTANT, _LITERAL, _OUTPUT = range(-5, 0)
+_WIDEST = 2048  # Of the blocks in `evaluate`.
+_ROW, _PARAMETER, _CONSTANT, _LITERAL, _COPY = range(-5, 0)
 _CODES = {"row": _ROW, "parameter": _PARAMETER, "constant": _CONSTANT, "literal": _LITERAL}
 _CODES |= {name: code for code, name in enumerate(OPERATIONS)}
 operate: Any = None  # Bound to code that is generated from the table of operations.
 
 # A tape's instructions, uniform count and literals; the model's constants; the registers.
-PROGRAM = types.Tuple((types.int32[:, ::1], types.intp, VECTOR, VECTOR, MATRIX))
-# (program, parameters, x, start, stop, fresh, out) writes the outputs at x[:, start:stop] to
-# the first columns of out. Unless fresh, the registers are from a call with these parameters.
-FILL = (PROGRAM, VECTOR, MATRIX, types.intp, types.intp, types.boolean, MATRIX)
+PROGRAM = types.Tuple((types.int32[::1], types.intp, VECTOR, VECTOR, MATRIX))
+# (program, parameters, x, start, stop, fresh, y) writes the outputs at x[:, start:stop] to the
+# first registers, which the caller may then change. Unless fresh, the other registers are from
+# a call with these parameters. The caller is about to read y[start:stop].
+FILL = (PROGRAM, VECTOR, MATRIX, types.intp, types.intp, types.boolean, VECTOR)
+_LINE = 8  # Reals in a line of the cache.
+_WORDS = 5  # In an instruction: its code, its register, and three operands.
+_PADDING = {2: (0, 0), 3: (0,), 4: ()}  # By the length of a node.
 
 
 class Tape(NamedTuple):
-    """Rows of (code, register, three operands). The first `uniform` rows ignore the data."""
+    """Instructions, last first. Those from the word `uniform` on ignore the data."""
 
     instructions: NDArray[np.int32]
     uniform: int
@@ -46,58 +51,58 @@ class Tape(NamedTuple):
 
 @lru_cache(maxsize=256)
 def assemble(expression: Expression) -> Tape:
-    uniform, varying = expression.schedule()
+    """Work back from the outputs, reusing registers so that a block stays in the fastest cache."""
+    nodes, outputs = expression
+    varying, count = expression.varying(), len(outputs)
+    home: dict[int, int] = {}
     words: list[int] = []
+    uniform: list[int] = []
+    spare: list[int] = []
     literals: list[float] = []
-    for position in uniform + varying:
-        node = expression.nodes[position]
+    for row, position in enumerate(outputs):
+        if position not in home:
+            home[position], count = (row, count) if position in varying else (count, count + 1)
+        if home[position] != row:
+            words += _COPY, row, home[position], 0, 0
+            spare.append(row)
+    for position in range(max(outputs), -1, -1):
+        if position not in home:
+            continue
+        node, target = nodes[position], words if position in varying else uniform
+        target += _CODES[node[0]], home[position]
         if node[0] == "literal":
+            target.append(len(literals))
             literals.append(node[1])
-            node = ("literal", len(literals) - 1)
-        words += (_CODES[node[0]], position, *node[1:], 0, 0)[:5]
-    for row, position in enumerate(expression.outputs):
-        words += (_OUTPUT, position, row, 0, 0)
-    instructions = np.array(words, np.int32).reshape(-1, 5)
-    registers, outputs = len(expression.nodes), len(expression.outputs)
-    return Tape(instructions, len(uniform), np.array(literals), registers, outputs)
-
-
-@lru_cache(maxsize=256)
-def compact(expression: Expression) -> Tape:
-    """Return a tape that reuses its registers, so that a block stays in the fastest cache.
-
-    It must be run one block at a time, with its first registers as `out`. They may be changed
-    between blocks.
-    """
-    tape, varying = assemble(expression), set(expression.schedule()[1])
-    rows = tape.instructions.tolist()
-    reads = [
-        [node] if code == _OUTPUT else list(expression.nodes[node][1:]) if code >= 0 else []
-        for code, node, *_ in rows
-    ]
-    last_read = {node: step for step, nodes in enumerate(reads) for node in nodes}
-    home = {node: row for row, node in enumerate(expression.outputs) if node in varying}
-    unused, spare, result = numbers_from(tape.outputs), list[int](), []
-    for step, (code, node, *operands) in enumerate(rows):
-        if node not in home:
-            home[node] = spare.pop() if spare else next(unused)
-        if code >= 0:
-            operands[: len(reads[step])] = [home[operand] for operand in reads[step]]
-        if code != _OUTPUT or home[node] != operands[0]:
-            result.append([code, home[node], *operands])
-        finished = {n for n in reads[step] if last_read[n] == step} & varying
-        spare += [home[n] for n in finished if home[n] >= tape.outputs]
-    return tape._replace(instructions=np.array(result, np.int32), registers=next(unused))
+        elif node[0] in LEAVES:
+            target.append(node[1])
+        else:
+            for operand in node[1:]:
+                if operand not in home:
+                    if spare and operand in varying:
+                        home[operand] = spare.pop()
+                    else:
+                        home[operand], count = count, count + 1
+                target.append(home[operand])
+        target += _PADDING[len(node)]
+        if target is words:
+            spare.append(home[position])
+    instructions = np.frombuffer(array("i", words + uniform), np.int32)
+    return Tape(instructions, len(words), np.array(literals), count, len(outputs))
 
 
 def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Floats:
     """Return the outputs as rows. All arrays are contiguous float64, and x has two dimensions."""
     size = x.shape[1]
-    out = np.empty((tape.outputs, size))
-    registers = np.empty((tape.registers, min(BLOCK, size) or 1))
-    program = (tape.instructions, tape.uniform, tape.literals, constants, registers)
-    interpreter().call(program, parameters, x, 0, size, True, out)
-    return out
+    if size > _WIDEST:
+        out = np.empty((tape.outputs, size))
+        for start in range(0, size, _WIDEST):
+            part = np.s_[:, start : start + _WIDEST]
+            out[part] = evaluate(tape, constants, x[part].copy(), parameters)
+        return out
+    registers = np.empty((tape.registers, size or 1))
+    program = tape.instructions, tape.uniform, tape.literals, constants, registers
+    interpreter().call(program, parameters, x, 0, size, True, parameters)
+    return registers[: tape.outputs, :size]
 
 
 @cache
@@ -108,29 +113,36 @@ def interpreter() -> Entry:
 
 
 def _interpret(
-    program: Any, parameters: Floats, x: Floats, first: int, stop: int, fresh: bool, out: Floats
+    program: Any, parameters: Floats, x: Floats, start: int, stop: int, fresh: bool, y: Floats
 ) -> int:
-    instructions, uniform, literals, constants, registers = program
-    block = registers.shape[1]
-    for start in range(first, stop, block):
-        for step in range(0 if fresh and start == first else uniform, len(instructions)):
-            code, register = instructions[step, 0], instructions[step, 1]
-            a, b, c = instructions[step, 2], instructions[step, 3], instructions[step, 4]
-            target = registers[register]
-            count = 1 if step < uniform else min(block, stop - start)
-            if code >= 0:
-                operate(code, count, target, registers[a], registers[b], registers[c])
-            elif code == _ROW:
-                _copy(count, x[a, start:], target)
-            elif code == _OUTPUT:
-                _copy(count, target, out[a, start - first :])
-            elif code == _PARAMETER:
-                target[0] = parameters[a]
-            else:
-                target[0] = constants[a] if code == _CONSTANT else literals[a]
-            if step < uniform:
-                _spread(target)
+    words, uniform, literals, constants, registers = program
+    ahead, share = start, _LINE * (1 + (stop - start) * _WORDS // (_LINE * max(uniform, 1)))
+    for at in range((len(words) if fresh else uniform) - _WORDS, -1, -_WORDS):
+        code, target, a = words[at], registers[words[at + 1]], words[at + 2]
+        count = stop - start if at < uniform else 1
+        if code >= 0:
+            b, c = registers[words[at + 3]], registers[words[at + 4]]
+            operate(code, count, target, registers[a], b, c)
+        elif code in (_ROW, _COPY):
+            copy(count, x[a, start:] if code == _ROW else registers[a], target)
+        elif code == _PARAMETER:
+            target[0] = parameters[a]
+        else:
+            target[0] = constants[a] if code == _CONSTANT else literals[a]
+        if at >= uniform:
+            _spread(target)
+        elif not fresh:
+            ahead = _read_ahead(x, y, ahead, min(ahead + share, stop), count)
     return 0
+
+
+def _read_ahead(x: Floats, y: Floats, first: int, last: int, block: int) -> int:
+    """Ask for part of this block's y and the next one's x. All at once would stall as reads do."""
+    for i in range(first, last, _LINE):
+        prefetch(y, i)
+        for row in range(len(x)):
+            prefetch(x[row], i + block)
+    return last
 
 
 def _spread(register: Floats) -> None:
@@ -139,6 +151,6 @@ def _spread(register: Floats) -> None:
         register[i] = first
 
 
-def _copy(count: int, source: Floats, target: Floats) -> None:
+def copy(count: int, source: Floats, target: Floats) -> None:
     for i in range(count):
         target[i] = source[i]

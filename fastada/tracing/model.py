@@ -1,6 +1,7 @@
 """Trace a model, and check the trace against it."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastada.tracing.check import require_agreement
 from fastada.tracing.compiled import ScalarCode, scalar_code
 from fastada.tracing.derivatives import differentiate
-from fastada.tracing.graph import Expression, Graph, Untraceable
+from fastada.tracing.graph import Expression, Graph, Node, Untraceable
 from fastada.tracing.interpreter import Floats, assemble, evaluate
-from fastada.tracing.proxy import Parameter, Proxy, Rows, as_term
-from fastada.tracing.term import Term
+from fastada.tracing.proxy import Parameter, Proxy, Rows, position_of
 from fastada.tracing.unwrap import unwrapped
 
 MAX_OPERATIONS = 2000
@@ -117,21 +117,23 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     """Return the graph of a model of `count` parameters. The caller must check it."""
     if leading_shape and leading_shape[0] > MAX_OPERATIONS:
         raise Untraceable(f"xdata has more than {MAX_OPERATIONS} rows")
-    graph = Graph(limit=MAX_OPERATIONS)
-    rows = _leaves(graph, Proxy, "row", leading_shape[0] if leading_shape else 1)
-    parameters = _leaves(graph, Parameter, "parameter", count)
+    height = leading_shape[0] if leading_shape else 1
+    graph = Graph(_leaves(height, count), MAX_OPERATIONS)
+    rows = [Proxy(graph, n) for n in range(height)]
+    parameters = [Parameter(graph, n) for n in range(height, height + count)]
     try:
         result = unwrapped(model)(Rows(rows) if leading_shape else rows[0], *parameters)
-        expression = graph.finish([as_term(graph, result).position])
-        return Trace(expression, np.array(graph.constants, np.float64), len(rows), count)
+        expression = graph.finish([position_of(graph, result)])
+        return Trace(expression, np.array(graph.constants, np.float64), height, count)
     except Untraceable:
         raise
     except Exception as error:
         raise Untraceable(_explain(error)) from error
 
 
-def _leaves(graph: Graph, proxy: type[Proxy], kind: str, count: int) -> list[Proxy]:
-    return [proxy(Term(graph, graph.add((kind, index)))) for index in range(count)]
+@lru_cache
+def _leaves(rows: int, count: int) -> tuple[Node, ...]:
+    return (*(("row", n) for n in range(rows)), *(("parameter", n) for n in range(count)))
 
 
 def _explain(error: Exception) -> str:

@@ -27,6 +27,11 @@ def _erf_slope(a: Term) -> Term:
     return 2 / math.sqrt(math.pi) * (-(a * a)).apply("exp")
 
 
+def _j1_slope(v: Term, a: Term) -> Term:
+    square = a * a
+    return (square < 1e-4).where(0.5 - square * (3 / 16 - 5 / 384 * square), a.apply("j0") - v / a)
+
+
 def _root(a: Term, b: Term) -> Term:
     return a.apply("sqrt") * b.apply("sqrt")
 
@@ -36,25 +41,13 @@ def _over_radius_squared(side: Term, a: Term, b: Term) -> Term:
     return side @ inverse @ inverse
 
 
-def _faddeeva(part: str, other_part: str, sign: int) -> Operation:
-    # The function is analytic, so its derivative by y is i times that by x.
-    return Operation(
-        f"real(faddeeva({{0}}, {{1}}, {{2}})[{int(part == 'faddeeva_imag')}])",
-        (
-            lambda g, v, x, y, n: g @ x.apply(part, y, n + 1),
-            lambda g, v, x, y, n: g @ (sign * x.apply(other_part, y, n + 1)),
-            None,
-        ),
-    )
-
-
 OPERATIONS = {
     "add": Operation("{0} + {1}", (lambda g, v, a, b: g, lambda g, v, a, b: g)),
     "subtract": Operation("{0} - {1}", (lambda g, v, a, b: g, lambda g, v, a, b: -g)),
     "multiply": Operation("{0} * {1}", (lambda g, v, a, b: g @ b, lambda g, v, a, b: g @ a)),
     "chain": Operation("chain({0}, {1})", (lambda g, v, a, b: g @ b, lambda g, v, a, b: g @ a)),
     "divide": Operation(
-        "{0} / {1}", (lambda g, v, a, b: g @ (1 / b), lambda g, v, a, b: -(g @ v @ (1 / b)))
+        "{0} / {1}", (lambda g, v, a, b: g @ (1 / b), lambda g, v, a, b: g @ v @ -(1 / b))
     ),
     "negative": Operation("-{0}", (lambda g, v, a: -g,)),
     "square": _unary("{0} * {0}", lambda v, a: a + a),
@@ -79,18 +72,18 @@ OPERATIONS = {
     ),
     "sin": _unary("sin({0})", lambda v, a: a.apply("cos")),
     "cos": _unary("cos({0})", lambda v, a: -a.apply("sin")),
-    "tan": _unary("math.tan({0})", lambda v, a: 1 + v * v),
+    "tan": _unary("tan({0})", lambda v, a: 1 + v * v),
     "expm1": _unary("expm1({0})", lambda v, a: a.apply("exp")),
     "log1p": _unary("log1p({0})", lambda v, a: 1 / (1 + a)),
-    "arcsin": _unary("math.asin({0})", lambda v, a: 1 / _root(1 - a, 1 + a)),
-    "arccos": _unary("math.acos({0})", lambda v, a: -1 / _root(1 - a, 1 + a)),
-    "arctan": _unary("math.atan({0})", lambda v, a: 1 / (1 + a * a)),
-    "sinh": _unary("math.sinh({0})", lambda v, a: a.apply("cosh")),
+    "arcsin": _unary("asin({0})", lambda v, a: 1 / _root(1 - a, 1 + a)),
+    "arccos": _unary("acos({0})", lambda v, a: -1 / _root(1 - a, 1 + a)),
+    "arctan": _unary("atan({0})", lambda v, a: 1 / (1 + a * a)),
+    "sinh": _unary("sinh({0})", lambda v, a: a.apply("cosh")),
     "cosh": _unary("cosh({0})", lambda v, a: a.apply("sinh")),
     "tanh": _unary("tanh({0})", lambda v, a: (1 / a.apply("cosh")).apply("square")),
-    "arcsinh": _unary("math.asinh({0})", lambda v, a: 1 / a.apply("hypot", 1)),
-    "arccosh": _unary("math.acosh({0})", lambda v, a: 1 / _root(a - 1, a + 1)),
-    "arctanh": _unary("math.atanh({0})", lambda v, a: 1 / ((1 - a) * (1 + a))),
+    "arcsinh": _unary("asinh({0})", lambda v, a: 1 / a.apply("hypot", 1)),
+    "arccosh": _unary("acosh({0})", lambda v, a: 1 / _root(a - 1, a + 1)),
+    "arctanh": _unary("atanh({0})", lambda v, a: 1 / ((1 - a) * (1 + a))),
     "arctan2": Operation(
         "math.atan2({0}, {1})",
         (
@@ -110,15 +103,19 @@ OPERATIONS = {
     "polygamma": Operation(
         "real(polygamma({0}, {1}))", (lambda g, v, a, n: g @ a.apply("polygamma", n + 1), None)
     ),
-    "bessel_j": Operation(
-        "real(bessel_j({0}, {1}))",
+    "erfcx": _unary("real(erfcx({0}))", lambda v, a: a.apply("erfcx_slope", v)),
+    "erfcx_slope": Operation(
+        "real(erfcx_slope({0}, {1}))", (lambda g, v, a, b: g @ (2 * (b + a * v)), None)
+    ),
+    "j0": _unary("real(j0({0}))", lambda v, a: -a.apply("j1")),
+    "j1": _unary("real(j1({0}))", _j1_slope),
+    # The function is analytic, so its derivative by y is i times that by x.
+    "faddeeva": Operation(
+        "real(faddeeva({0}, {1}, {2}))",
         (
-            lambda g, v, a, n: (
-                g @ (0.5 * (a.apply("bessel_j", n - 1) - a.apply("bessel_j", n + 1)))
-            ),
+            lambda g, v, x, y, n: g @ x.apply("faddeeva", y, n + 1),
+            lambda g, v, x, y, n: g @ x.apply("faddeeva", y, n + 4),
             None,
         ),
     ),
-    "faddeeva_real": _faddeeva("faddeeva_real", "faddeeva_imag", -1),
-    "faddeeva_imag": _faddeeva("faddeeva_imag", "faddeeva_real", 1),
 }

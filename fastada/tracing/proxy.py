@@ -6,56 +6,70 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastada.tracing.graph import Graph, Untraceable
+from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.term import Term
 from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, polyval, spelled_out_power
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_PLAIN_UNARY = {name for name, operation in OPERATIONS.items() if len(operation.rules) == 1}
 _TESTS = ("less", "greater", "equal", "not_equal", "is", "logical_", "bitwise_", "invert")
 # On booleans NumPy's sum is an "or", and its product an "and".
 _BOOLEAN_ARITHMETIC = {"add": "logical_or", "multiply": "logical_and"}
 
 
-def as_term(graph: Graph, value: Any) -> Term:
+def position_of(graph: Graph, value: Any) -> int:
     """Return the node for anything that a model computes with."""
     if isinstance(value, Proxy):
-        if value.term.graph is not graph:
+        if value._graph is not graph:
             raise Untraceable("the model keeps values from an earlier call")
-        return value.term
+        return value._position
     if isinstance(value, _NUMBERS):
-        return Term(graph, graph.capture(value))
+        return graph.capture(value)
     if isinstance(value, np.ndarray) and value.size == 1:
-        return as_term(graph, value.item())
+        return position_of(graph, value.item())
     if isinstance(value, np.ndarray | list | tuple):
         raise Untraceable("the model uses an array that is not a row of xdata")
     raise Untraceable(f"the model computes with a value of type {type(value).__name__}")
 
 
+def _term(graph: Graph, value: Any) -> Term:
+    return Term(graph, position_of(graph, value))
+
+
 def _call(graph: Graph, name: str, *operands: Any) -> "Proxy":
+    if name in _PLAIN_UNARY:  # A short cut for most of the calls that models make.
+        return Proxy(graph, graph.add((name, position_of(graph, operands[0]))))
     if name not in FORMULAS:
         raise Untraceable(f"the model calls {name}, which is not traced")
     if name == "power" and isinstance(operands[1], _NUMBERS) and operands[1] in SPELLED_OUT_POWERS:
-        return Proxy(spelled_out_power(as_term(graph, operands[0]), float(operands[1])))
+        power = spelled_out_power(_term(graph, operands[0]), float(operands[1]))
+        return Proxy(graph, power.position)
     if name in _BOOLEAN_ARITHMETIC and all(type(a) in (Flags, bool, np.bool_) for a in operands):
         name = _BOOLEAN_ARITHMETIC[name]
     kind = Flags if name.startswith(_TESTS) else Proxy
-    return kind(FORMULAS[name](*[as_term(graph, operand) for operand in operands]))
+    return kind(graph, FORMULAS[name](*[_term(graph, operand) for operand in operands]).position)
 
 
 def _method(name: str) -> Callable[..., Any]:
-    return lambda self, *others: _call(self.term.graph, name, self, *others)
+    return lambda self, *others: _call(self._graph, name, self, *others)
 
 
 def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _method(name), lambda self, other: _call(self.term.graph, name, other, self)
+    return _method(name), lambda self, other: _call(self._graph, name, other, self)
 
 
 def _arithmetic(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Like `_both_ways` for one of `Term`'s operators, at half the cost of a general call."""
-    operator = getattr(Term, name)
-    return (
-        lambda self, other: Proxy(operator(self.term, as_term(self.term.graph, other))),
-        lambda self, other: Proxy(operator(as_term(self.term.graph, other), self.term)),
-    )
+    """Like `_both_ways` for a primitive, at a third of the cost of a general call."""
+
+    def forward(self: "Proxy", other: Any) -> "Proxy":
+        graph = self._graph
+        return Proxy(graph, graph.add((name, self._position, position_of(graph, other))))
+
+    def reflected(self: "Proxy", other: Any) -> "Proxy":
+        graph = self._graph
+        return Proxy(graph, graph.add((name, position_of(graph, other), self._position)))
+
+    return forward, reflected
 
 
 def _in_place(name: str) -> Callable[..., Any]:
@@ -64,7 +78,7 @@ def _in_place(name: str) -> Callable[..., Any]:
     def update(self: "Proxy", other: Any) -> Any:
         result = getattr(self, name)(other)
         if type(self) is not Parameter:
-            del self.term
+            del self._position
         return result
 
     return update
@@ -80,34 +94,34 @@ def _refusal(reason: str) -> Callable[..., Any]:
 class Proxy:
     """A parameter, a row of data, or an elementwise function of those."""
 
-    __slots__ = ("term",)
+    __slots__ = ("_graph", "_position")
 
-    def __init__(self, term: Term) -> None:
-        self.term = term
+    def __init__(self, graph: Graph, position: int) -> None:
+        self._graph, self._position = graph, position
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
             raise Untraceable(f"the model calls {ufunc.__name__}.{method}, which is not traced")
         if options:
             raise Untraceable(f"the model passes {', '.join(options)} to {ufunc.__name__}")
-        return _call(self.term.graph, ufunc.__name__, *inputs)
+        return _call(self._graph, ufunc.__name__, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in _ARRAY_FUNCTIONS:
             raise Untraceable(f"the model calls {function.__name__}, which is not traced")
-        return _ARRAY_FUNCTIONS[function](self.term.graph, *args, **options)
+        return _ARRAY_FUNCTIONS[function](self._graph, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name in FORMULAS:  # In an array of proxies, NumPy computes exp(p) as p.exp().
             return _method(name).__get__(self)
-        if name == "term":
+        if name == "_position":
             raise Untraceable("the model changes an array in place that has another name")
         if name.startswith("_"):
             raise AttributeError(name)
         raise Untraceable(f"the model uses .{name} of an array, which is not traced")
 
     def copy(self) -> "Proxy":
-        return type(self)(self.term)
+        return type(self)(self._graph, self._position)
 
     flatten = copy
 
@@ -117,12 +131,12 @@ class Proxy:
     def astype(self, dtype: Any) -> "Proxy":
         if np.dtype(dtype) != np.float64:
             raise Untraceable(f"the model converts values to {np.dtype(dtype)}")
-        return Proxy(self.term)
+        return Proxy(self._graph, self._position)
 
-    __add__, __radd__ = _arithmetic("__add__")
-    __sub__, __rsub__ = _arithmetic("__sub__")
-    __mul__, __rmul__ = _arithmetic("__mul__")
-    __truediv__, __rtruediv__ = _arithmetic("__truediv__")
+    __add__, __radd__ = _arithmetic("add")
+    __sub__, __rsub__ = _arithmetic("subtract")
+    __mul__, __rmul__ = _arithmetic("multiply")
+    __truediv__, __rtruediv__ = _arithmetic("divide")
     __iadd__, __isub__ = _in_place("__add__"), _in_place("__sub__")
     __imul__, __itruediv__ = _in_place("__mul__"), _in_place("__truediv__")
     __ifloordiv__, __imod__ = _in_place("__floordiv__"), _in_place("__mod__")
@@ -191,11 +205,11 @@ def _select(graph: Graph, condlist: Any, choicelist: Any, default: Any = 0) -> A
 
 
 def _polyval(graph: Graph, p: Any, x: Any) -> Proxy:
-    return Proxy(polyval([as_term(graph, coefficient) for coefficient in p], as_term(graph, x)))
+    return Proxy(graph, polyval([_term(graph, c) for c in p], _term(graph, x)).position)
 
 
 def _full_like(graph: Graph, a: Any, fill_value: Any, dtype: Any = float) -> Proxy:
-    return Proxy(as_term(graph, fill_value)).astype(dtype)
+    return Proxy(graph, position_of(graph, fill_value)).astype(dtype)
 
 
 _ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {

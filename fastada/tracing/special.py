@@ -1,13 +1,37 @@
-"""Special functions in scalar float64, from `math` alone so that a GPU can run them."""
+"""Special functions in scalar float64, from `math` alone so that a GPU can run them.
+
+Those marked inline only ever choose between values already computed, so their loops vectorise.
+"""
 
 import math
+from collections.abc import Callable
+from math import cos as cos64
+from math import erfc as erfc64
+from math import exp as exp64
+from math import sin as sin64
+from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
+from scipy.special import hankel1e, jv
+
+from fastada.backends.linking import Function, marked
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _ROOT_PI = math.sqrt(math.pi)
-_NODES = 12
-_SPACING = math.sqrt(math.pi / _NODES)
+_FAR = 8.0  # Where asymptotic forms take over.
+# sqrt(pi) x erfcx(x) = 1 + t (-1/2 + 3t/4 - ...), for t = 1/x^2.
+_ERFCX_SERIES = tuple(math.prod(-(j + 0.5) for j in range(k)) for k in range(1, 20))
+_ROUNDER = 1.5 * 2.0**52  # Adding this rounds to a whole number.
+
+
+@marked(inline=True)
+def horner(x: float, coefficients: tuple[float, ...]) -> float:
+    """Evaluate a polynomial, from a tuple that starts at the constant term."""
+    total = 0.0
+    for k in range(len(coefficients)):
+        total = total * x + coefficients[len(coefficients) - 1 - k]
+    return total
 
 
 def polygamma(argument: float, order: float) -> float:
@@ -46,85 +70,133 @@ def _inverse_power(x: float, n: float) -> float:
     return result
 
 
-def bessel_j(argument: float, order: float) -> float:
-    """Return J_n for a small whole order n of either sign."""
-    x, n = abs(np.float64(argument)), abs(np.float64(order))
-    result = _bessel_recurrence(x, n) if x < 25 else _bessel_asymptotic(x, n)
-    return -result if n % 2 == 1 and (argument < 0) != (order < 0) else result
+@marked(inline=True)
+def erfcx(argument: float) -> float:
+    x = np.float64(argument)
+    near, far = exp64(x * x) * erfc64(x), (1.0 + _erfcx_excess(x)) / (_ROOT_PI * x)
+    return near if x < _FAR else far
 
 
-def _bessel_recurrence(x: float, n: float) -> float:
-    """Run Miller's downward recurrence, normalised by J_0 + 2 J_2 + 2 J_4 + ... = 1."""
-    if x < 1e-8:
-        return math.pow(x / 2, n) / math.gamma(n + 1)
-    above, current, total, wanted = 0.0, 1e-200, 0.0, 0.0
-    for k in range(int(1.5 * x) + 24, 0, -1):
-        total += 2 * current if k % 2 == 0 else 0.0
-        above, current = current, 2 * k / x * current - above
-        wanted = current if k - 1 == n else wanted
-    return wanted / (total + current)
+@marked(inline=True)
+def erfcx_slope(argument: float, value: float) -> float:
+    x = np.float64(argument)
+    near, far = 2.0 * x * np.float64(value) - 2.0 / _ROOT_PI, 2.0 / _ROOT_PI * _erfcx_excess(x)
+    return near if x < _FAR else far
 
 
-def _bessel_asymptotic(x: float, n: float) -> float:
-    """Sum Hankel's expansion."""
-    phase, sine, cosine = (n / 2 + 0.25) * math.pi, math.sin(x), math.cos(x)
-    re = cosine * math.cos(phase) + sine * math.sin(phase)
-    im = sine * math.cos(phase) - cosine * math.sin(phase)
-    total = 0.0
-    for k in range(1, 24):
-        total += re
-        ratio = (4 * n * n - (2 * k - 1) * (2 * k - 1)) / (8 * k * x)
-        re, im = -im * ratio, re * ratio
-    return total * math.sqrt(2 / (math.pi * x))
+@marked(inline=True)
+def _erfcx_excess(x: float) -> float:
+    t = 1.0 / (x * x)
+    return t * horner(t, _ERFCX_SERIES)
 
 
-def faddeeva(real_part: float, imaginary_part: float, order: float) -> tuple[float, float]:
-    """Return a derivative of w(z) = exp(-z^2) erfc(-iz) in the upper half plane, as a pair."""
-    x, y, n = np.float64(real_part), np.float64(imaginary_part), int(order)
-    # Far out the recurrence below cancels, but the series omits exp(-x^2) on the real axis.
-    if math.hypot(x, y) > (7 if y > 1e-4 else 28):
-        return _faddeeva_asymptotic(x, y, n)
-    re, im = _faddeeva_quadrature(x, y)
-    lower_re, lower_im = 0.0, -1 / _ROOT_PI
-    for k in range(n):
-        next_re, next_im = x * re - y * im + lower_re, x * im + y * re + lower_im
-        lower_re, lower_im = (k + 1) * re, (k + 1) * im
-        re, im = -2 * next_re, -2 * next_im
-    return re, im
+def _interpolant(function: Callable[[Any], Any], degree: int) -> tuple[float, ...]:
+    """Return `function(s)`, for s from 0 to 1, as a polynomial in 2s^2 - 1."""
+    series = chebinterpolate(lambda t: function(np.sqrt((t + 1) / 2)), degree)
+    return tuple(cheb2poly(series).tolist())
 
 
-def _faddeeva_asymptotic(x: float, y: float, n: int) -> tuple[float, float]:
-    """Differentiate w = i/sqrt(pi) (1/z + 1/(2 z^3) + 3/(4 z^5) + ...) term by term."""
-    radius = math.hypot(x, y)
-    if radius == math.inf:
-        return 0.0, 0.0
-    u, v = x / radius / radius, -y / radius / radius
-    re, im = -v / _ROOT_PI, u / _ROOT_PI
-    for k in range(n):
-        re, im = -(k + 1) * (re * u - im * v), -(k + 1) * (re * v + im * u)
-    u, v = u * u - v * v, 2 * u * v
-    total_re, total_im = 0.0, 0.0
-    for k in range(1, 25):
-        total_re, total_im = total_re + re, total_im + im
-        ratio = (2 * k + n - 1) * (2 * k + n) / (4 * k)
-        re, im = ratio * (re * u - im * v), ratio * (re * v + im * u)
-    return total_re, total_im
+def _bessel(n: int) -> Function:
+    """Return J_n, for n of 0 or 1. Far out it is the real part of (P + iQ) exp(ix)/sqrt(x)."""
+    phase = np.exp(-0.5j * math.pi * (n + 0.5))
+
+    def envelope(s: Any) -> Any:
+        return hankel1e(n, _FAR / s) * np.sqrt(_FAR / s) / phase
+
+    near_series = _interpolant(lambda s: jv(n, _FAR * s) / (_FAR * s) ** n, 16)
+    p_series = _interpolant(lambda s: envelope(s).real, 11)
+    q_series = _interpolant(lambda s: envelope(s).imag / s, 11)
+    along, across = float(phase.real), float(phase.imag)
+
+    @marked(inline=True)
+    def bessel(argument: float) -> float:
+        x = np.float64(argument)
+        size, s = abs(x), _FAR / abs(x)
+        near = horner(x * x * (2 / _FAR**2) - 1.0, near_series) * (x if n else 1.0)
+        p, q = horner(2.0 * s * s - 1.0, p_series), s * horner(2.0 * s * s - 1.0, q_series)
+        wave = (p * along - q * across) * cos64(size) - (p * across + q * along) * sin64(size)
+        far = wave / math.copysign(math.sqrt(size), x if n else 1.0)
+        return near if size < _FAR else far
+
+    return bessel
 
 
-def _faddeeva_quadrature(x: float, y: float) -> tuple[float, float]:
-    """Apply the trapezoidal rule to w = i/pi * integral of exp(-t^2)/(z - t) dt.
+j0, j1 = _bessel(0), _bessel(1)
 
-    The nodes lie in pairs at x - d and x + d, which keeps them away from the pole.
+
+@marked(inline=True)
+def faddeeva(real_part: float, imaginary_part: float, choice: float) -> float:
+    """Return the real part of i^m times the nth derivative of w, where `choice` is n + 3m.
+
+    w(z) = exp(-z^2) erfc(-iz), in the upper half plane, is i/pi times the integral of
+    exp(-t^2)/(z - t). This differentiates the trapezoidal rule for that, with a term for the
+    pole. The nodes are 1/2 apart, from 0 or from 1/4, whichever keeps them further from z.
     """
-    size, re, im = abs(x), 0.0, 0.0
-    first = int(size / _SPACING) - _NODES if size > _NODES * _SPACING else 0
-    for k in range(first, first + 2 * _NODES + 2):
-        d = (k + 0.5) * _SPACING
-        weight = _SPACING / math.pi * math.exp(-(size - d) * (size - d)) / (d * d + y * y)
-        difference = -math.expm1(-4 * size * d)
-        re, im = re + weight * y * (2 - difference), im + weight * d * difference
-    im = math.copysign(im, x)
-    if y < math.pi / _SPACING:  # The pole is near enough for its residue to count.
-        residue = 2 * math.exp(y * y - x * x) / (1 + math.exp(2 * math.pi * y / _SPACING))
-        re, im = re + residue * math.cos(2 * x * y), im - residue * math.sin(2 * x * y)
-    return re, im
+    x, y = np.float64(real_part), np.float64(imaginary_part)
+    # Far out w is i/(sqrt(pi) z), so z can be drawn in before its powers overflow.
+    size = abs(x) + y
+    shrink = 1e9 / size if size > 1e9 else 1.0
+    z = complex(x * shrink, y * shrink)
+    quarters = (4.0 * z.real + _ROUNDER) - _ROUNDER
+    from_zero = (0.5 * quarters + _ROUNDER) - _ROUNDER != 0.5 * quarters
+    nodes, pole = _node_terms(z, from_zero), _pole_terms(z, math.pi * (4.0 * z.real - quarters))
+    value, slope, bend = nodes[0] + pole[0], nodes[1] + pole[1], nodes[2] + pole[2]
+    slope, bend = _times(shrink, slope), _times(shrink * shrink, bend)
+    turns = 0.0 if choice < 3 else 1.0 if choice < 6 else 2.0 if choice < 9 else 3.0
+    order = choice - 3.0 * turns
+    result = _times(shrink, value if order == 0 else slope if order == 1 else bend)
+    part = result.real if (turns == 0) | (turns == 2) else -result.imag
+    return 0.0 if size == math.inf else part if turns < 2 else -part
+
+
+@marked(inline=True)
+def _node_terms(z: complex, from_zero: bool) -> tuple[complex, complex, complex]:
+    """Sum over the pairs of nodes at t and -t, each of which gives 2z/(z^2 - t^2)."""
+    square, zero = z * z, 0j
+    weight, ratio = (1.0, math.exp(-1 / 4)) if from_zero else (math.exp(-1 / 16), math.exp(-1 / 2))
+    state = square, 0.0 if from_zero else 0.25, weight, ratio, zero, zero, zero
+    first, second, third = _add_four_nodes(_add_four_nodes(_add_four_nodes(state)))[4:]
+    slope = first - _times(2.0, square * second)
+    bend = z * (_times(8.0, square * third) - _times(6.0, second))
+    factor = complex(0.0, 1 / math.pi)
+    return factor * z * first, factor * slope, factor * bend
+
+
+@marked(inline=True)
+def _add_four_nodes(state: Any) -> Any:
+    """A loop here would not be unrolled, and the one around it would stay scalar."""
+    return _add_node(_add_node(_add_node(_add_node(state))))
+
+
+@marked(inline=True)
+def _add_node(state: Any) -> Any:
+    """Add exp(-t^2) times three powers of 1/(z^2 - t^2), and move to the next t."""
+    square, t, weight, ratio, first, second, third = state
+    q = _inverse(complex(square.real - t * t, square.imag))
+    term = _times(weight if t else 0.5, q)
+    sums = first + term, second + term * q, third + term * q * q
+    return square, t + 0.5, weight * ratio, ratio * math.exp(-0.5), sums[0], sums[1], sums[2]
+
+
+@marked(inline=True)
+def _pole_terms(z: complex, angle: float) -> tuple[complex, complex, complex]:
+    """Return 2 exp(-z^2)/(1 + exp(4 pi y - i angle)), and two derivatives."""
+    x, y = z.real, min(z.imag, 2 * math.pi)  # Beyond that, the pole does not count.
+    size, rise = 2.0 * exp64(y * y - x * x), exp64(4 * math.pi * y)
+    share = _inverse(complex(1.0 + rise * cos64(angle), -rise * sin64(angle)))
+    value = _times(size if y == z.imag else 0.0, complex(cos64(2 * x * y), -sin64(2 * x * y)))
+    value, rest = value * share, complex(1.0 - share.real, -share.imag)
+    rate = complex(0.0, 4 * math.pi) * rest - _times(2.0, z)
+    bend = rate * rate + _times(16 * math.pi**2, share * rest) - complex(2.0, 0.0)
+    return value, value * rate, value * bend
+
+
+@marked(inline=True)
+def _inverse(z: complex) -> complex:
+    scale = 1.0 / (z.real * z.real + z.imag * z.imag)
+    return complex(z.real * scale, -z.imag * scale)
+
+
+@marked(inline=True)
+def _times(factor: float, z: complex) -> complex:
+    return complex(factor * z.real, factor * z.imag)

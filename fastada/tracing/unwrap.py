@@ -58,39 +58,32 @@ _STAND_INS = {
 
 def unwrapped(value: Any, callers: tuple[Any, ...] = ()) -> Any:
     """Return `value` or its stand-in. That of a jitted function is its Python original."""
-    if isinstance(value, DUFunc):
-        value = value._dispatcher.py_func
-    elif isinstance(value, Dispatcher):
-        value = value.py_func
-    elif callers and not _is_neighbour(value, callers[-1]):
-        return _stand_in(value, callers[-1])
-    if not isinstance(value, FunctionType) or value in callers:
-        return value
-    return _rebuilt(value, (*callers, value))
-
-
-def _is_neighbour(value: Any, caller: FunctionType) -> bool:
-    # Following functions into other modules could walk a whole library.
-    return isinstance(value, FunctionType) and value.__globals__ is caller.__globals__
-
-
-def _stand_in(value: Any, caller: FunctionType) -> Any:
-    if value is np and _CONVERTERS.keys().isdisjoint(_names(caller.__code__)):
-        return value  # Spares most models the cost of being rebuilt.
-    return _STAND_INS.get(id(value), value)
+    if type(value) is FunctionType:
+        # Following functions into other modules could walk a whole library.
+        if callers and value.__globals__ is not callers[-1].__globals__:
+            return value
+    elif callable(value) and isinstance(value, DUFunc | Dispatcher):
+        value = getattr(value, "_dispatcher", value).py_func
+    else:
+        return _STAND_INS.get(id(value), value)
+    return value if value in callers else _rebuilt(value, (*callers, value))
 
 
 def _rebuilt(function: FunctionType, callers: tuple[Any, ...]) -> FunctionType:
-    scope, cells = function.__globals__, function.__closure__ or ()
-    changed = {}
-    for name in _names(function.__code__):
-        if name in scope:
-            if (new := unwrapped(scope[name], callers)) is not scope[name]:
-                changed[name] = new
-        elif name in _BUILTINS:
-            changed[name] = _BUILTINS[name]
-    closure = tuple(_unwrapped_cell(cell, callers) for cell in cells)
-    if not changed and all(new is old for new, old in zip(closure, cells, strict=True)):
+    scope, names, changed = function.__globals__, _names(function.__code__), {}
+    # Leaving NumPy alone if it can be spares most models the cost of being rebuilt.
+    kept = np if _CONVERTERS.keys().isdisjoint(names) else None
+    for name in names:
+        if name not in scope:
+            if name in _BUILTINS:
+                changed[name] = _BUILTINS[name]
+        elif (old := scope[name]) is not kept and (new := unwrapped(old, callers)) is not old:
+            changed[name] = new
+    closure = function.__closure__
+    for k, cell in enumerate(closure or ()):
+        if (old := cell.cell_contents) is not kept and (new := unwrapped(old, callers)) is not old:
+            closure = (*closure[:k], CellType(new), *closure[k + 1 :])  # type: ignore[index]
+    if not changed and closure is function.__closure__:
         return function
     copy = FunctionType(function.__code__, scope | changed, None, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__
@@ -104,8 +97,3 @@ def _names(code: CodeType) -> tuple[str, ...]:
         if type(constant) is CodeType:
             names += _names(constant)
     return names
-
-
-def _unwrapped_cell(cell: CellType, callers: tuple[Any, ...]) -> CellType:
-    new = unwrapped(cell.cell_contents, callers)
-    return cell if new is cell.cell_contents else CellType(new)

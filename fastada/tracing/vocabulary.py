@@ -10,6 +10,7 @@ from fastada.tracing.term import Term
 
 Formula = Callable[..., Term]
 _ROOT_HALF = math.sqrt(0.5)
+_IMAGINARY_PART = 9  # See `special.faddeeva`.
 _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7, -1, -1)]
 # Powers that are much cheaper as products. Any other exponent is a run-time input.
 SPELLED_OUT_POWERS = frozenset([-0.5, 0.5, *range(-4, 9)])
@@ -78,17 +79,12 @@ def _expit(a: Term) -> Term:
     return (a < 0).where(small, 1) / (1 + small)
 
 
-def _erfcx(a: Term) -> Term:
-    right = a.literal(0).apply("faddeeva_real", abs(a), 0)
-    return (a < 0).where(2 * (a * a).apply("exp") - right, right)
-
-
 def _ndtr(a: Term) -> Term:
     return 0.5 * (a * -_ROOT_HALF).apply("erfc")
 
 
 def _log_ndtr(a: Term) -> Term:
-    left = (0.5 * _erfcx(a * -_ROOT_HALF)).apply("log") - 0.5 * a * a
+    left = (0.5 * (a * -_ROOT_HALF).apply("erfcx")).apply("log") - 0.5 * a * a
     return (a < 0).where(left, (-_ndtr(-a)).apply("log1p"))
 
 
@@ -102,7 +98,7 @@ def _betaln(a: Term, b: Term) -> Term:
 
 def _voigt_profile(x: Term, sigma: Term, gamma: Term) -> Term:
     scale = _ROOT_HALF / sigma
-    voigt = (x * scale).apply("faddeeva_real", gamma * scale, 0) * (scale / math.sqrt(math.pi))
+    voigt = (x * scale).apply("faddeeva", gamma * scale, 0) * (scale / math.sqrt(math.pi))
     lorentz = gamma / math.pi / (x * x + gamma * gamma)
     return (gamma < 0).where(math.nan, sigma.equals(0).where(lorentz, voigt))
 
@@ -147,7 +143,6 @@ FORMULAS: dict[str, Formula] = {name: _primitive(name) for name in OPERATIONS} |
     "expit": _expit,
     "log_expit": lambda a: -_logaddexp(a.literal(0), -a),
     "logit": lambda a: (a / (1 - a)).apply("log"),
-    "erfcx": _erfcx,
     "ndtr": _ndtr,
     "log_ndtr": _log_ndtr,
     "xlogy": lambda x, y: _xlog(x, y, y.apply("log")),
@@ -155,9 +150,7 @@ FORMULAS: dict[str, Formula] = {name: _primitive(name) for name in OPERATIONS} |
     "psi": lambda a: a.apply("polygamma", 0),
     "betaln": _betaln,
     "beta": lambda a, b: _betaln(a, b).apply("exp"),
-    "j0": lambda a: a.apply("bessel_j", 0),
-    "j1": lambda a: a.apply("bessel_j", 1),
-    "dawsn": lambda a: a.apply("faddeeva_imag", 0, 0) * (math.sqrt(math.pi) / 2),
+    "dawsn": lambda a: a.apply("faddeeva", 0, _IMAGINARY_PART) * (math.sqrt(math.pi) / 2),
     "voigt_profile": _voigt_profile,
 }
 FORMULAS |= {f"bitwise_{name}": FORMULAS[f"logical_{name}"] for name in ("and", "or", "xor")}

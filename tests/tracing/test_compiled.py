@@ -10,7 +10,7 @@ from scipy import special
 
 from fastada.backends.linking import link
 from fastada.tracing import Untraceable, store, trace
-from fastada.tracing.interpreter import compact, interpreter
+from fastada.tracing.interpreter import assemble, interpreter
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import model_source
 
@@ -41,7 +41,7 @@ def everything(x, a, b, c):
     t = a * x[0]
     functions = [np.tan, np.expm1, np.log1p, np.asin, np.acos, np.atan, np.sinh, np.tanh]
     functions += [np.asinh, np.atanh, np.floor, np.sqrt, special.erf, special.erfc]
-    functions += [special.gamma, special.gammaln, special.j1, special.dawsn]
+    functions += [special.gamma, special.gammaln, special.j1, special.dawsn, special.erfcx]
     rest = (
         np.acosh(1 + t**1.3) + np.atan2(t, 2) + np.maximum(t, 0.5) + special.voigt_profile(t, 1, 2)
     )
@@ -71,14 +71,14 @@ def test_either_part_may_be_empty(model):
 
 @pytest.mark.parametrize("model", [everything, lambda x, a, b, c: (a + b) * x[0] + x[0] * c + 1])
 @pytest.mark.parametrize("order", [0, 1, 2])
-def test_a_compact_tape_survives_changes_to_its_outputs(model, order):
+def test_a_tape_survives_changes_to_its_outputs(model, order):
     traced = trace(model, X, P).differentiated(order=order)
-    tape, expected = compact(traced.expression), traced.evaluator(X)(P)
+    tape, expected = assemble(traced.expression), traced.evaluator(X)(P)
     registers = np.empty((tape.registers, 8))
     out = registers[: tape.outputs]
     program = tape.instructions, tape.uniform, tape.literals, traced.constants, registers
     for start in 0, 8:
-        interpreter().call(program, P, X, start, start + 8, start == 0, out)
+        interpreter().call(program, P, X, start, start + 8, start == 0, X[0])
         np.testing.assert_array_equal(out, expected[:, start : start + 8])
         out.fill(np.nan)
 

@@ -49,12 +49,12 @@ UNARY = [
     (special.logit, lambda a: mp.log(a / (1 - a)), UNIT),
     (special.ndtr, mp.ncdf, [-30.0, *ANY]),
     (special.log_ndtr, lambda a: mp.log(mp.ncdf(a)), [-300.0, -8.0, 0.0, *ANY, 6.0]),
-    (special.erfcx, lambda a: faddeeva(1j * a).real, [*ANY, 0.0, 6.9, 7.1, 1e5]),
+    (special.erfcx, lambda a: faddeeva(1j * a).real, [*ANY, 0.0, 7.9, 8.1, 1e5]),
     (special.dawsn, lambda a: faddeeva(a).imag * mp.sqrt(mp.pi) / 2, [*ANY, 0.0, 9.0, 40.0]),
     (special.gammaln, lambda a: mp.log(abs(mp.gamma(a))), [*ANY, 1e4]),
     (special.digamma, mp.digamma, [*ANY, 40.0]),
-    (special.j0, mp.j0, [*ANY, 0.0, 1e-9, 24.9, -25.1, 300.0]),
-    (special.j1, mp.j1, [*ANY, 0.0, 1e-7, 24.9, -25.1, 300.0]),
+    (special.j0, mp.j0, [*ANY, 0.0, 1e-9, 0.009, 0.011, 7.9, -8.1, 24.9, -25.1, 300.0]),
+    (special.j1, mp.j1, [*ANY, 0.0, 1e-7, 0.009, 0.011, 7.9, -8.1, 24.9, -25.1, 300.0]),
     *[(lambda a, n=n: a**n, lambda a, n=n: a**n, ANY) for n in (-5, -4, -1, 0, 1, 3, 7, 9)],
     *[(lambda a, n=n: a**n, lambda a, n=n: a**n, POSITIVE) for n in (-0.5, 0.5, 1.3)],
 ]
@@ -77,6 +77,7 @@ SEVERAL = [
     (np.clip, lambda a, b, c: min(max(a, b), c), [(0, 1, 3), (2, 1, 3), (4, 1, 3)]),
     (lambda *p: np.polyval(p[1:], p[0]), lambda *p: mp.polyval(p[1:], p[0]), [(2, 3, -1, 5)]),
     (special.voigt_profile, voigt, [(0, 1, 1), (-2, 1.5, 0.01), (9, 1, 0.5), (60, 2, 1.2)]),
+    (special.voigt_profile, voigt, [(8.4, 1, 1e-6), (1, 1, 8.8), (1, 1, 9), (3, 0.1, 1)]),
 ]
 CASES = [(f, reference, [(a,) for a in points]) for f, reference, points in UNARY] + SEVERAL
 
@@ -101,6 +102,25 @@ def test_every_function_to_second_order(function, reference, points):
         first = 1 + len(point)
         np.testing.assert_allclose(result[:first], expected[:first], rtol=1e-11, atol=1e-40)
         np.testing.assert_allclose(result[first:], expected[first:], rtol=1e-8, atol=1e-15)
+
+
+WIDE = np.r_[np.linspace(0, 30, 4801), np.geomspace(1e-300, 1e300, 601), np.inf, np.nan]
+
+
+@pytest.mark.parametrize(
+    ("function", "slack"),
+    [
+        (special.erfcx, 0),
+        (special.dawsn, 0),
+        (lambda x: special.j0(np.clip(x, -1e3, 1e3)), 4e-15),
+        (lambda x: special.j1(np.clip(x, -1e3, 1e3)), 4e-15),
+        *[(lambda x, g=g: special.voigt_profile(x, 0.5**0.5, g), 0) for g in (0, 1e-9, 1, 6, 1e99)],
+    ],
+)
+def test_special_functions_across_their_range(function, slack):
+    x = np.r_[WIDE, -WIDE]
+    result = outputs(lambda x: function(x), x, [], order=0)[0]
+    np.testing.assert_allclose(result, function(x), rtol=5e-13, atol=max(slack, 1e-300))
 
 
 def test_the_table_reaches_every_differentiable_operation():

@@ -1,5 +1,5 @@
 from functools import cache
-from math import cos, cosh, erf, erfc, exp, expm1, log, log1p, pow, sin, tanh
+from math import cos, exp, log, pow, sin
 
 import mpmath
 import numpy as np
@@ -8,6 +8,7 @@ from scipy import special
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import vectorised
+from fastada.tracing.model import record
 
 NAMES = ["exp", "log", "sin", "cos", "pow"]
 DTYPES = [np.float64, np.float32]
@@ -75,21 +76,25 @@ def test_special_values_match_the_c_library(name, dtype):
     np.testing.assert_array_equal(np.signbit(result[numbers]), np.signbit(expected[numbers]))
 
 
-def sweep_sigmoids(x, out):
-    for i in range(x.size):
-        out[0, i], out[1, i], out[2, i] = expm1(x[i]), log1p(x[i]), tanh(x[i])
-        out[3, i], out[4, i], out[5, i] = cosh(x[i]), erf(x[i]), erfc(x[i])
-
-
-def test_sigmoids_are_good_to_a_few_ulps():
+@pytest.mark.parametrize(
+    "name",
+    "expm1 log1p sinh cosh tanh asinh acosh atanh erf erfc tan asin acos atan".split(),  # noqa: SIM905
+)
+def test_the_rest_are_good_to_a_few_ulps(name):
     rng = np.random.default_rng(0)
     sizes = np.r_[np.exp(rng.uniform(-40, 3.2, 200)), rng.uniform(0, 3, 300), 1e-300]
-    edges = np.array([0, 1, 30, 710, 711, 1e308, np.inf, np.nan])
-    x = np.r_[sizes, -sizes[sizes < 1], edges, -edges]
-    out = np.empty((6, x.size))
-    kernel(sweep_sigmoids, **vectorised(np.float64))(x, out)
-    for name, results in zip(["expm1", "log1p", "tanh", "cosh", "erf", "erfc"], out, strict=True):
-        with mpmath.workprec(120), np.errstate(all="ignore"):
-            expected = [float(getattr(mpmath, name)(a)) for a in x[:-16]]
-            expected += list((getattr(np, name, None) or getattr(special, name))(x[-16:]))
-        np.testing.assert_allclose(results, expected, 1e-15, err_msg=name)
+    sizes = np.r_[sizes, 1 + np.geomspace(1e-15, 1, 20), 1 - np.geomspace(1e-15, 1, 20)]
+    edges = np.array([0, 1, 30, 710, 711, 1e19, 1e308, np.inf, np.nan])
+    x, function = (
+        np.r_[sizes, -sizes, edges, -edges],
+        getattr(np, name, None) or getattr(special, name),
+    )
+    results = record(lambda x: function(x), (), 0).evaluator(x)([])[0]
+    with mpmath.workprec(120), np.errstate(all="ignore"):
+        expected = function(x)
+        inside = np.isfinite(expected) & (x != 0) & (abs(x) < 30)
+        expected[inside] = [float(getattr(mpmath, name)(a)) for a in x[inside]]
+    np.testing.assert_allclose(results, expected, 1e-15)
+    np.testing.assert_array_equal(
+        np.signbit(results[expected == 0]), np.signbit(expected[expected == 0])
+    )

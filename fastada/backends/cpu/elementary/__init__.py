@@ -7,22 +7,18 @@ with every branch a choice between two values that are already computed.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastada.backends.cpu.elementary.exponential import exp32, exp64
+from fastada.backends.cpu.elementary import sigmoids, trigonometric
+from fastada.backends.cpu.elementary.exponential import exp32, exp64, expm1_64
+from fastada.backends.cpu.elementary.instructions import horner
 from fastada.backends.cpu.elementary.logarithm import log64, pow64
-from fastada.backends.cpu.elementary.sigmoids import (
-    cosh64,
-    erf64,
-    erfc64,
-    expm1_64,
-    log1p64,
-    tanh64,
-)
-from fastada.backends.cpu.elementary.trigonometric import cos64, sin64
 from fastada.backends.linking import Function, marked
 
 
 def vectorised(dtype: DTypeLike) -> dict[str, Function]:
-    """Return `kernel` bindings for code that imports functions from `math` by name."""
+    """Return `kernel` bindings for code that imports functions from `math` by name.
+
+    Imported as `exp64` and so on, they stay in float64 whatever `dtype` is.
+    """
     return _SINGLE if np.dtype(dtype) == np.float32 else _DOUBLE
 
 
@@ -40,13 +36,26 @@ def _pow32(x: float, y: float) -> np.float32:
 
 
 _UNARY: dict[str, Function] = {
+    "exp": exp64,
     "log": log64,
-    "sin": sin64,
-    "cos": cos64,
     "expm1": expm1_64,
-    "log1p": log1p64,
+    "log1p": sigmoids.log1p64,
+    "sinh": sigmoids.sinh64,
+    "cosh": sigmoids.cosh64,
+    "tanh": sigmoids.tanh64,
+    "asinh": sigmoids.asinh64,
+    "acosh": sigmoids.acosh64,
+    "atanh": sigmoids.atanh64,
+    "erf": sigmoids.erf64,
+    "erfc": sigmoids.erfc64,
+    "sin": trigonometric.sin64,
+    "cos": trigonometric.cos64,
+    "tan": trigonometric.tan64,
+    "asin": trigonometric.asin64,
+    "acos": trigonometric.acos64,
+    "atan": trigonometric.atan64,
 }
-_UNARY |= {"tanh": tanh64, "cosh": cosh64, "erf": erf64, "erfc": erfc64}
-_DOUBLE: dict[str, Function] = _UNARY | {"exp": exp64, "pow": pow64}
-_SINGLE: dict[str, Function] = {name: _in_single(double) for name, double in _UNARY.items()}
+_ALWAYS = {f"{name}64": double for name, double in _UNARY.items()} | {"horner": horner}
+_DOUBLE = _ALWAYS | _UNARY | {"pow": pow64}
+_SINGLE = _ALWAYS | {name: _in_single(double) for name, double in _UNARY.items()}
 _SINGLE |= {"exp": exp32, "pow": _pow32}

@@ -12,12 +12,20 @@ from fastada.backends.linking import marked
 _SMALLEST_NORMAL = 2.0**-1022
 _TWO_THIRDS, _TWO_THIRDS_TAIL = 2 / 3, 2.0**-53 / 3
 _SERIES = tuple(2 / n for n in range(5, 27, 2))
+_FROM_CUBE = (_TWO_THIRDS, *_SERIES[:9])
 
 
 @marked(inline=True)
 def log64(x: float) -> float:
-    result = _log_with_tail(abs(x))[0]
-    return math.nan if x < 0 else result
+    """With f = m - 1 and s = f/(m + 1), log(m) = 2s + 2s^3/3 + ..., and 2s = f - f s."""
+    mantissa, exponent = _split_near_one(x)
+    f = mantissa - 1.0
+    s = f / (mantissa + 1.0)
+    square, half = s * s, 0.5 * f * f
+    small = fma(s, fma(square, horner(square, _FROM_CUBE), half), exponent * LN2_TAIL)
+    result = fma(exponent, LN2, f + (small - half))
+    edge = -math.inf if x == 0 else math.nan if x < 0 else x
+    return result if (x > 0) & (x < math.inf) else edge
 
 
 @marked(inline=True)

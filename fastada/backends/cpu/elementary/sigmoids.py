@@ -1,14 +1,13 @@
-"""Functions built on exp and log that steps and log-densities use, good to a few units."""
+"""Functions built on exp and log, good to a few units in the last place."""
 
 import math
 
-from fastada.backends.cpu.elementary.exact import exact_product
-from fastada.backends.cpu.elementary.exponential import exp64, exp_of_sum64
+from fastada.backends.cpu.elementary.exact import LN2, exact_product
+from fastada.backends.cpu.elementary.exponential import exp64, exp_of_sum64, expm1_64
 from fastada.backends.cpu.elementary.instructions import fma, horner
 from fastada.backends.cpu.elementary.logarithm import log64
 from fastada.backends.linking import marked
 
-_EXPM1 = tuple(1 / math.factorial(n) for n in range(2, 18))
 _ERF = tuple(
     2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)
 )
@@ -25,12 +24,6 @@ _ERFC = (
     -1.3670989863347383e-08, -1.8206098680308682e-09,
 )
 # fmt: on
-
-
-@marked(inline=True)
-def expm1_64(x: float) -> float:
-    near, far = math.copysign(fma(x * x, horner(x, _EXPM1), x), x), exp64(x) - 1.0
-    return near if abs(x) < 0.7 else far
 
 
 @marked(inline=True)
@@ -51,6 +44,40 @@ def cosh64(x: float) -> float:
     root = exp64(0.5 * abs(x))  # exp(x) itself overflows before cosh does.
     half = 0.5 * root * root
     return half + 0.25 / half
+
+
+@marked(inline=True)
+def sinh64(x: float) -> float:
+    rise = expm1_64(0.5 * abs(x))
+    root = rise + 1.0
+    inverse = 1.0 / root
+    return math.copysign(0.5 * (root + inverse) * (1.0 + inverse) * rise, x)
+
+
+@marked(inline=True)
+def asinh64(x: float) -> float:
+    size = abs(x)
+    rise = size + size * size / (1.0 + math.sqrt(fma(size, size, 1.0)))
+    return math.copysign(_log1p_or_doubled(rise, size), x)
+
+
+@marked(inline=True)
+def acosh64(x: float) -> float:
+    excess = x - 1.0
+    rise = excess + math.sqrt(excess * (x + 1.0))
+    return math.nan if x < 1.0 else _log1p_or_doubled(rise, x)
+
+
+@marked(inline=True)
+def _log1p_or_doubled(rise: float, x: float) -> float:
+    """Return log(1 + rise), where for a huge x that is log(2x), and `rise` may have overflowed."""
+    is_huge = x > 2.0**60
+    return log1p64(x if is_huge else rise) + (LN2 if is_huge else 0.0)
+
+
+@marked(inline=True)
+def atanh64(x: float) -> float:
+    return math.copysign(0.5 * log1p64(2.0 * abs(x) / (1.0 - abs(x))), x)
 
 
 @marked(inline=True)

@@ -1,4 +1,4 @@
-"""Sine and cosine of any float64.
+"""The circular functions of any float64, and their inverses.
 
 A loop cannot vectorise around a separate path for large angles, so every angle is reduced
 by Payne and Hanek's method: a table holds the bits of 2/pi that matter at each exponent.
@@ -17,9 +17,9 @@ from fastada.backends.linking import marked
 _HALF_PI, _HALF_PI_TAIL = math.pi / 2, 6.123233995736766e-17
 _SINE_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9))
 _COSINE_SERIES = tuple((-1) ** n / math.factorial(2 * n) for n in range(2, 10))
-_INTEGER_EXPONENT = (
-    1075  # From this biased exponent on, the last bit of a float is worth 1 or more.
-)
+_ARCTAN_SERIES = tuple((-1) ** n / (2 * n + 1) for n in range(1, 20))
+_TAN_EIGHTH = math.tan(math.pi / 8)
+_INTEGER_EXPONENT = 1075  # From this biased exponent on, a float's last bit is worth 1 or more.
 
 
 def _scaled_pi(bits: int) -> int:
@@ -56,6 +56,37 @@ def sin64(x: float) -> float:
 @marked(inline=True)
 def cos64(x: float) -> float:
     return _shifted_sine(x, 1)
+
+
+@marked(inline=True)
+def tan64(x: float) -> float:
+    return sin64(x) / cos64(x)
+
+
+@marked(inline=True)
+def atan64(x: float) -> float:
+    return math.copysign(_angle(abs(x), 1.0), x)
+
+
+@marked(inline=True)
+def asin64(x: float) -> float:
+    return math.copysign(_angle(abs(x), math.sqrt(fma(-x, x, 1.0))), x)
+
+
+@marked(inline=True)
+def acos64(x: float) -> float:
+    return 2.0 * _angle(math.sqrt(1.0 - x), math.sqrt(1.0 + x))
+
+
+@marked(inline=True)
+def _angle(y: float, x: float) -> float:
+    """Return the angle in the first quadrant, measured from the nearest multiple of pi/4."""
+    is_flat, is_steep = y < _TAN_EIGHTH * x, x < _TAN_EIGHTH * y
+    above, below = y - x, y + x
+    t = (y if is_flat else -x if is_steep else above) / (x if is_flat else y if is_steep else below)
+    share, square = 0.0 if is_flat else 1.0 if is_steep else 0.5, t * t
+    small = fma(t * square, horner(square, _ARCTAN_SERIES), share * _HALF_PI_TAIL)
+    return fma(share, _HALF_PI, t + small)
 
 
 @marked(inline=True)
