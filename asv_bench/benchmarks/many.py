@@ -86,7 +86,12 @@ _SWEPT_POINTS, _SWEPT_BY_SCIPY = 2**17, 20
 
 def swept(name: str, fits: int | None = None) -> tuple[Case, np.ndarray, np.ndarray]:
     case = SWEEP[name]
-    x, y = case.curve.stack(fits or _SWEPT_POINTS // case.points, case.points)
+
+    def one_at_a_time(x: np.ndarray, *parameters: Any) -> np.ndarray:
+        return np.array([case.curve.model(x, *row) for row in np.column_stack(parameters)])
+
+    fits = fits or _SWEPT_POINTS // case.points
+    x, y = case.curve._replace(model=one_at_a_time).stack(fits, case.points)
     return case, *case.change(x, y, np.random.default_rng(0))
 
 
