@@ -1,21 +1,16 @@
 """Fit series one by one with `curve_fit`'s own driver, which takes any model and any length."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import entry
 from fastada.backends.devices import on_host
-from fastada.backends.linking import Function
 from fastada.fitting.curve import Problem
-from fastada.fitting.many.cpu import CHUNK
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results, store_status
-from fastada.fitting.many.screening import screen
+from fastada.fitting.many.rows import screener
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.models import BadStart, CalledModel, Model
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
@@ -42,7 +37,7 @@ def screened_rows(job: Job, results: Results, progress: Progress) -> NDArray[np.
         last = min(first + length, stack.count)
         chunk, out = tuple(stack.host_chunk(first, last)), results.rows(first, last)
         store_status(out, slice(None), BAD_START)
-        _screen()(chunk, stack.free, job.options.loss.kind, stack.omits_nan, out.status)
+        screener()(chunk, stack.free, job.options.loss.kind, stack.omits_nan, out.status)
         progress(int(np.count_nonzero(out.status != EVALUATE)))
     return np.flatnonzero(results.status == EVALUATE)
 
@@ -108,15 +103,3 @@ def _problem(job: Job, row: int, is_called: bool) -> Problem:
 
 def _on_grid(model: Model, x: Any, _: None, *parameters: float) -> Any:
     return model(x, *parameters)
-
-
-@cache
-def _screen() -> Function:
-    integer = types.intp
-    signature = CHUNK, integer[::1], integer, types.boolean, types.int8[::1]
-    return entry(kernel(_screen_rows), signature).call
-
-
-def _screen_rows(chunk: Any, free: Any, loss: int, omits_nan: bool, status: Any) -> None:
-    for row in range(len(status)):
-        status[row] = screen(chunk, row, free, loss, omits_nan)[0]

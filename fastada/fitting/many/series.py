@@ -29,7 +29,13 @@ from fastada.fitting.covariance import (
     robust_variance,
 )
 from fastada.fitting.losses import FOR_ERRORS, POISSON
-from fastada.fitting.many.results import NO_DERIVATIVES, store_errors, store_point, store_status
+from fastada.fitting.many.results import (
+    NO_DERIVATIVES,
+    UNFINISHED,
+    store_errors,
+    store_point,
+    store_status,
+)
 from fastada.fitting.robust import clings, widen
 from fastada.solvers.gauss_newton import MAX_REBASINGS, advance_fit
 from fastada.solvers.quadratic import (
@@ -82,6 +88,12 @@ def persevere(
         _sum_at_answer(fit, scale if scale else fit[5], steady)
     appraise(steady[0][0], steady[1], fit[3])
     _store(results, row, status, fit, best, steady, series)
+
+
+def _give_up(
+    fit: Any, status: int, best: Attempt, spare: Any, series: Any, results: Any, row: int
+) -> None:
+    store_status(results, row, UNFINISHED)
 
 
 def core_under(fit: Any, scale: float, attempt: Attempt) -> float:
@@ -221,3 +233,5 @@ def replace(attempt: Attempt, other: Attempt) -> None:
 BINDINGS = {
     hook.__name__: hook for hook in (descend, value_at, budget, replace, core_under, minimum_under)
 }
+#: The same for a kernel that leaves UNFINISHED what the first descent does not settle.
+FIRST_ATTEMPT = BINDINGS | {"persevere": _give_up}

@@ -8,9 +8,9 @@ import numpy as np
 from fastada.backends.cuda.kernels import Kernel
 from fastada.backends.cuda.package import cuda
 from fastada.fitting.many.job import Job
-from fastada.fitting.many.results import UNFINISHED, store_status
+from fastada.fitting.many.results import store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
-from fastada.fitting.many.series import BINDINGS, fit_series
+from fastada.fitting.many.series import FIRST_ATTEMPT, fit_series
 from fastada.fitting.sums import (
     ONE_POINT,
     add_costs,
@@ -64,9 +64,8 @@ def _kernel(
     bindings = {
         **RULES[method]().bindings,
         **code.bindings,
-        **BINDINGS,
+        **FIRST_ATTEMPT,
         **ONE_POINT,
-        "persevere": _give_up,
         "sum_points": _sum_points,
         "variables": constant_variables(n),
         "RECORD": record,
@@ -101,12 +100,6 @@ def _fit_own_series(settings: Any, chunk: Any, results: Any) -> None:
     fit = ledger, patience, sums, inverse, (data_at(chunk, row), limits[0], constants), scale
     # Only second attempts use the spare ones.
     fit_series(fit, best, 0, (limits, FITTED, LOSS, count), results, row)
-
-
-def _give_up(
-    fit: Any, status: int, best: Any, spare: Any, series: Any, results: Any, row: int
-) -> None:
-    store_status(results, row, UNFINISHED)
 
 
 def _sum_points(source: Any, scale: float, runs: Any, w: Any, out: Any) -> None:

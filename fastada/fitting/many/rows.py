@@ -1,0 +1,112 @@
+"""The CPU's kernels, which work through the rows of a chunk."""
+
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.entries import MATRIX, VECTOR, call_at, entry, pointer_to
+from fastada.backends.linking import Function, marked
+from fastada.fitting.attempts import NOTE_ROWS
+from fastada.fitting.kernels import JOB, RECORD, RUNS
+from fastada.fitting.many.results import UNFINISHED, new_results, store_status
+from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
+from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, fit_series
+from fastada.fitting.many.stack import Stack
+from fastada.fitting.objective import Summand
+from fastada.solvers.quadratic import work_rows
+from fastada.solvers.status import EVALUATE
+
+_CUBE, _INT = types.float64[:, :, ::1], types.intp
+_CHUNK = types.Tuple((_CUBE, *[MATRIX] * 5, VECTOR))
+
+
+def new_space(summand: Summand, stack: Stack, compiled: bool) -> tuple[Any, ...]:
+    """Return what one thread works in."""
+    n, job = len(stack.free), summand.job(stack.points, compiled)
+    kept = np.empty((stack.x_rows + 2, stack.points))
+    attempts = np.empty(4, RECORD), np.empty((3, work_rows(n), n)), np.empty((NOTE_ROWS, n))
+    return job, kept, *attempts, summand.new_sums(), np.empty((n, n))
+
+
+@cache
+def fitter(perseveres: bool) -> Function:
+    """Return `_fit_rows`. Second attempts take half of its compiling, so they can be left out."""
+    group = types.Tuple
+    space = JOB, MATRIX, RUNS, _CUBE, MATRIX, VECTOR, MATRIX
+    results = map(numba.typeof, new_results((2,), 2, True, np.float64))
+    settings = group((_INT, _INT)), group((RUNS, _INT, types.boolean))
+    signature = *settings, group(space), _CHUNK, group(tuple(results)), _INT, _INT
+    bindings = BINDINGS if perseveres else FIRST_ATTEMPT
+    return entry(
+        kernel(_fit_rows, sum_points=_sum_points, advance=_advance, **bindings), signature
+    ).call
+
+
+@cache
+def screener() -> Function:
+    """Return `_screen_rows`."""
+    signature = _CHUNK, _INT[::1], _INT, types.boolean, types.int8[::1]
+    return entry(kernel(_screen_rows), signature).call
+
+
+def _screen_rows(chunk: Any, free: Any, loss: int, omits_nan: bool, status: Any) -> None:
+    for row in range(len(status)):
+        status[row] = screen(chunk, row, free, loss, omits_nan)[0]
+
+
+def _fit_rows(
+    addresses: Any, settings: Any, space: Any, chunk: Any, results: Any, row: int, allowed: int
+) -> tuple[int, bool]:
+    """Fit from `row` on, for `allowed` evaluations. Return the next row, and if it was given up."""
+    template, patience, omits_nan = settings
+    job, kept, records, works, notes, sums, inverse = space
+    parameters, free, loss, scale = job[2:6]
+    ledger, best = records[3:], (records[:1], works[0])
+    spare = (records[1:2], works[1]), (records[2:3], works[2]), notes
+    shared = pointer_to(job)
+    while row < len(results[3]) and allowed > 0:
+        status, count = screen(chunk, row, free, loss, omits_nan)
+        if status == EVALUATE:
+            (x, y, sigma), limits = data_at(chunk, row), limits_at(chunk, row)
+            if count < len(y):
+                x, y, sigma = _without_gaps(x, y, sigma, kept)
+            for k in range(len(parameters)):
+                parameters[k] = limits[0][k]
+            ledger[0] = template[0]
+            source = pointer_to((addresses, shared, (x, y, sigma, 0, count)))
+            fit = ledger, patience, sums, inverse, source, scale
+            fit_series(fit, best, spare, (limits, free, loss, count), results, row)
+            if results[4][row] == UNFINISHED:
+                return row, True
+            allowed -= ledger[0].nfev
+        else:
+            store_status(results, row, status)
+        row += 1
+    return row, False
+
+
+def _without_gaps(x: Any, y: Any, sigma: Any, kept: Any) -> tuple[Any, Any, Any]:
+    """Copy the other points to the front of `kept`, which has the rows of x, then y and sigma."""
+    rows, count = len(x), 0
+    for i in range(len(y)):
+        if not is_gap(x, y, i):
+            for k in range(rows):
+                kept[k, count] = x[k, i]
+            kept[rows, count], kept[rows + 1, count] = y[i], sigma[own(sigma, i)]
+            count += 1
+    return kept[:rows], kept[rows], kept[rows + 1, : len(sigma)]
+
+
+def _sum_points(source: Any, scale: float, runs: Any, w: Any, sums: Any) -> None:
+    addresses, shared, data = source[0]
+    job = shared[0]
+    call_at(addresses[0], (runs, w, (*job[:5], scale, *job[6:]), data, sums))
+
+
+@marked(inline=True)
+def _advance(source: Any, runs: Any, w: Any, sums: Any) -> int:
+    return call_at(source[0][0][1], (runs, w, sums))
