@@ -3,6 +3,9 @@
 A kernel that is called by address is compiled once, however many kernels call it.
 """
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from numba import types
@@ -24,8 +27,21 @@ class Entry(NamedTuple):
 
 def entry(kernel: Any, signature: tuple[Any, ...]) -> Entry:
     """Compile or load `kernel` for `signature`."""
-    address = address_of(kernel, signature)
+    with _without_collections():
+        address = address_of(kernel, signature)
     return Entry(kernel.get_overload(signature), address)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Searching the compiler's many objects for cycles takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @intrinsic
