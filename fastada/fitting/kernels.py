@@ -38,19 +38,22 @@ point: Any = None
 @cache
 def control(method: str, size: int | None = None) -> Entry:
     """Return `advance_fit` with the named rule's rate; if given a `size`, unrolled for it."""
-    unrolled = {"variables": constant_variables(size)} if size else {}
-    compiled = kernel(advance_fit, **RULES[method]().bindings, **unrolled)
+    compiled = kernel(advance_fit, **RULES[method]().bindings, **_unrolled(size))
     return entry(compiled, (RUNS, MATRIX, VECTOR))
 
 
 @cache
-def sweep() -> Entry:
+def sweep(size: int | None = None) -> Entry:
     """Return ``(runs, w, job, data, sums)``, which sets the sums at the trial.
 
     Its result says whether their value is low enough for the control to use the derivatives.
     """
-    compiled = kernel(_sweep, **vectorised(np.float64))
+    compiled = kernel(_sweep, **vectorised(np.float64), **_unrolled(size))
     return entry(compiled, (RUNS, MATRIX, JOB, DATA, VECTOR))
+
+
+def _unrolled(size: int | None) -> dict[str, Function]:
+    return {"variables": constant_variables(size)} if size else {}
 
 
 @cache

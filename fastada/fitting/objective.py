@@ -36,7 +36,7 @@ class Summand(NamedTuple):
         """Return a job for `kernels`, with work space for one thread."""
         fill = compiled_fill(self.trace.code()) if compiled else interpreter().address
         tape = assemble(self.trace.expression)
-        space = work_space(tape.registers + 1, points)
+        space = work_space(tape.registers + 1, points, compiled)
         program = tape.instructions, tape.uniform, tape.literals, self.trace.constants, space
         block, weights = space[: tape.outputs], space[-1]
         return fill, program, self.parameters.copy(), self.free, *self.loss, block, weights
@@ -45,13 +45,14 @@ class Summand(NamedTuple):
         return np.empty(sums_size(len(self.free), len(self.trace.expression.outputs)))
 
 
-def work_space(rows: int, points: int) -> Floats:
+def work_space(rows: int, points: int, is_busy: bool = False) -> Floats:
     """Return rows for one block of so many points."""
-    if points <= _BLOCK:
+    if points <= _BLOCK and not is_busy:
         return np.empty((rows, points or 1))
-    flat = np.empty(rows * _BLOCK + _LINE)
+    width = min(-(-(points or 1) // _LINE) * _LINE, _BLOCK)
+    flat = np.empty(rows * width + _LINE)
     skip = -flat.ctypes.data // flat.itemsize % _LINE  # Aligned rows make a pass a third faster.
-    return flat[skip : skip + rows * _BLOCK].reshape(rows, _BLOCK)
+    return flat[skip : skip + rows * width].reshape(rows, width)
 
 
 class Objective(ABC):

@@ -55,9 +55,10 @@ def _chunk_fitter(
 ) -> Callable[[Chunk, Results], Iterator[int]]:
     """Compile what every chunk needs. Return a function that yields counts of finished fits."""
     stack, n = job.stack, len(job.stack.free)
-    advance = control(job.options.method, n if compiled and n <= _MOST_UNROLLED else None)
+    size = (n,) if compiled and n <= _MOST_UNROLLED else ()
+    addresses = sweep(*size).address, control(job.options.method, *size).address
     summand = Summand(trace, np.empty(stack.size), stack.free, job.options.loss)
-    shared = (sweep().address, advance.address), (*job.settings(np.float64), stack.omits_nan)
+    shared = addresses, (*job.settings(np.float64), stack.omits_nan)
     allowed = 1 + _WORK_PER_CALL // ((stack.points + work_rows(n)) * told_size(n))
     spaces, fit_rows = [new_space(summand, stack, compiled)], fitter(False)
 
