@@ -12,7 +12,7 @@ from fastada.fitting.points import Floats, Points
 from fastada.fitting.remote import RemotePoints
 from fastada.fitting.traced import TracedObjective
 from fastada.solvers.state import EPS
-from fastada.tracing import Untraceable
+from fastada.tracing import Trace, Untraceable
 from fastada.tracing.check import require_agreement, require_agreement_at
 from fastada.tracing.derivatives import with_logarithms
 from fastada.tracing.interpreter import assemble, evaluate
@@ -58,12 +58,18 @@ class TracedModel:
 
     def confirm(self, parameters: Floats, nearby: bool) -> None:
         """Raise `Untraceable` unless the graph is the model here, and if asked, nearby too."""
-        tape = assemble(self.trace.expression)
-        traced = partial(evaluate, tape, self.trace.constants, self._rows)
-        if nearby or 0.0 in parameters.tolist():
-            require_agreement(self._model, traced, self._x, parameters)
-        else:
-            require_agreement_at(self._model, traced, self._x, [parameters])
+        require_faithful(self._model, self.trace, self._rows, self._x, parameters, nearby)
+
+
+def require_faithful(
+    model: Model, trace: Trace, rows: Floats, x: Any, parameters: Floats, nearby: bool
+) -> None:
+    """Compare a graph on `rows` with its model on `x`, the same in the form that it takes."""
+    traced = partial(evaluate, assemble(trace.expression), trace.constants, rows)
+    if nearby or 0.0 in parameters.tolist():
+        require_agreement(model, traced, x, parameters)
+    else:
+        require_agreement_at(model, traced, x, [parameters])
 
 
 class CalledModel:

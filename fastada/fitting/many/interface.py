@@ -186,7 +186,7 @@ def _fit(
         trace = job.trace()
         if stack.count and stack.points <= SMALL:  # A longer series has the threads to itself.
             status = _fit_traced(job, trace, results, progress, gpu)
-            if status.min() != NO_DERIVATIVES:
+            if not np.count_nonzero(status) or status.min() != NO_DERIVATIVES:
                 return status, None, None
             rows, progress = np.flatnonzero(status == NO_DERIVATIVES), unreported
     except Untraceable as refusal:
@@ -206,7 +206,7 @@ def _fit_traced(job: Job, trace: Trace, results: Results, progress: Progress, gp
         from fastada.fitting.many.cuda import fit_on_gpu
 
         status = fit_on_gpu(job, trace, results, progress, gpu)
-    job.confirm_answers(trace, status, results.x)
+    job.confirm_answers(trace, status, results)
     return status
 
 

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastada.fitting.descent import blank_run, evaluation_limits, tolerance_for
+from fastada.fitting.many.results import Results
 from fastada.fitting.many.stack import Stack
-from fastada.fitting.models import Model
+from fastada.fitting.models import Model, require_faithful
 from fastada.fitting.options import Options
-from fastada.fitting.points import Floats, clean
+from fastada.fitting.points import clean
 from fastada.solvers.status import CONVERGED
 from fastada.tracing import Trace, Untraceable
-from fastada.tracing.check import require_agreement
-from fastada.tracing.interpreter import assemble, evaluate
 from fastada.tracing.model import MAX_CHECKED_POINTS, record
 
 Progress = Callable[[int], Any]
@@ -47,23 +46,27 @@ class Job(NamedTuple):
         graph = record(self.model, stack.tables.x.item[:-1], stack.size)
         return graph.differentiated(stack.free.tolist())
 
-    def confirm(self, trace: Trace, row: int, parameters: Floats | None = None) -> None:
-        """Raise `Untraceable` unless the graph is the model on this fit's x, near its start."""
-        x, starts = self.stack.x_of(row), self.stack.tables.start
-        parameters = starts.floats(row, row + 1)[0] if parameters is None else clean(parameters)
-        if x.size and all(map(math.isfinite, parameters.tolist())):
+    def confirm(self, trace: Trace, row: int, answer: Any = None, nearby: bool = True) -> None:
+        """Raise `Untraceable` unless the graph is the model at this fit's start, or its answer."""
+        stack, x = self.stack, self.stack.x_of(row)
+        point = stack.tables.start.floats(row, row + 1)[0] if answer is None else clean(answer)
+        if x.size and all(map(math.isfinite, point.tolist())):
             x = clean(x[:, :: -(-x.shape[1] // MAX_CHECKED_POINTS)])
-            traced = partial(evaluate, assemble(trace.expression), trace.constants, x)
-            require_agreement(self.model, traced, self.stack.model_x(x), parameters)
+            with np.errstate(all="ignore"):
+                require_faithful(self.model, trace, x, stack.model_x(x), point, nearby)
 
-    def confirm_answers(self, trace: Trace, status: NDArray[np.int8], x: Any) -> None:
+    def confirm_answers(self, trace: Trace, status: NDArray[np.int8], results: Results) -> None:
         """Confirm the graph at a few answers, spread over the fits, as `curve_fit` does at one."""
         stride = max(-(-len(status) // _CONFIRMED), _LEAST_STRIDE)
-        for first in range(0, len(status), stride):
-            row = first
+        for row in range(0, len(status), stride):
             if status[row] != CONVERGED:
-                row += int((status[first : first + stride] == CONVERGED).argmax())
-            self.confirm(trace, row, np.asarray(x[row]) if status[row] == CONVERGED else None)
+                row += int((status[row : row + stride] == CONVERGED).argmax())
+            if status[row] != CONVERGED:
+                self.confirm(trace, row)
+                continue
+            x, errors = np.asarray(results.x[row]), np.asarray(results.stderr[row])
+            is_clear = all(e < abs(p) for e, p in zip(errors.tolist(), x.tolist(), strict=True))
+            self.confirm(trace, row, x, nearby=not is_clear)
 
 
 @lru_cache

@@ -1,15 +1,15 @@
 """Fit series one by one with `curve_fit`'s own driver, which takes any model and any length."""
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.devices import on_host
 from fastada.fitting.curve import Problem
 from fastada.fitting.many.job import Job, Progress
-from fastada.fitting.many.results import Results, store_status
+from fastada.fitting.many.results import Results
 from fastada.fitting.many.rows import screener
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.models import BadStart, CalledModel, Model
@@ -23,23 +23,25 @@ def require_callable(model: Model, stack: Stack) -> None:
     """Make the fits' first call, if it is the same in all: a mistake need be met only once."""
     x, start = stack.tables.x, stack.tables.start
     if stack.count and x.is_shared and start.is_shared and not stack.omits_nan:
-        rows = np.array(on_host("xdata", x.array), np.float64).reshape(stack.x_rows, stack.points)
-        parameters = read_parameters(model, on_host("p0", start.array[0]), UNBOUNDED, None)
+        rows = np.array(x.array, np.float64).reshape(stack.x_rows, stack.points)
+        parameters = read_parameters(model, start.array[0], UNBOUNDED, None)
         with np.errstate(all="ignore"):
             CalledModel(model, stack.model_x(rows), parameters, stack.points, None)
 
 
 def screened_rows(job: Job, results: Results, progress: Progress) -> NDArray[np.intp]:
-    """Return the rows that can be fitted, and fill the others."""
+    """Blank the results. Return the rows that can be fitted, and give the others a status."""
     stack = job.stack
     length = max(_SCREENED_POINTS // stack.points, 1)
+    for array in results:
+        array.fill(math.nan if array.dtype.kind == "f" else 0)
     for first in range(0, stack.count, length):
-        last = min(first + length, stack.count)
-        chunk, out = tuple(stack.host_chunk(first, last)), results.rows(first, last)
-        store_status(out, slice(None), BAD_START)
-        screener()(chunk, stack.free, job.options.loss.kind, stack.omits_nan, out.status)
-        progress(int(np.count_nonzero(out.status != EVALUATE)))
-    return np.flatnonzero(results.status == EVALUATE)
+        chunk = stack.host_chunk(first, min(first + length, stack.count))
+        status = results.status[first : first + length]
+        screener()(chunk, stack.free, job.options.loss.kind, stack.omits_nan, status)
+    rows = (results.status == EVALUATE).nonzero()[0]
+    progress(stack.count - len(rows))
+    return rows
 
 
 def fit_in_loop(
@@ -50,16 +52,15 @@ def fit_in_loop(
         if reason and rows.size > 1:
             require_callable(job.model, job.stack)
     except Exception as raised:
-        store_status(results, rows, RAISED)
+        results.status[rows] = RAISED
         return raised
     error = None
-    store_status(results, rows, BAD_START)
     with np.errstate(all="ignore"):
         for row in rows.tolist():
             try:
                 _fit(job, results, row, reason)
             except BadStart:
-                pass
+                results.status[row] = BAD_START
             except Exception as raised:
                 results.status[row], error = RAISED, raised
             progress(1)

@@ -106,10 +106,10 @@ def _read_parameters(
     model: Model, p0: Any, bounds: Any, fixed: Any, fits: Shape
 ) -> tuple[Parameters, Table, Table, Table]:
     """Return a fit's parameters, checked as far as they are shared; then the starts and bounds."""
-    start = None if p0 is None else _array("p0", stacked_maps("p0", p0, fits))
+    start = None if p0 is None else _per_parameter("p0", p0, fits)
     sides = []
     if (bounds := sides_of(bounds)) is not UNBOUNDED:
-        sides = [_array("bounds", stacked_maps("bounds", side, fits)) for side in bounds]
+        sides = [_per_parameter("bounds", side, fits) for side in bounds]
         is_shared = all(side.ndim < 2 for side in sides)
         if p0 is None and not is_shared:
             raise ValueError("bounds for each fit need a p0")
@@ -126,15 +126,21 @@ def _read_parameters(
     return typical, Table("p0", start, fits, item), lower, upper
 
 
+def _per_parameter(name: str, value: Any, fits: Shape) -> Any:
+    if isinstance(value, list | tuple) and {float, int}.issuperset(map(type, value)):
+        return np.array(value, np.float64)  # The usual case, without the searches below.
+    return _array(name, stacked_maps(name, value, fits))
+
+
 def stacked_maps(name: str, value: Any, fits: Shape) -> Any:
     """Return (..., p) for a list with a number or a map for each parameter, and else `value`.
 
     A list that can be read as the rows of an array of shape (..., p) is left to be so read.
     """
-    if not isinstance(value, list | tuple) or not any(hasattr(v, "__len__") for v in value):
+    if not isinstance(value, list | tuple):
         return value
     shapes = {tuple(np.shape(entry)) for entry in value}
-    if len(shapes) == 1 and (shapes != {fits} or broadcasts((len(value), *fits)[:-1], fits)):
+    if len(shapes) < 2 and (shapes != {fits} or broadcasts((len(value), *fits)[:-1], fits)):
         return value
     if odd := shapes - {(), fits}:
         raise ValueError(

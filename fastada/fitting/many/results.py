@@ -68,8 +68,8 @@ def summary(status: NDArray[np.int8]) -> str:
     return "\n".join(f"{n} of {status.size}: {MESSAGES[code]}" for code, n in counts.items() if n)
 
 
-def store_status(results: Any, row: Any, status: int) -> None:
-    """Fill a row, or several, with a status, and with NaN for all that is not known."""
+def store_status(results: Any, row: int, status: int) -> None:
+    """Fill a row with a status, and with NaN for all that is not known."""
     x, stderr, cov, fun, statuses, success, nit, nfev = results
     blank = real(0) if status == CONVERGED else real(math.nan)
     for k in range(x.shape[1]):

@@ -135,7 +135,7 @@ class Stack:
         """Return the rows of one fit's x, at the points where it is known."""
         table = self.tables.x
         x = table.floats(row, row + 1).reshape(self.x_rows, self.points)
-        if table.mask or not math.isfinite(x.sum()):
+        if table.mask or np.count_nonzero(np.isfinite(x)) < x.size:
             known = np.isfinite(x) & np.logical_not(table.masked(row, row + 1))
             x = x[:, known.reshape(x.shape).all(axis=0)]
         return x
