@@ -13,7 +13,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.threads import one_thread
 from fastada.backends.devices import asks_for_gpu, is_lazy
-from fastada.fitting.many.interface import fit_in_memory
+from fastada.fitting.many.driver import fit_in_memory
 from fastada.fitting.many.looped import raise_if_none_ran, require_callable
 from fastada.fitting.many.reading import read_stack, stacked_maps
 from fastada.fitting.many.results import Results, summary

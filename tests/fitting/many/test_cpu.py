@@ -199,6 +199,13 @@ def test_as_many_fits_as_variables():
     assert_same(expected, curve_fit_many(gaussian, [X, X], Y[:2], P0))
 
 
+def test_equal_bounds_in_a_single_row_fix_a_parameter_of_a_called_model():
+    model, span = CASES["not traceable"][0]["f"], np.array([[9, 9, 9, 0]])
+    result = curve_fit_many(model, X, Y[:1], P0, bounds=(P0 - span, P0 + span))
+    assert (result.x[0, 3], result.stderr[0, 3]) == (P0[3], 0)
+    assert_same(result, curve_fit_many(model, X, Y[:1], P0, bounds=(P0 - 9, P0 + 9), fixed=[3]))
+
+
 def test_a_start_and_bounds_of_maps_and_numbers():
     y, maps = Y.reshape(2, 3, -1), P0[:, None, None] + np.linspace(0, 0.1, 6).reshape(2, 3)
     rows = np.stack(np.broadcast_arrays(maps[0], 1, maps[2], 0), axis=-1)

@@ -177,3 +177,5 @@ def test_a_result_is_a_dask_collection():
     assert (actual.message, total) == (expected.message, expected.nfev.sum())
     assert_array_equal(actual.x, expected.x, strict=True)
     assert_same(dask.persist(lazy)[0], expected)
+    for options in ({"scheduler": "sync", "optimize_graph": False}, {"num_workers": 1}):
+        assert_array_equal(lazy.compute(**options).x, expected.x, strict=True)

@@ -1,0 +1,110 @@
+"""Fit arrays that are in memory: by a kernel if the model is traced, or else in a loop."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from fastada.backends.devices import choose_gpu, is_device_array
+from fastada.fitting.losses import POISSON
+from fastada.fitting.many.cpu import fit_on_cpu
+from fastada.fitting.many.job import Job, Progress, unreported
+from fastada.fitting.many.looped import fit_in_loop, screened_rows
+from fastada.fitting.many.reading import read_stack
+from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
+from fastada.fitting.models import CHECKED_FIRST
+from fastada.fitting.options import read_options
+from fastada.fitting.traced import SMALL
+from fastada.optimize.observers import progress_bar
+from fastada.tracing import Trace, Untraceable
+
+# SciPy's default, and as much as float32 can tell.
+_FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
+_ARRAYS = "ydata", "xdata", "sigma", "p0", "mask"
+
+
+def fit_in_memory(given: dict[str, Any]) -> tuple[OptimizeResult, Exception | None]:
+    """Take the arguments of `curve_fit_many`. Return its result, and any exception of a fit."""
+    gpu = choose_gpu(given["device"], {k: given[k] for k in _ARRAYS if given[k] is not None})
+    job = _read_job(given)
+    shaped, results = _allocate(job, given["ydata"])
+    if given["progress"]:
+        with progress_bar(True, total=job.stack.count, unit="fit", unit_scale=True) as bar:
+            status, reason, error = _fit(job, results, bar.update, gpu)
+    else:
+        status, reason, error = _fit(job, results, unreported, gpu)
+    result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
+    if not job.covariance:
+        del result["cov"]
+    return result, error
+
+
+def _read_job(given: dict[str, Any]) -> Job:
+    if (dtype := np.dtype(given["dtype"])) not in _FTOL:
+        raise ValueError(f"dtype must be float64 or float32, got {dtype}")
+    limits = {name: given[name] for name in ("maxfev", "ftol") if given[name]}
+    options = read_options(given["method"], given["loss"], given["f_scale"], limits)
+    is_poisson = options.loss.kind == POISSON
+    if is_poisson and given["sigma"] is not None:
+        raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
+    data = given["xdata"], given["ydata"], given["sigma"]
+    parameters = given["p0"], given["bounds"], given["fixed"]
+    stack = read_stack(given["f"], data, parameters, given["mask"], given["nan_policy"])
+    options = options._replace(ftol=options.ftol or _FTOL[dtype])
+    is_absolute = bool(given["absolute_sigma"] or is_poisson)
+    return Job(given["f"], stack, options, is_absolute, bool(given["covariance"]), dtype)
+
+
+def _allocate(job: Job, ydata: Any) -> tuple[Results, Results]:
+    """Return the results in the caller's shape, and views of them with a row for each fit."""
+    if is_device_array(ydata):
+        from fastada.fitting.many.cuda import device_results
+
+        return device_results(job, ydata)
+    shape = job.stack.shape
+    results = new_results((job.stack.count,), job.stack.size, job.covariance, job.dtype)
+    if len(shape) == 1:
+        return results, results
+    return Results(*[array.reshape(shape + array.shape[1:]) for array in results]), results
+
+
+def _fit(
+    job: Job, results: Results, progress: Progress, gpu: Any
+) -> tuple[Any, str | None, Exception | None]:
+    """Fill `results`. Return the host's statuses, why the model was not traced, and any error."""
+    stack, reason, rows = job.stack, None, None
+    try:
+        trace = job.trace()
+        if stack.count and stack.points <= SMALL:  # A longer series has the threads to itself.
+            status = _fit_traced(job, trace, results, progress, gpu)
+            if not np.count_nonzero(status) or status.min() != NO_DERIVATIVES:
+                return status, None, None
+            rows, progress = np.flatnonzero(status == NO_DERIVATIVES), unreported
+    except Untraceable as refusal:
+        reason = str(refusal)
+    with _in_host_memory(results) as host:
+        rows = screened_rows(job, host, progress) if rows is None else rows
+        error = fit_in_loop(job, rows, host, progress, reason)
+    return host.status, reason, error
+
+
+def _fit_traced(job: Job, trace: Trace, results: Results, progress: Progress, gpu: Any) -> Any:
+    if job.stack.count * job.stack.points >= CHECKED_FIRST:
+        job.confirm(trace, 0)
+    if gpu is None:
+        status = fit_on_cpu(job, trace, results, progress)
+    else:
+        from fastada.fitting.many.cuda import fit_on_gpu
+
+        status = fit_on_gpu(job, trace, results, progress, gpu)
+    job.confirm_answers(trace, status, results)
+    return status
+
+
+def _in_host_memory(results: Results) -> AbstractContextManager[Results]:
+    if not is_device_array(results.x):
+        return nullcontext(results)
+    from fastada.fitting.many.cuda import borrowed
+
+    return borrowed(results)
