@@ -72,7 +72,8 @@ def continue_balance(run: Run, w: Work) -> bool:
     if not (count > 0.0 and math.isfinite(total)):
         return True
     typical = math.exp(total / count)
-    if _count_outliers(w, typical) == 0.0:
+    # Among many variables, a few do little work by chance.
+    if _count_outliers(w, typical, min(100.0 / w.shape[1], 1.0)) < 1.0:
         return True
     # In a few steps a variable's work can cancel by chance.
     run.trials = (run.trials + 1) % _STEPS_A_ROUND
@@ -98,11 +99,13 @@ def _add_work(w: Work) -> tuple[float, float]:
 
 
 @summing_op
-def _count_outliers(w: Work, typical: float) -> float:
+def _count_outliers(w: Work, typical: float, weight: float) -> float:
+    """Count them, with this `weight` for one that does too little work, but not far too little."""
     outliers = 0.0
     for i in lanes(w):
         ratio = _imbalance(w, i, typical)
-        outliers += 1.0 if max(ratio, 1.0 / ratio) > _TOLERATED else 0.0
+        outliers += 1.0 if (ratio > _TOLERATED) | (ratio < _TOLERATED**-3) else 0.0
+        outliers += weight if ratio < 1.0 / _TOLERATED else 0.0
     return outliers
 
 

@@ -76,6 +76,7 @@ def test_memory_is_set_by_the_batch(tmp_path, order):
         ((A[:0], Y[:0]), {}, "row counts"),
         ((), {}, "row counts"),
         ((A, 2.0), {}, "args"),
+        (([A, Y],), {}, "as a tuple"),
         ((A, np.ma.masked_less(Y, 0.0)), {}, "masked"),
         ((A, np.where(np.arange(len(Y)) == 777, np.nan, Y)), {}, "NaN"),
         ((A, Y), {"batch_size": 0}, "batch_size"),
