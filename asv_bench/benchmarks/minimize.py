@@ -3,10 +3,16 @@
 import statistics
 import time
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
+import scipy.optimize
+
+import fastada
 
 from ..problems import scoring, standard_problems
+from ..problems.applied import TASKS, Task
 from . import common
 
 SIZES = [2, 1_000, 1_000_000]
@@ -89,6 +95,9 @@ def tables() -> Iterator[common.Table]:
     yield common.Table("minimize, own time for each evaluation", header, _own_times())
     header = ["Solver", "Solved", "False successes", "fastada's evaluations to 1e-6", "and in all"]
     yield common.Table("minimize, standard problems", header, _scores())
+    header = ["Objective", "Variables", "Gradient", "fastada", "Evaluations"]
+    header += ["L-BFGS-B's at equal accuracy", "Its time / fastada", "With its defaults"]
+    yield common.Table("Sweep: minimize on applied objectives", header, _sweep())
 
 
 def _own_times() -> Iterator[list[str]]:
@@ -108,3 +117,28 @@ def _scores() -> Iterator[list[str]]:
             for count in ("reached", "evaluations")
         )
         yield [solver, solved, str(false), *(f"{ratio:.2f}x" for ratio in ratios)]
+
+
+def _sweep() -> Iterator[list[str]]:
+    for build, smaller in TASKS.items():
+        for size in (smaller, 10 * smaller):
+            task = build(size, np.random.default_rng(7))
+            gradient = "exact" if task.jac else "differences"
+            yield [build.__name__.replace("_", " "), f"{size:,}", gradient, *_race(task)]
+
+
+def _race(task: Task) -> list[str]:
+    ours = partial(fastada.minimize, **task._asdict())
+    result = ours()
+
+    def lbfgsb(**options: float) -> Any:
+        return scipy.optimize.minimize(**task._asdict(), method="L-BFGS-B", options=options)
+
+    # Its loosest tolerance that comes as low, or failing that, none.
+    for ftol in (*10.0 ** np.arange(-8, -16, -1), 0.0):
+        equal = partial(lbfgsb, ftol=ftol, gtol=0.0)
+        if (theirs := equal()).fun <= result.fun + 1e-12 * abs(result.fun):
+            break
+    own, *others = (common.seconds_per_call(solve, samples=3) for solve in (ours, equal, lbfgsb))
+    ratios = (common.format_ratio(seconds, own) for seconds in others)
+    return [common.format_seconds(own), str(result.nfev), str(theirs.nfev), *ratios]
