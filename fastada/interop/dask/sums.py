@@ -112,10 +112,7 @@ class _ChunkedSample(Sample):
 
     @cached_property
     def _fetched(self) -> Sample | None:
-        if self._whole or self.size > self._table.capacity:
-            return None
-        table = Table(self._table.read(self._locate(np.arange(self.size))))
-        return Sample(table, self.size, self._seed)
+        return None if self._whole or self.size > self._table.capacity else self.gathered()
 
     def _reduce(
         self, mean: Mean, x: Any, session: Session, batch_size: int, count: int

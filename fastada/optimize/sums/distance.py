@@ -23,9 +23,12 @@ class Point(NamedTuple):
     gradient: FloatArray
 
 
-def contrasts_needed(variables: int) -> int:
-    """Return how many contrasts estimate a distance to about a tenth, erring upward."""
-    return 2 * variables + 64
+def contrasts_needed(variables: int, blocks: int) -> int:
+    """Return how many contrasts to take. Each one beyond `blocks` costs two calls of `fun`.
+
+    The most give a distance to about a tenth. Fewer err upward, which may cost another step.
+    """
+    return min(max(blocks, variables + max(variables // 4, 12)), 2 * variables + 64)
 
 
 def distance(gradient: FloatArray, contrasts: FloatArray, strict: bool) -> float:

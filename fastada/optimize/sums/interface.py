@@ -1,7 +1,7 @@
 """`minimize_sum`: read its arguments, and run the stages."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -145,14 +145,14 @@ def _run(
 ) -> OptimizeResult:
     stages = Stages(job, progress, pause)
     watched = callback is not None or job.settings.disp or job.settings.history
-    with closing(Observer(callback, job.settings)) as observer:
-        status = stages.solve(observer if watched else None)
+    with closing(Observer(callback, job.settings)) if watched else nullcontext() as observer:
+        status = stages.solve(observer)
     if status == BAD_START:
         raise ValueError(f"{MESSAGES[BAD_START]} Check the data for NaN too.")
     end(progress)
     result = stages.result(status)
     if status == LIMIT:
         result["message"] = _AT_LIMIT
-    if job.settings.history:
+    if observer and job.settings.history:
         result["history"] = observer.history(result.x)
     return result

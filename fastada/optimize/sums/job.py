@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from fastada.optimize.inputs import FloatArray, as_reals
@@ -44,7 +43,9 @@ class Job:
         return self.batch_size or _MINIBATCH
 
     def sample(self, size: int) -> Sample:
-        return Sample(self.table, size, self.seed)
+        sample = Sample(self.table, size, self.seed)
+        small = size < self.table.rows and size <= self.table.natural_batch_size()
+        return sample.gathered() if small else sample
 
     def minibatches(self) -> Minibatches:
         return Minibatches(self.table, self.rows_a_step, self.seed)
@@ -58,7 +59,7 @@ class Job:
         session.runs = settings.new_run(control, as_reals(x).size, bool(self.bounds), self.jac)
         run, w = session.runs[0], session.work
         # A checkpoint or a limit may come before the solver has written its rows.
-        w[np.setdiff1d(range(len(w)), (TRIAL, LOWER, UPPER))] = 0.0
+        w[TRIAL + 1 : LOWER] = w[UPPER + 1 :] = 0.0
         w[X] = w[TRIAL]
         run["tol"] = self._solver_tol(control, run["tol"])
         if counts is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.optimize.inputs import FloatArray
 from fastada.optimize.interpreted import read_gradient, read_pair, read_value
 from fastada.optimize.session import Session
 from fastada.optimize.sums.table import Batch
@@ -22,9 +22,9 @@ class Mean:
 
     def over(self, batches: Iterable[Batch], x: Any, session: Session) -> FloatArray:
         """Return the mean over all the rows of `batches`."""
-        total = _Total()
+        total = _Total(self._length(x))
         for batch in batches:
-            if not total.add(self.of_batch(batch, x, session), batch):
+            if not total.add(*self.of_batch(batch, x, session), batch):
                 break
         self.rows_read += total.rows
         return total.mean()
@@ -37,35 +37,38 @@ class Mean:
         A block's random halves differ by sampling error alone, however the rows are sorted.
         There is one contrast for each of `signs`; further blocks are added onto these.
         """
-        total, count = _Total(), len(signs)
+        total, count = _Total(self._length(x)), len(signs)
         contrasts = np.zeros((count, self._length(x)))
-        for k, pair in enumerate(halves):
-            first, second = (self.of_batch(batch, x, session) for batch in pair)
-            if not (total.add(first, pair[0]) and total.add(second, pair[1])):
+        for k, (left, right) in enumerate(halves):
+            first, second = self.of_batch(left, x, session), self.of_batch(right, x, session)
+            if not (total.add(*first, left) and total.add(*second, right)):
                 break
             # Every block is dealt alike, so without the signs periodic data would add up.
-            sign = signs[(k + k // count * (k % count + 1)) % count]
-            contrasts[k % count] += sign * pair[0][0].shape[0] * (first - second)
+            weight = signs[(k + k // count * (k % count + 1)) % count] * left[0].shape[0]
+            contrast = contrasts[k % count]
+            contrast[0] += weight * (first[0] - second[0])
+            if self.has_gradient:
+                contrast[1:] += weight * (first[1] - second[1])
         self.rows_read += total.rows
         return total.mean(), contrasts / total.rows
 
-    def of_batch(self, batch: Batch, x: Any, session: Session) -> FloatArray:
-        result = np.zeros(self._length(x))
+    def of_batch(self, batch: Batch, x: Any, session: Session) -> tuple[float, Any]:
+        """Return the value, and a flat copy of the gradient or None."""
         # `fun` may overwrite what it is given.
         given = [part.copy() for part in batch] if callable(self._jac) else batch
         value = self._fun(x.copy(), *given, *self._args)
         if self._jac is True:
             value, gradient = read_pair(value)
-        result[0] = value if isinstance(value, float) else read_value(value, session)
-        if self.has_gradient and math.isfinite(result[0]):
-            if self._jac is not True:
-                gradient = self._jac(x.copy(), *batch, *self._args)
-            if not (type(gradient) is np.ndarray and gradient.dtype is x.dtype) or (
-                gradient.shape != x.shape
-            ):
-                gradient = read_gradient(gradient, session).astype(x.dtype)
-            result[1:] = as_reals(gradient)
-        return result
+        if not isinstance(value, float):
+            value = read_value(value, session)
+        if not (self.has_gradient and math.isfinite(value)):
+            return value, None
+        if self._jac is not True:
+            gradient = self._jac(x.copy(), *batch, *self._args)
+        clean = type(gradient) is np.ndarray and gradient.dtype is x.dtype
+        if not (clean and gradient.shape == x.shape):
+            gradient = read_gradient(gradient, session).astype(x.dtype)
+        return value, gradient.flatten().view(np.float64)
 
     def _length(self, x: Any) -> int:
         return 1 + x.nbytes // 8 * self.has_gradient
@@ -74,23 +77,22 @@ class Mean:
 class _Total:
     """A weighted sum of batches' means, compensated so that its error does not grow."""
 
-    def __init__(self) -> None:
+    def __init__(self, length: int) -> None:
         self.rows = 0
-        self._sum: Any = 0.0
-        self._lost = 0.0
+        self._value = self._lost = 0.0
+        self._gradient = np.zeros(length - 1)
 
-    def add(self, mean: FloatArray, batch: Batch) -> bool:
+    def add(self, value: float, gradient: Any, batch: Batch) -> bool:
         """Return whether the value is still finite."""
-        term = batch[0].shape[0] * mean
-        before, self._sum = self._sum, self._sum + term
-        if not math.isfinite(self._sum[0]):
-            self._lost = 0.0
-        elif self.rows:
-            self._lost += term[0] - (self._sum[0] - before[0])
-        self.rows += batch[0].shape[0]
-        return math.isfinite(self._sum[0])
+        rows = batch[0].shape[0]
+        term, before = rows * float(value), self._value
+        self._value += term
+        self.rows += rows
+        if gradient is not None:
+            self._gradient += rows * gradient
+        finite = math.isfinite(self._value)
+        self._lost = self._lost + (term - (self._value - before)) if finite else 0.0
+        return finite
 
     def mean(self) -> FloatArray:
-        mean = self._sum / self.rows
-        mean[0] += self._lost / self.rows
-        return mean
+        return np.concatenate(((self._value + self._lost,), self._gradient)) / self.rows

@@ -15,7 +15,7 @@ import numpy as np
 from fastada.optimize.inputs import FloatArray
 from fastada.optimize.session import Session
 from fastada.optimize.sums.mean import Mean
-from fastada.optimize.sums.table import Batch, Indices, Table
+from fastada.optimize.sums.table import Batch, Indices, Table, pick
 
 _STRATA = 4096  # Of a sample. It costs a disk this many seeks, whatever its size.
 _SAMPLE, _EPOCH, _HALVES, _SIGNS = range(4)  # Independent streams of random numbers.
@@ -34,6 +34,11 @@ class Sample:
             self._starts = rng.integers(edges[:-1], edges[1:] - self._run, endpoint=True)
             self.size = self._run * self._starts.size
 
+    def gathered(self) -> "Sample":
+        """Return the same rows, read once and held together."""
+        table = Table(self._table.read(self._locate(np.arange(self.size))))
+        return Sample(table, self.size, self._seed)
+
     def mean(self, mean: Mean, x: Any, session: Session, batch_size: int) -> FloatArray:
         """Return the mean over the sample."""
         return mean.over(self.batches(batch_size), x, session)
@@ -46,18 +51,19 @@ class Sample:
 
     def batches(self, batch_size: int) -> Iterator[Batch]:
         """Yield the sample in order, in nearly equal batches."""
-        for start, stop in self._blocks(-(-self.size // batch_size)):
-            rows = slice(start, stop) if self._whole else self._locate(np.arange(start, stop))
-            yield self._table.read(rows)
+        return self._blocks(-(-self.size // batch_size))
 
     def halves(self, batch_size: int, least: int) -> Iterator[tuple[Batch, ...]]:
         """Yield the sample as at least `least` blocks, each dealt at random into two batches."""
-        for start, stop in self._blocks(max(-(-self.size // (2 * batch_size)), least)):
-            hands = _deal(stop - start, self._seed)
-            yield tuple(self._table.read(self._locate(start + hand)) for hand in hands)
+        # Rows are picked faster from a block in the cache than from the table.
+        for block in self._blocks(max(-(-self.size // (2 * batch_size)), least)):
+            yield tuple(pick(block, hand) for hand in _deal(block[0].shape[0], self._seed))
 
-    def _blocks(self, count: int) -> Iterator[tuple[int, int]]:
-        return ((k * self.size // count, (k + 1) * self.size // count) for k in range(count))
+    def _blocks(self, count: int) -> Iterator[Batch]:
+        for k in range(count):
+            start, stop = k * self.size // count, (k + 1) * self.size // count
+            rows = slice(start, stop) if self._whole else self._locate(np.arange(start, stop))
+            yield self._table.read(rows)
 
     def _locate(self, positions: Indices) -> Indices:
         if self._whole:
@@ -93,6 +99,8 @@ class Minibatches:
 
 
 def random_signs(count: int, seed: int) -> FloatArray:
+    if not count:  # A generator takes as long to make as a small sample does to evaluate.
+        return np.empty(0)
     return np.random.default_rng([seed, _SIGNS]).choice([-1.0, 1.0], count)
 
 

@@ -6,6 +6,7 @@ for a few Newton-like steps.
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from fastada.optimize.sums import distance
 from fastada.optimize.sums.distance import Point, is_parabolic
 from fastada.optimize.sums.job import Job, Progress
 from fastada.optimize.sums.objectives import SampleObjective, wants_new_batch
-from fastada.optimize.sums.sampling import random_signs
+from fastada.optimize.sums.sampling import Minibatches, random_signs
 from fastada.solvers.state import LOWER, SEARCHING, TRIAL, UPPER, G, X
 from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, NOISY, STALLED, STOPPED
 
@@ -50,9 +51,12 @@ class Stages:
     def __init__(self, job: Job, progress: Progress, pause: Callable[[Progress], None]) -> None:
         self._job, self._progress, self._pause = job, progress, pause
         self._variables = as_reals(job.x0).size
-        self._minibatches = job.minibatches()
         self._objective = self._objective_for(progress.size or job.table.rows)
         self._iterate = interpreted_loop(self._evaluate, job.jac, ())
+
+    @cached_property
+    def _minibatches(self) -> Minibatches:
+        return self._job.minibatches()
 
     def solve(self, observe: Callable[[Session], bool] | None) -> int:
         """Return the final status."""
@@ -118,9 +122,10 @@ class Stages:
         return result[0], result[1:].view(x0.dtype).reshape(x0.shape)
 
     def _objective_for(self, size: int, spread: bool = True) -> SampleObjective:
-        job, count = self._job, distance.contrasts_needed(self._variables)
+        job = self._job
+        count = distance.contrasts_needed(self._variables, size // (2 * job.rows_a_call))
         # Where a pass is cheap the solver goes on to its own verdict, which measures curvature.
-        costly = size >= max(128 * count, job.table.rows // _GROWTH)
+        costly = size >= max(256 * count, job.table.rows // _GROWTH)
         if not (spread and costly and self._variables <= distance.MAX_VARIABLES):
             count = 0
         sample = job.sample(size)

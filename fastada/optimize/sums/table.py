@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Table:
 
     def read(self, rows: slice | Indices) -> Batch:
         """Return a copy of these rows, C-ordered and in native byte order."""
-        return tuple(_copy(array, rows) for array in self._arrays)
+        return pick(self._arrays, rows)
 
     def checksum(self) -> int:
         """Return a CRC of the data's shapes and contents."""
@@ -50,6 +51,10 @@ class Table:
             for part in (array.data, array.indices, array.indptr) if issparse(array) else dense:
                 crc = zlib.crc32(part.view(np.uint8), crc)
         return crc
+
+
+def pick(arrays: Sequence[Any], rows: slice | Indices) -> Batch:
+    return tuple([_copy(array, rows) for array in arrays])
 
 
 def _as_rows(name: str, member: Any) -> Any:
@@ -73,9 +78,9 @@ def _as_rows(name: str, member: Any) -> Any:
 
 
 def _copy(array: Any, rows: slice | Indices) -> Any:
-    if issparse(array):
+    if not isinstance(array, np.ndarray):  # A sparse matrix.
         return array[rows]
-    native = array.dtype.newbyteorder("=")
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     if isinstance(rows, slice):
         return np.array(array[rows], native, order="C")
     # `take` is the faster, but would first copy the whole of any other array.
