@@ -1,6 +1,7 @@
 """Solves of ``@njit`` objectives, one at a time and in batches, beside L-BFGS-B on the same."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numba
@@ -92,6 +93,8 @@ def track_evaluations_of_minimize_many() -> float:
 def tables() -> Iterator[common.Table]:
     header = ["Problems", "Gradient", *SOLVERS, "Equal accuracy / fastada", "Defaults / fastada"]
     yield common.Table("compiled solves", header, _times())
+    header = ["Problems", "Variables", "Each", "A loop over L-BFGS-B", "optimistix under vmap"]
+    yield common.Table("Sweep: minimize_many, robust regressions", header, _sweep())
 
 
 def _times() -> Iterator[list[str]]:
@@ -100,3 +103,56 @@ def _times() -> Iterator[list[str]]:
             ours, *theirs = (measure(solver, gradient) for solver in SOLVERS)
             ratios = (common.format_ratio(seconds, ours) for seconds in theirs)
             yield [problems, gradient, *map(common.format_seconds, (ours, *theirs)), *ratios]
+
+
+@numba.njit
+def robust(x: np.ndarray, a: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    total, gradient = 0.0, np.zeros(x.size)
+    for i in range(len(y)):
+        residual = -y[i]
+        for j in range(x.size):
+            residual += a[i, j] * x[j]
+        root = np.sqrt(1.0 + residual * residual)
+        total += root
+        for j in range(x.size):
+            gradient[j] += residual / root * a[i, j]
+    return total, gradient
+
+
+def _with_optimistix(a: np.ndarray, ys: np.ndarray) -> Callable[[], Any]:
+    optimistix, jax = common.peer("optimistix"), common.peer("jax")
+    jax.config.update("jax_enable_x64", True)
+
+    def solve(y: Any) -> Any:
+        def loss(x: Any, _: None) -> Any:
+            return jax.numpy.sqrt(1.0 + (a @ x - y) ** 2).sum()
+
+        start = jax.numpy.zeros(a.shape[1])
+        return optimistix.minimise(loss, optimistix.BFGS(1e-7, 1e-7), start, throw=False).value
+
+    compiled = jax.jit(jax.vmap(solve))
+    return lambda: compiled(ys).block_until_ready()
+
+
+def _sweep() -> Iterator[list[str]]:
+    rng = np.random.default_rng(7)
+    for size in (2, 20):
+        for count in (1, 30, 1_000, 10_000):
+            a = rng.normal(size=(5 * size, size)) * rng.uniform(0.3, 3.0, size)
+            ys = rng.normal(size=(count, size)) @ a.T + rng.standard_t(2, (count, len(a)))
+            yield [f"{count:,}", str(size), *_race(a, ys)]
+
+
+def _race(a: np.ndarray, ys: np.ndarray) -> list[str]:
+    starts, looped = np.zeros((len(ys), a.shape[1])), ys[:30]
+    one = partial(scipy.optimize.minimize, robust, starts[0], method="L-BFGS-B", jac=True)
+    calls = {
+        "fastada": lambda: fastada.minimize_many(robust, starts, (a,), (ys,), jac=True),
+        "loop": lambda: [one(args=(a, y), options=TIGHT) for y in looped],
+    }
+    ours, loop = common.seconds_in_turns(calls, turns=3).values()
+    mapped = common.unless_unavailable(
+        lambda: common.seconds_per_call(_with_optimistix(a, ys), samples=1)
+    )
+    ratios = (common.format_ratio(t, ours) for t in (loop * len(ys) / len(looped), mapped))
+    return [common.format_seconds(ours / len(ys)), *ratios]

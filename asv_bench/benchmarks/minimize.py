@@ -95,7 +95,7 @@ def tables() -> Iterator[common.Table]:
     yield common.Table("minimize, own time for each evaluation", header, _own_times())
     header = ["Solver", "Solved", "False successes", "fastada's evaluations to 1e-6", "and in all"]
     yield common.Table("minimize, standard problems", header, _scores())
-    header = ["Objective", "Variables", "Gradient", "fastada", "Evaluations"]
+    header = ["Objective", "Variables", "Gradient", "fastada", "Evaluations", "To reach its answer"]
     header += ["L-BFGS-B's at equal accuracy", "Its time / fastada", "With its defaults"]
     yield common.Table("Sweep: minimize on applied objectives", header, _sweep())
 
@@ -120,16 +120,26 @@ def _scores() -> Iterator[list[str]]:
 
 
 def _sweep() -> Iterator[list[str]]:
+    from threadpoolctl import threadpool_limits
+
     for build, smaller in TASKS.items():
         for size in (smaller, 10 * smaller):
             task = build(size, np.random.default_rng(7))
             gradient = "exact" if task.jac else "differences"
-            yield [build.__name__.replace("_", " "), f"{size:,}", gradient, *_race(task)]
+            # NumPy's and SciPy's copies of BLAS would otherwise fight over the cores.
+            with threadpool_limits(1):
+                race = _race(task)
+            yield [build.__name__.replace("_", " "), f"{size:,}", gradient, *race]
+
+
+def _level_with(value: float) -> float:
+    return value + 1e-11 * abs(value)
 
 
 def _race(task: Task) -> list[str]:
     ours = partial(fastada.minimize, **task._asdict())
-    result = ours()
+    result = ours(options={"history": True})
+    reached = result.history.nfev[np.argmax(result.history.fun <= _level_with(result.fun))]
 
     def lbfgsb(**options: float) -> Any:
         return scipy.optimize.minimize(**task._asdict(), method="L-BFGS-B", options=options)
@@ -137,8 +147,9 @@ def _race(task: Task) -> list[str]:
     # Its loosest tolerance that comes as low, or failing that, none.
     for ftol in (*10.0 ** np.arange(-8, -16, -1), 0.0):
         equal = partial(lbfgsb, ftol=ftol, gtol=0.0)
-        if (theirs := equal()).fun <= result.fun + 1e-12 * abs(result.fun):
+        if (theirs := equal()).fun <= _level_with(result.fun):
             break
-    own, *others = (common.seconds_per_call(solve, samples=3) for solve in (ours, equal, lbfgsb))
+    calls = {"fastada": ours, "equal": equal, "defaults": lbfgsb}
+    own, *others = common.seconds_in_turns(calls, turns=3).values()
     ratios = (common.format_ratio(seconds, own) for seconds in others)
-    return [common.format_seconds(own), str(result.nfev), str(theirs.nfev), *ratios]
+    return [common.format_seconds(own), str(result.nfev), str(reached), str(theirs.nfev), *ratios]

@@ -4,6 +4,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,12 @@ from . import common
 FAMILIES = ["logistic", "poisson"]
 ROWS, COLUMNS = 5_000_000, 20
 MAX_PASSES = 100
+SWEEP = [
+    ("logistic", "standard", 8, "float64"),
+    ("poisson", "correlated", 5, "float32"),
+    ("squares", "correlated", 12, "float64"),
+    ("logistic", "correlated", 120, "float64"),
+]
 
 
 def solve(problem: Regression, data: Any = None) -> Any:
@@ -80,6 +87,8 @@ def tables() -> Iterator[common.Table]:
         yield common.Table(title, ["Model", *header, "L-BFGS-B / fastada"], _times(design))
     title = "minimize_sum, peak memory allocated with the data in memory maps"
     yield common.Table(title, ["Rows", "Data", "fastada"], _memory())
+    header = ["Model", "Predictors", "Rows", "Type", "fastada", "Passes", "L-BFGS-B's"]
+    yield common.Table("Sweep: minimize_sum", [*header, "Its time / fastada"], _sweep())
 
 
 def _times(design: str) -> Iterator[list[str]]:
@@ -94,6 +103,18 @@ def _times(design: str) -> Iterator[list[str]]:
             *(common.format_seconds(theirs), str(peer.nfev), f"{problem.error(peer.x):.2g}"),
             common.format_ratio(theirs, ours),
         ]
+
+
+def _sweep() -> Iterator[list[str]]:
+    for family, design, columns, dtype in SWEEP:
+        for rows in (30_000, 300_000, 3_000_000)[: 2 if columns > 50 else 3]:
+            problem = Regression(family, *make_design(design, rows, columns, seed=7))
+            problem.a, problem.y = problem.a.astype(dtype), problem.y.astype(dtype)
+            calls = {"ours": partial(solve, problem), "theirs": partial(solve_by_lbfgsb, problem)}
+            passes = f"{solve(problem).passes:.1f}", str(solve_by_lbfgsb(problem).nfev)
+            ours, theirs = common.seconds_in_turns(calls, turns=3).values()
+            times = common.format_seconds(ours), *passes, common.format_ratio(theirs, ours)
+            yield [family, f"{columns}, {design}", f"{rows:,}", dtype, *times]
 
 
 def _memory() -> Iterator[list[str]]:
