@@ -1,7 +1,9 @@
 """Work through the rows of `minimize_many` on the CPU."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from threading import Event
 from typing import Any
 
@@ -19,7 +21,7 @@ from fastada.optimize.inputs import FloatArray
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.kernels import cpu_solver
 from fastada.optimize.session import Session
-from fastada.optimize.settings import Settings
+from fastada.optimize.settings import Settings, copy_records
 from fastada.solvers.machine import take_over
 from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR
@@ -43,7 +45,7 @@ class Batch:
         self.settings, self.starts, self.jac = settings, starts, jac
         self.args, self.batched, self.bounded = args, batched, bounds is not None
         count = len(starts)
-        x = starts.reshape(count, int(np.prod(starts.shape[1:]))).view(np.float64).copy()
+        x = starts.reshape(count, math.prod(starts.shape[1:])).view(np.float64).copy()
         self.lower, self.upper = (np.broadcast_to(b, x.shape) for b in bounds or (-np.inf, np.inf))
         self.results = x, np.empty_like(x), np.empty(count), np.zeros((4, count), np.int64)
         self.status = self.results[3][0]
@@ -94,30 +96,44 @@ def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Pro
     )
     solve, stop = _compile_rows(fun, batch.jac), Event()
 
-    def work_through(first: int, last: int) -> None:
-        w = np.empty((FIRST_PAIR + 2 * settings.memory(size), size))
-        own = template.copy(), w, np.empty_like(batch.starts[0])
-        cursor, pace = np.array([first, 0]), budgets()
-        solve(*shared, *own, rows, cursor, last, 0)  # An error in compiling is no row's.
-        while (done := cursor[0]) < last and not stop.is_set():
-            try:
-                solve(*shared, *own, rows, cursor, last, next(pace))
-            except Exception as error:
-                batch.fail(rows[cursor[0]], error)
-                cursor[:], pace = (cursor[0] + 1, 0), budgets()
-            progress(int(cursor[0] - done))
+    shares = _shrinking_shares(rows.size)
 
+    def work_through(*_: int) -> None:
+        w = np.empty((FIRST_PAIR + 2 * settings.memory(size), size))
+        own = copy_records(template), w, np.empty_like(batch.starts[0])
+        cursor, pace = np.zeros(2, np.int64), budgets()
+        solve(*shared, *own, rows, cursor, 0, 0)  # An error in compiling is no row's.
+        budget = next(pace)
+        for cursor[0], last in shares:
+            while (done := cursor[0]) < last and not stop.is_set():
+                try:
+                    solve(*shared, *own, rows, cursor, last, budget)
+                except Exception as error:
+                    batch.fail(rows[cursor[0]], error)
+                    cursor[:] = cursor[0] + 1, 0
+                else:  # Only a budget that was used up says how fast the work goes.
+                    budget = next(pace) if cursor[0] < last else budget
+                progress(int(cursor[0] - done))
+
+    workers = min(thread_count(), rows.size)
     try:
-        # Several parts a thread, as problems differ in how long they take.
-        map_ranges(stopping(work_through, stop), rows.size, min(16 * thread_count(), rows.size))
+        map_ranges(stopping(work_through, stop), workers, workers)
     finally:
         stop.set()
+
+
+def _shrinking_shares(count: int) -> Iterator[tuple[int, int]]:
+    """Cut `count` rows into ranges for threads to take in turn, so that they end together."""
+    edges, parts = [0], 3 * thread_count()
+    while edges[-1] < count:
+        edges.append(edges[-1] + -(-(count - edges[-1]) // parts))
+    return iter(list(pairwise(edges)))
 
 
 @lru_cache(maxsize=64)
 def _compile_rows(fun: Any, jac: Any) -> Any:
     drive = compile_driver(fun, jac)
-    load, store, go_on = map(subroutine, (load_row, store_row, take_over))
+    load, store, go_on = subroutine(load_row), subroutine(store_row), subroutine(take_over)
 
     @numba.njit(nogil=True)
     def solve(

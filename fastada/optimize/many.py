@@ -1,5 +1,6 @@
 """`minimize_many`: one independent problem for each row."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from fastada.backends.devices import choose_gpu, is_device_array, on_host
 from fastada.optimize.batch import Batch, solve_compiled, solve_interpreted
 from fastada.optimize.compiled import is_compiled
 from fastada.optimize.inputs import as_arguments, as_numbers, read_bounds, read_objective
-from fastada.optimize.observers import progress_bar
+from fastada.optimize.observers import counting
 from fastada.optimize.settings import read_settings
 from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
 
@@ -74,7 +75,7 @@ def minimize_many(
     gpu = choose_gpu(device, {"x0": x0, "args": args, "batched_args": batched_args})
     starts = as_numbers("x0", on_host("x0", x0))
     starts = starts[:, None] if starts.ndim == 1 else starts
-    size = int(np.prod(starts.shape[1:]))
+    size = math.prod(starts.shape[1:])
     if size == 0:
         raise ValueError(f"x0 of shape {starts.shape} has no variables")
     fun, jac = read_objective(fun, jac, size)
@@ -87,8 +88,8 @@ def minimize_many(
         from fastada.optimize.cuda.batch import solve_on_device
 
         solve = partial(solve_on_device, device=gpu)
-    with progress_bar(settings.disp, total=len(starts), unit="problem") as bar:
-        solve(batch, fun, bar.update)
+    with counting(settings.disp, total=len(starts), unit="problem") as progress:
+        solve(batch, fun, progress)
     return _result(batch)
 
 

@@ -1,7 +1,8 @@
 """What watches a run: the callback, the history and the progress bar."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,16 @@ def progress_bar(shown: bool, **options: Any) -> Any:
     from tqdm.auto import tqdm  # Slow to import, and seldom wanted.
 
     return tqdm(disable=not shown, **options)
+
+
+@contextmanager
+def counting(shown: bool, **options: Any) -> Iterator[Callable[[int], Any]]:
+    """Yield a function to call with each count of work done, which may move a bar."""
+    if shown:
+        with progress_bar(True, **options) as bar:
+            yield bar.update
+    else:
+        yield lambda count: None
 
 
 def _takes_result(callback: Callable[..., Any]) -> bool:

@@ -57,7 +57,7 @@ class Settings:
 
     def new_run(self, control: str, size: int, bounded: bool, jac: Any) -> NDArray[Any]:
         """Return an array of one record, ready to start a problem of `size` variables."""
-        runs = self._build(control)[1].copy()
+        runs = copy_records(self._build(control)[1])
         run = runs[0]
         run["memory"] = self.memory(size)
         if bounded:
@@ -134,6 +134,11 @@ class Settings:
         if control == "anneal" and "lr" in given:
             fields["first_length"] = POSITIVE.number("lr", given["lr"])
         return fields
+
+
+def copy_records(runs: NDArray[Any]) -> NDArray[Any]:
+    # NumPy copies field by field, which takes as long as a small solve.
+    return np.frombuffer(bytearray(runs.tobytes()), RUN)
 
 
 def default_memory(size: int) -> int:
