@@ -67,13 +67,28 @@ def residual_variance(value: float, points: float, rank: int) -> float:
 
 
 def core_points(w: Work, sums: Any) -> Any:
-    """Sum a robust loss's curvature, which in effect counts the points that it leaves alone."""
-    return sums[told_size(variables(w)) + BENDS]
+    """Sum a robust loss's curvature, which in effect counts the points that it leaves alone.
+
+    A fit can pass through one point for each variable, and those say nothing of the noise.
+    """
+    return sums[told_size(variables(w)) + BENDS] - real(variables(w))
 
 
 def robust_variance(w: Work, sums: Any, points: float, rank: int) -> float:
     """Return the same for a robust loss: Huber's variance of an M-estimate."""
-    first = told_size(variables(w))
-    bend, weight = sums[first + BENDS] / points, sums[first + WEIGHTS] / points
+    first, freedom = told_size(variables(w)), points - real(rank)
+    bend, weight = (sums[first + BENDS] - real(rank)) / freedom, sums[first + WEIGHTS] / points
     slopes = residual_variance(real(0.5) * sums[first + SLOPES], points, rank)
-    return slopes * weight / (bend * bend) if bend > real(0) else real(math.inf)
+    return slopes * weight / (bend * bend) if min(bend, freedom) > real(0) else real(math.inf)
+
+
+@marked(inline=True)
+def allowance(shift: float, variance: float) -> float:
+    """Return what to add in quadrature to the error of an estimate that is `shift` from the answer.
+
+    The interval around the answer then holds the truth 68 times in 100. With the shift itself,
+    a long one would give only 50.
+    """
+    error = math.sqrt(variance)
+    reach = abs(shift) + real(0.475) * error  # The 68th centile of a normal distribution.
+    return math.copysign(math.sqrt(max(shift * shift, reach * reach - variance)), shift)

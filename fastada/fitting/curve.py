@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeWarning
 
 from fastada.backends.devices import is_lazy
-from fastada.fitting.covariance import residual_variance, robust_variance
+from fastada.fitting.covariance import allowance, residual_variance, robust_variance
 from fastada.fitting.descent import Descent, Settings, tolerance_for
 from fastada.fitting.differences import Differences
 from fastada.fitting.losses import FOR_ERRORS, LINEAR, POISSON
@@ -20,7 +20,7 @@ from fastada.fitting.models import BadStart, CalledModel, Model, TracedModel
 from fastada.fitting.observations import Observations, read_observations, require_valid
 from fastada.fitting.options import Options, read_options
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
-from fastada.fitting.points import Floats
+from fastada.fitting.points import Floats, is_finite
 from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.robust import Support, UnderLoss, supported
 from fastada.fitting.search import Search
@@ -240,9 +240,8 @@ class Problem:
 
     def called_objective(self, jac: Model | None) -> UnderLoss:
         """Return the cost of a model that is not traced."""
-        points = self.data.points
-        if np.count_nonzero(np.isfinite(points.x)) < points.x.size:  # The passes check all else.
-            require_valid(points)
+        if not is_finite(self.data.points.x):  # The passes check all else.
+            require_valid(self.data.points)
         model, step = self._called(), self.options.difference_step
         jacobian = (
             ExactJacobian(model, self._rows_of(jac, model)) if jac else Differences(model, step)
@@ -283,8 +282,7 @@ class Problem:
 
     def _kept(self) -> tuple[Floats, Floats]:
         """Return y, and sigma or its factor, at the points that count."""
-        points = self.data.points
-        points = points if points.is_clean else points.take(slice(None))
+        points = self.data.points.cleaned()
         return points.y, points.sigma if self.data.factor is None else self.data.factor
 
     def _stored(self, jacobian: Jacobian) -> UnderLoss:
@@ -298,7 +296,7 @@ class Problem:
         limit = 1.0 if self.is_absolute else math.inf
         search = Search(objective, self.parameters, Settings(method, maxfev, tol, limit))
         found = search.minimum()
-        if found.status == CONVERGED and loss.kind == POISSON and found.runs["at_edge"].item():
+        if found.status == CONVERGED and loss.kind == POISSON and found.runs["note"].item():
             found = search.with_errors_from(under(loss._replace(scale=FOR_ERRORS)), found)
         if found.status != CONVERGED or loss.kind in (LINEAR, POISSON):
             return search, found, None
@@ -309,8 +307,11 @@ class Problem:
         if fit.robust:
             found, sums = fit.robust
             scale = robust_variance(found.w, sums, count, found.rank)
-            shift = np.where(np.isinf(found.inverse.diagonal()), 0, found.x - fit.found.x)
-            covariance = found.inverse * scale + np.outer(shift, shift)
+            covariance = found.inverse * scale
+            if found is not fit.found and scale < math.inf:
+                pairs = zip(found.x - fit.found.x, covariance.diagonal(), strict=True)
+                extra = [allowance(*pair) if pair[1] < math.inf else 0.0 for pair in pairs]
+                covariance += np.outer(extra, extra)
         else:
             scale = 1.0 if self.is_absolute else residual_variance(found.value, count, found.rank)
             covariance = found.inverse * scale

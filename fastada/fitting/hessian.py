@@ -2,19 +2,28 @@
 
 import math
 from functools import cache
-from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numba import types
 
-from fastada.fitting.models import CalledModel
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
+from fastada.backends.linking import Function
+from fastada.fitting.descent import Descent
+from fastada.fitting.kernels import RUNS
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
-from fastada.fitting.sums import FURTHER
-from fastada.solvers.quadratic import GRADIENT, MAGNITUDE, VALUE, told_size
+from fastada.fitting.sums import second_at
+from fastada.solvers.quadratic import GRADIENT, NOTE, VALUE, curvature_at, told_size
 from fastada.solvers.state import LOWER, TRIAL, UPPER, Work
 
-_triangle = cache(np.tril_indices)
+# The flags in a run's note. The control was told the Hessian; or the Hessian bends downwards;
+# it differs from the scores' products, as a true model's does not; all the events pull one way.
+BY_HESSIAN, SADDLE, DISPUTED, _FAR = 1, 2, 4, 8
+# The rows of the work space: the unit of each parameter, and flags for those that have a slope
+# and for those among them that are off their bounds. Then come the two matrices, and a factor.
+_UNIT, _LIVE, _MOVING, _MATRICES = range(4)
 
 
 class NewtonObjective(Objective):
@@ -26,80 +35,36 @@ class NewtonObjective(Objective):
     may_rebase = False
     resolution = 1e-6
 
-    def __init__(self, summed: Objective, scores_only: bool = False) -> None:
+    def __init__(self, summed: Objective, size: int, scores_only: bool = False) -> None:
         self._summed, self.count, self.precision = summed, summed.count, summed.precision
-        self._curvatures: dict[float, str] = {}
-        self._disputed: set[float] = set()
-        self._scores_only = scores_only
+        self._scores_only, self._tell = scores_only, _teller()
+        self._space = np.empty((_MATRICES + 3 * size, size))
 
     @property
     def tolerance(self) -> float:
         return max(self._summed.tolerance, 1e-6)
 
     def samples(self) -> list[Objective]:
-        return [NewtonObjective(sample, self._scores_only) for sample in self._summed.samples()]
-
-    def is_disputed(self, value: float) -> bool:
-        """Did the Hessian and the scores' products differ here? For a true model they agree."""
-        return value in self._disputed
-
-    def curvature_at(self, value: float) -> str:
-        """Say what the control was told along with this value: "hessian", "scores" or "saddle"."""
-        return self._curvatures[value]
+        settings = self._space.shape[1], self._scores_only
+        return [NewtonObjective(sample, *settings) for sample in self._summed.samples()]
 
     def sums(self, runs: Runs, w: Work) -> Floats:
-        sums, n = self._summed.sums(runs, w), w.shape[1]
-        if sums[VALUE] <= runs[0]["ceiling"] and np.isfinite(sums[: told_size(n)]).all():
-            told, second = sums[GRADIENT + n : told_size(n)], sums[told_size(n) + FURTHER :]
-            inside = (w[LOWER] < w[TRIAL]) & (w[TRIAL] < w[UPPER])
-            scores = _matrix(n, told)
-            hessian = _uncoupled(_matrix(n, second), scores.diagonal() > 0)
-            if np.any(abs(hessian.diagonal() - scores.diagonal()) > 0.1 * scores.diagonal()):
-                self._disputed.add(float(sums[VALUE]))
-            pulls = sums[GRADIENT : GRADIENT + n] ** 2 / self.count
-            is_far = bool(np.any(pulls > scores.diagonal() / 2))
-            name, chosen = self._choose(scores, hessian, inside, is_far)
-            if name == "saddle":
-                chosen = _made_positive(hessian, chosen, is_far)
-            told[:], self._curvatures[float(sums[VALUE])] = chosen[_triangle(n)], name
+        sums = self._summed.sums(runs, w)
+        note = self._tell(runs, w, sums, self._space, self.count, self._scores_only)
+        if note & SADDLE:
+            n = w.shape[1]
+            scores, hessian, _ = self._space[_MATRICES:].reshape(3, n, n)
+            positive = _made_positive(hessian, scores, bool(note & _FAR))
+            sums[GRADIENT + n : told_size(n)] = positive[_triangle(n)]
         return sums
 
-    def _choose(
-        self, scores: Floats, hessian: Floats, inside: Any, is_far: bool
-    ) -> tuple[str, Floats]:
-        live = scores.diagonal() > 0
-        size = np.sqrt(np.maximum(scores.diagonal(), abs(hessian.diagonal())))
-        if self._scores_only or not np.isfinite(hessian).all() or not live.any():
-            return "scores", scores
-        # Where parameters are redundant, the Hessian is singular only at the exact minimum.
-        # Far from it the scores are singular too, since all the events pull the same way.
-        is_telling = self.count > 2 * len(live) and not is_far
-        if is_telling and _least_eigenvalue(scores, size, live) < 1e-13:
-            return "scores", scores
-        if _least_eigenvalue(hessian, size, live) > 1e-12:
-            return "hessian", hessian
-        # A parameter on its bound need not be at a minimum, and takes no part in the step.
-        if _least_eigenvalue(hessian, size, live & inside) > 1e-12:
-            return "hessian", np.where(
-                np.outer(inside, inside), hessian, np.diag(scores.diagonal())
-            )
-        # Across a kink the Hessian misses curvature, and leaves a zero on its diagonal.
-        if not is_far and np.any(live & inside & (hessian.diagonal() == 0)):
-            return "scores", scores
-        size = np.where(hessian.diagonal(), np.sqrt(abs(hessian.diagonal())), size)
-        is_saddle = _least_eigenvalue(hessian, size, live & inside) < -1e-2
-        return "saddle" if is_saddle else "scores", scores
+
+def note_of(found: Descent) -> int:
+    """Return the flags that a `NewtonObjective` left at the answer."""
+    return int(found.runs["note"].item())
 
 
-def _matrix(n: int, triangle: Floats) -> Floats:
-    matrix = np.empty((n, n))
-    matrix[_triangle(n)] = matrix.T[_triangle(n)] = triangle
-    return matrix
-
-
-def _uncoupled(hessian: Floats, live: Any) -> Floats:
-    """Drop the cross terms of parameters with no slope, such as the place of an empty peak."""
-    return np.where(np.outer(live, live), hessian, np.diag(hessian.diagonal()))
+_triangle = cache(np.tril_indices)
 
 
 def _made_positive(hessian: Floats, scores: Floats, is_far: bool) -> Floats:
@@ -111,67 +76,95 @@ def _made_positive(hessian: Floats, scores: Floats, is_far: bool) -> Floats:
     return (vectors * np.maximum(abs(values), 1e-8)) @ vectors.T * units
 
 
-def _least_eigenvalue(matrix: Floats, size: Floats, among: Any) -> float:
-    scaled = (matrix / size / size[:, None])[among][:, among]
-    return float(np.linalg.eigvalsh(scaled)[0]) if among.any() else math.inf
+@cache
+def _teller() -> Function:
+    return entry(kernel(_tell), (RUNS, MATRIX, VECTOR, MATRIX, types.intp, types.boolean)).call
 
 
-class DifferencedLikelihood(Objective):
-    """Central differences of a log-density, with steps that change it by a set amount."""
+def _tell(runs: Any, w: Work, sums: Floats, space: Floats, count: int, scores_only: bool) -> int:
+    """Put the Hessian in place of the scores' products, if it is better. Return the note."""
+    n, note = w.shape[1], 0
+    if not (sums[VALUE] <= runs[0].ceiling and _are_finite(sums[: told_size(n)])):
+        return note
+    scores, hessian = space[_MATRICES : _MATRICES + n], space[_MATRICES + n : _MATRICES + 2 * n]
+    _unpack(w, sums, space, scores, hessian)
+    for i in range(n):
+        pull = sums[GRADIENT + i] * sums[GRADIENT + i] / count
+        note |= _FAR if pull > 0.5 * scores[i, i] else 0
+        note |= DISPUTED if abs(hessian[i, i] - scores[i, i]) > 0.1 * scores[i, i] else 0
+    if not scores_only:
+        note |= _choose(space, scores, hessian, count, bool(note & _FAR))
+    for i in range(n if note & BY_HESSIAN else 0):
+        for j in range(i + 1):
+            sums[curvature_at(n, i, j)] = hessian[i, j]
+    sums[NOTE] = note
+    return note
 
-    tolerance = 1e-4
 
-    def __init__(self, logpdf: CalledModel) -> None:
-        self._logpdf, self.count, self.precision = logpdf, len(logpdf.first), logpdf.precision
-        self._lower, self._upper, _ = np.broadcast_arrays(
-            *logpdf.parameters[2:], logpdf.parameters.free
-        )
-        self._steps = np.zeros(len(self._lower))
+def _unpack(w: Work, sums: Floats, space: Floats, scores: Floats, hessian: Floats) -> None:
+    """Drop the cross terms of parameters with no slope, such as the place of an empty peak."""
+    n = w.shape[1]
+    for i in range(n):
+        is_live = sums[curvature_at(n, i, i)] > 0.0
+        space[_LIVE, i] = is_live
+        space[_MOVING, i] = is_live and w[LOWER, i] < w[TRIAL, i] < w[UPPER, i]
+        for j in range(i + 1):
+            is_kept = i == j or space[_LIVE, i] * space[_LIVE, j] != 0.0
+            scores[i, j] = scores[j, i] = sums[curvature_at(n, i, j)]
+            hessian[i, j] = hessian[j, i] = sums[second_at(n, i, j)] if is_kept else 0.0
+        space[_UNIT, i] = math.sqrt(max(scores[i, i], abs(hessian[i, i])))
 
-    def sums(self, runs: Runs, w: Work) -> Floats:
-        p, n = w[TRIAL], w.shape[1]
-        sums, values = np.zeros(told_size(n) + FURTHER + n * (n + 1) // 2), self._values(p)
-        sums[VALUE], sums[MAGNITUDE] = -values.sum(), values.dot(values)
-        if -math.inf < sums[VALUE] <= runs[0]["ceiling"] and sums[VALUE] < math.inf:
-            centre, scores, hessian = self._differentiate(p, values)
-            gradient = hessian @ (p - centre) - scores.sum(axis=1)
-            sums[GRADIENT : told_size(n)] = np.r_[gradient, (scores @ scores.T)[_triangle(n)]]
-            sums[told_size(n) + FURTHER :] = hessian[_triangle(n)]
-        return sums
 
-    def _values(self, p: Floats) -> Floats:
-        return np.array(self._logpdf(p), np.float64)
+def _choose(space: Floats, scores: Floats, hessian: Floats, count: int, is_far: bool) -> int:
+    n, any_live, has_kink = len(scores), False, False
+    for i in range(n):
+        if not _are_finite(hessian[i]):
+            return 0
+        any_live |= space[_LIVE, i] != 0.0
+        # Across a kink the Hessian misses curvature, and leaves a zero on its diagonal.
+        has_kink |= space[_MOVING, i] != 0.0 and hessian[i, i] == 0.0
+    # Where parameters are redundant, the Hessian is singular only at the exact minimum.
+    # Far from it the scores are singular too, since all the events pull the same way.
+    is_telling = count > 2 * n and not is_far
+    if not any_live or (is_telling and not _exceeds(scores, space, _LIVE, 1e-13)):
+        return 0
+    if _exceeds(hessian, space, _LIVE, 1e-12):
+        return BY_HESSIAN
+    if _exceeds(hessian, space, _MOVING, 1e-12):
+        _leave_out_the_still(hessian, scores, space)
+        return BY_HESSIAN
+    for i in range(n):
+        space[_UNIT, i] = math.sqrt(abs(hessian[i, i])) if hessian[i, i] else space[_UNIT, i]
+    return 0 if (has_kink and not is_far) or _exceeds(hessian, space, _MOVING, -1e-2) else SADDLE
 
-    def _differentiate(self, p: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return a centre far enough inside the bounds, and the scores and the Hessian there."""
-        steps = self._steps = np.where(self._steps > 0, self._steps, 1e-4 * np.where(p, abs(p), 1))
-        for _ in range(12):
-            steps[:] = np.minimum(steps, (self._upper - self._lower) / 4)
-            steps[:] = (abs(p) + np.maximum(steps, np.spacing(abs(p)))) - abs(p)
-            centre = np.clip(p, self._lower + 1.01 * steps, self._upper - 1.01 * steps)
-            middle = values if np.array_equal(centre, p) else self._values(centre)
-            scores, bends = np.empty((len(p), self.count)), np.empty(len(p))
-            for i, step in enumerate(np.diag(steps)):
-                scores[i], bends[i] = self._across(centre, step, middle)
-            used = steps.copy()
-            if not self._adapt(np.sqrt(np.einsum("ij,ij->i", scores, scores) / self.count), p):
-                break
-        hessian = np.diag(bends)
-        for i, j in combinations(range(len(p)), 2):
-            both = self._across(centre, np.diag(used)[[i, j]].sum(axis=0), middle)[1]
-            hessian[i, j] = hessian[j, i] = (both - bends[i] - bends[j]) / 2
-        return centre, scores / used[:, None], hessian / np.outer(used, used)
 
-    def _across(self, centre: Floats, step: Floats, middle: Floats) -> tuple[Floats, float]:
-        """Return each event's first difference, and the cost's second difference."""
-        up, down = self._values(centre + step) - middle, self._values(centre - step) - middle
-        return (up - down) / 2, -float((up + down).sum())
+def _leave_out_the_still(hessian: Floats, scores: Floats, space: Floats) -> None:
+    """A parameter on its bound need not be at a minimum, and takes no part in the step."""
+    for i in range(len(scores)):
+        if space[_LIVE, i] and not space[_MOVING, i]:
+            for j in range(len(scores)):
+                hessian[i, j] = hessian[j, i] = scores[i, i] if i == j else 0.0
 
-    def _adapt(self, responses: Floats, p: Floats) -> bool:
-        """Rescale the steps for the next time. Was any so far off that it has to be now?"""
-        factors = np.clip(self.precision**0.25 / responses, 1e-3, 1e3)
-        before = self._steps.copy()
-        longest = np.minimum(0.01 * np.maximum(abs(p), 1), (self._upper - self._lower) / 4)
-        wanted = before * np.where(np.isfinite(responses), factors, 1e-2)
-        self._steps[:] = np.minimum(wanted, np.maximum(longest, before))
-        return bool((abs(np.log10(self._steps / before)) > 1).any())
+
+def _exceeds(matrix: Floats, space: Floats, among: int, floor: float) -> bool:
+    """Are all the eigenvalues above `floor`, in units? Then Cholesky's method succeeds."""
+    n = len(matrix)
+    factor = space[_MATRICES + 2 * n :]
+    for i in range(n):
+        for j in range(i + 1):
+            entry = 1.0 if i == j else 0.0
+            if space[among, i] and space[among, j]:
+                entry = matrix[i, j] / space[_UNIT, i] / space[_UNIT, j] - floor * entry
+            for k in range(j):
+                entry -= factor[i, k] * factor[j, k]
+            factor[i, j] = math.sqrt(entry) if i == j else entry / factor[j, j]
+        if not factor[i, i] > 0.0:
+            return False
+    return True
+
+
+def _are_finite(values: Floats) -> bool:
+    total = 0.0
+    for i in range(len(values)):
+        total *= values[i]
+    return total == 0.0

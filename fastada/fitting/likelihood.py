@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import is_lazy
 from fastada.fitting.descent import Descent, Settings
-from fastada.fitting.hessian import DifferencedLikelihood, NewtonObjective
+from fastada.fitting.hessian import BY_HESSIAN, DISPUTED, SADDLE, NewtonObjective, note_of
 from fastada.fitting.losses import LOG_DENSITY
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.models import CalledModel, Model, TracedModel
@@ -18,8 +18,9 @@ from fastada.fitting.objective import Loss, Objective
 from fastada.fitting.observations import as_real_array, kept_points, require_valid
 from fastada.fitting.options import read_limit, read_method
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
-from fastada.fitting.points import Points
+from fastada.fitting.points import Points, is_finite
 from fastada.fitting.remote import RemotePoints, fetched, remote_points
+from fastada.fitting.scores import DifferencedLikelihood
 from fastada.fitting.search import Search
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
 from fastada.tracing import Untraceable
@@ -111,21 +112,23 @@ def fit_traced_or_called(
             result = _maximise(summed, parameters, settings, traced.trace.expression.has_branches())
             if result.status == BAD_START:
                 raise Untraceable("the exact derivatives are not finite at p0")
-            traced.confirm(result.x, nearby=True)
-            return OptimizeResult(result, derivatives="traced", reason=None)
+            traced.confirm(result.x, nearby=not math.isfinite(sum(result.stderr.tolist())))
+            result.update(derivatives="traced", reason=None)
+            return result
         except Untraceable as error:
             reason = str(error)
         result = _maximise(called(), parameters, settings, may_kink=True)
     if result.status == BAD_START:
         raise ValueError("the derivatives of logpdf are not finite at p0")
-    return OptimizeResult(result, derivatives="differences", reason=reason)
+    result.update(derivatives="differences", reason=reason)
+    return result
 
 
 def read_events(data: Any, nan_policy: Any) -> Points:
     events = as_real_array("data", fetched("data", data))
     if events.ndim not in (1, 2) or not events.size:
         raise ValueError(f"data must have shape (m,) or (k, m) with m > 0, not {events.shape}")
-    rows = np.atleast_2d(events)
+    rows = events if events.ndim == 2 else events[None]
     keep = kept_points(rows.shape[1], [data], rows, nan_policy)
     return Points(events, rows[0], keep=keep)
 
@@ -133,7 +136,8 @@ def read_events(data: Any, nan_policy: Any) -> Points:
 def differenced(
     logpdf: Model, points: Points, parameters: Parameters, offset: int = 0
 ) -> Objective:
-    require_valid(points, x_name="data")
+    if not is_finite(points.x):
+        require_valid(points, x_name="data")
     model = CalledModel(logpdf, points.model_x(), parameters, points.count, None)
     model.require_finite_start(offset)
     return DifferencedLikelihood(model)
@@ -143,7 +147,7 @@ def _by_scores(summed: Objective, first: Search, found: Descent, misfit: float) 
     """A Hessian misses the curvature at kinks. Return a fit without it, if the cost agrees more."""
     if misfit < _SMALL_MISFIT:
         return None
-    search = first.sequel(NewtonObjective(summed, scores_only=True), found.x)
+    search = first.sequel(NewtonObjective(summed, len(found.x), scores_only=True), found.x)
     second = search.minimum()
     first.nfev, first.nit = first.nfev + search.nfev, first.nit + search.nit
     limit = min(math.sqrt(misfit), _LARGE_MISFIT)
@@ -156,9 +160,11 @@ def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
     The parameters that are lost in their errors then cost much to undo, and nothing to extend.
     """
     travel = found.x - parameters.start[parameters.free]
-    travel[np.sqrt(found.inverse.diagonal()) < 10 * np.abs(travel)] = 0.0
+    is_lost = ~(found.inverse.diagonal() < 100 * travel * travel)
+    if not np.count_nonzero(travel := travel * is_lost):
+        return False
     onward = found.x + travel
-    if not travel.any() or np.any((onward < parameters.lower) | (onward > parameters.upper)):
+    if np.any((onward < parameters.lower) | (onward > parameters.upper)):
         return False
     level = search.value_at(onward) <= found.value + max(found.noise, 1e-9)
     return level and search.value_at(found.x - travel) > found.value + 1.0
@@ -167,18 +173,15 @@ def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
 def _maximise(
     summed: Objective, parameters: Parameters, settings: Settings, may_kink: bool
 ) -> OptimizeResult:
-    objective = NewtonObjective(summed)
-    search = Search(objective, parameters, settings)
+    search = Search(NewtonObjective(summed, len(parameters.free)), parameters, settings)
     found = search.minimum()
-    status, curvature = found.status, "scores"
-    if status == CONVERGED:
-        curvature = objective.curvature_at(found.value)
-        status = STALLED if curvature == "saddle" else status
+    status = STALLED if found.status == CONVERGED and note_of(found) & SADDLE else found.status
     gave_up = status == BAD_START or (status == LIMIT and settings.maxfev)
-    if may_kink and not gave_up and (status != CONVERGED or objective.is_disputed(found.value)):
+    if may_kink and not gave_up and (status != CONVERGED or note_of(found) & DISPUTED):
         misfit = search.misfit(found) if status == CONVERGED else math.inf
         if better := _by_scores(summed, search, found, misfit):
-            found, status, curvature = better, CONVERGED, "scores"
+            found, status = better, CONVERGED
+    curvature = "hessian" if note_of(found) & BY_HESSIAN else "scores"
     if status == CONVERGED and _recedes(search, found, parameters):
         status = FLAT
     known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastada.fitting.objective import Loss, Objective, Summand
 from fastada.fitting.parameters import Parameters
-from fastada.fitting.points import Floats, Points
+from fastada.fitting.points import Floats, Points, is_finite
 from fastada.fitting.remote import RemotePoints
 from fastada.fitting.traced import TracedObjective
 from fastada.solvers.state import EPS
@@ -117,8 +117,9 @@ class CalledModel:
         return arguments
 
     def require_finite_start(self, offset: int = 0) -> None:
-        if not (finite := np.isfinite(self.first)).all():
-            point, value = offset + finite.argmin(), self.first[finite.argmin()]
+        if not is_finite(self.first):
+            bad = np.isfinite(self.first).argmin()
+            point, value = offset + bad, self.first[bad]
             raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
 
     def _tidied(self, result: Any) -> Any:

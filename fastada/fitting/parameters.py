@@ -61,12 +61,21 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
     lower, upper = _read_bounds(bounds, len(start))
     if p0 is None:
         start = feasible_start(lower, upper)
-    if (outside := (start < lower) | (start > upper)).any():
-        raise ValueError(f"Initial guess is outside of provided bounds: p0[{outside.argmax()}]")
-    free = np.flatnonzero((lower < upper) & ~_read_fixed(model, fixed, len(start)))
-    if not len(free):
+    flags, free = _read_fixed(model, fixed, len(start)).tolist(), []
+    # For a few parameters this is much quicker than NumPy, and for many it is no matter.
+    for i, (low, at, high) in enumerate(
+        zip(lower.tolist(), start.tolist(), upper.tolist(), strict=True)
+    ):
+        if not (low <= high and low < math.inf and high > -math.inf):
+            raise ValueError(f"bounds ({low}, {high}) leave no room for parameter {i}")
+        if not low <= at <= high:
+            raise ValueError(f"Initial guess is outside of provided bounds: p0[{i}]")
+        if low < high and not flags[i]:
+            free.append(i)
+    if not free:
         raise ValueError("every parameter is fixed: there is nothing to fit")
-    return Parameters(start, free, lower[free], upper[free])
+    indices = np.array(free)
+    return Parameters(start, indices, lower[indices], upper[indices])
 
 
 def parameter_names(model: Callable[..., Any]) -> list[str]:
@@ -101,17 +110,13 @@ def sides_of(bounds: Any) -> Any:
 
 
 def _read_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:
-    sides = sides_of(bounds)
-    lower, upper = limits = np.empty((2, size))
-    for limit, side in zip(limits, sides, strict=True):
-        values = as_numbers("bounds", side)
+    sides, limits = sides_of(bounds), np.empty((2, size))
+    for k in range(2):
+        values = as_numbers("bounds", sides[k])
         if values.shape not in ((1,), (size,)):
             raise ValueError(f"bounds of shape {values.shape} do not fit {size} parameters")
-        limit[:] = values
-    if not (valid := (lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
-        i = valid.argmin()
-        raise ValueError(f"bounds ({lower[i]}, {upper[i]}) leave no room for parameter {i}")
-    return lower, upper
+        limits[k] = values
+    return limits[0], limits[1]
 
 
 def feasible_start(lower: Floats, upper: Floats) -> Floats:
@@ -123,9 +128,11 @@ def feasible_start(lower: Floats, upper: Floats) -> Floats:
 
 def _read_fixed(model: Callable[..., Any], fixed: Any, size: int) -> NDArray[np.bool_]:
     flags = np.zeros(size, bool)
+    if fixed is None:
+        return flags
     if isinstance(fixed, dict):
         raise TypeError("fixed lists names or indices; the values come from p0")
-    entries: list[Any] = [fixed] if np.isscalar(fixed) else [] if fixed is None else list(fixed)
+    entries: list[Any] = [fixed] if np.isscalar(fixed) else list(fixed)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != size:
             raise ValueError(f"fixed has {len(entries)} flags for {size} parameters")

@@ -55,6 +55,10 @@ class Points:
         sigma = clean(self.sigma) if len(self.sigma) == 1 else pick(self.sigma)
         return Points(pick(self.x), pick(self.y), sigma)
 
+    def cleaned(self) -> "Points":
+        """Return all the kept points, as clean arrays."""
+        return self if self.is_clean else self.take(slice(None))
+
     def sample(self, size: int) -> "Points":
         """Return about `size` points, spread over all. The same data give the same sample."""
         wanted, runs = size // _RUN, self.size // _RUN
@@ -71,27 +75,35 @@ class Points:
 
         sigma = self.sigma if len(self.sigma) == 1 else pick(self.sigma)
         keep = None if self.keep is None else pick(self.keep)
-        return Points(pick(self.x), pick(self.y), sigma, keep).take(slice(None))
+        return Points(pick(self.x), pick(self.y), sigma, keep).cleaned()
 
     def glimpse(self, size: int) -> Floats:
         """Return x at no more than `size` of the kept points."""
+        if self.size <= size:
+            return self.cleaned().x
         if self.keep is None:
-            if self.is_clean and self.size <= size:
-                return self.x
             return clean(self.x[:, :: -(-self.size // size)])
         # The first kept point of each stretch, so that no pattern of gaps can hide them all.
-        starts = range(0, self.size, stride := -(-self.size // size))
-        return self.take([start + self.keep[start : start + stride].argmax() for start in starts]).x
+        stride = -(-self.size // size)
+        starts = np.arange(0, self.size - stride + 1, stride)
+        offsets = self.keep[: len(starts) * stride].reshape(-1, stride).argmax(axis=1)
+        return self.take(
+            starts + offsets if self.keep[starts + offsets].any() else np.s_[-stride:]
+        ).x
 
     def model_x(self) -> Floats:
         """Return x at all the kept points, in the shape that the model takes."""
-        x = self.take(slice(None)).x
+        x = self.cleaned().x
         return x[0] if self.is_vector else x
 
 
 def clean(array: Any) -> Floats:
     """Return `array` as the kernels need it: native, aligned, contiguous float64."""
     return array if _is_clean(array) else np.array(array, np.float64, order="C")
+
+
+def is_finite(array: Any) -> bool:
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)  # `all` starts more slowly.
 
 
 def _is_clean(array: Any) -> bool:

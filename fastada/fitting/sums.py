@@ -25,9 +25,9 @@ from fastada.fitting.losses import (
     squared,
 )
 from fastada.solvers.quadratic import (
-    AT_EDGE,
     GRADIENT,
     MAGNITUDE,
+    NOTE,
     VALUE,
     basis_at,
     curvature_at,
@@ -47,6 +47,12 @@ SLOPES, BENDS, WEIGHTS, FURTHER = range(4)
 def sums_size(n: int, rows: int) -> int:
     """Return the number of sums for n variables, from a block with `rows` rows."""
     return told_size(n) + FURTHER + rows - (n + 1)
+
+
+@marked(inline=True)
+def second_at(n: int, i: int, j: int) -> int:
+    """Return where a second derivative is summed, if those are the further rows."""
+    return told_size(n) + FURTHER + i * (i + 1) // 2 + j
 
 
 @marked(inline=True)
@@ -128,7 +134,7 @@ def _apply_poisson(sums: Any, block: Any, y: Any, weights: Any, count: int) -> t
         total += cost
         magnitude += model
         at_edge += real(1) if is_at_edge(model, real(y[i])) else real(0)
-    sums[AT_EDGE] += at_edge
+    sums[NOTE] += at_edge  # If there are any, the errors need other weights.
     return total, magnitude
 
 

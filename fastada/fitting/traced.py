@@ -1,6 +1,7 @@
 """A traced model on data in host memory: threaded passes that never store the Jacobian."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -29,29 +30,30 @@ class TracedObjective(Objective):
     """The sum of `summand` over `points`."""
 
     def __init__(self, summand: Summand, points: Points) -> None:
-        if points.size <= SMALL and not points.is_clean:
-            points = points.take(slice(None))
+        points = points.cleaned() if points.size <= SMALL else points
         self.summand, self.points, self.count = summand, points, points.count
         self._workload = Workload(summand.trace.expression)
+        self._jobs: dict[bool, tuple[Any, ...]] = {}
 
     def sums(self, runs: Runs, w: Work) -> Floats:
         summand, points, compiled = self.summand, self.points, self._is_compiled(1)
+        # This compiles, if need be, before the pool's threads could.
+        own, add = self._jobs.get(compiled) or summand.job(points.size, compiled), sweep().call
+        self._jobs[compiled] = own
+        if points.size <= SMALL:
+            add(runs, w, own, points.data(0, points.size), sums := summand.new_sums())
+            return sums
         # The chunks do not depend on the threads, so neither does the result.
         length = min(max(points.size // 8, SMALL // 2), _LARGEST_CHUNK)
-        starts = range(0, points.size, length if points.size > SMALL else SMALL)
-        chunks = np.empty((len(starts), len(summand.new_sums())))
-        own, add = summand.job(points.size, compiled), sweep().call  # Compile outside the pool.
+        chunks = np.empty((-(-points.size // length), len(summand.new_sums())))
 
         def add_up(first: int, last: int) -> None:
             job = summand.job(points.size, compiled) if first else own
             for k in range(first, last):
-                stop = min(starts[k] + starts.step, points.size)
-                add(runs, w, job, points.data(starts[k], stop), chunks[k])
+                data = points.data(k * length, min((k + 1) * length, points.size))
+                add(runs, w, job, data, chunks[k])
 
-        if len(starts) == 1:
-            add_up(0, 1)
-            return chunks[0]
-        map_ranges(add_up, len(starts), min(len(starts), 8 * thread_count()))
+        map_ranges(add_up, len(chunks), min(len(chunks), 8 * thread_count()))
         with np.errstate(all="ignore"):
             return chunks.sum(axis=0)
 

@@ -16,11 +16,11 @@ from fastada.backends.linking import marked
 from fastada.rules.element import VECTOR_SIZE, read_state, rule_moments, unpack, write_state
 from fastada.solvers.points import clip
 from fastada.solvers.quadratic import (
-    AT_EDGE,
     DAMPING,
     DIAGONAL,
     HELD,
     MAGNITUDE,
+    NOTE,
     STEP,
     VALUE,
     damp,
@@ -49,7 +49,7 @@ def fit_record(dtype: Any) -> np.dtype:
         # Settings. `tol` is in standard errors, for a variance of 2 value/freedom, or
         # `max_variance` if that is less. Derivatives are good to `resolution` of their size.
         "tol freedom max_variance precision resolution "
-        "value at_edge variance ceiling noise gain radius length slope predicted"
+        "value note variance ceiling noise gain radius length slope predicted"
     )
     return np.dtype(
         [
@@ -85,7 +85,7 @@ def _take(run: Run, w: Work, told: Any) -> int:
         return _plan(run, w)
     else:
         return _stall(run, value)
-    run.value, run.at_edge = value, told[AT_EDGE]
+    run.value, run.note = value, told[NOTE]
     for i in range(variables(w)):
         w[X, i] = w[TRIAL, i]
     if not factorise(run, w, told) and run.rebasings < MAX_REBASINGS:

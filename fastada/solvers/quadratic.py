@@ -29,9 +29,9 @@ SPARE = STEP + 3
 FACTOR = STEP + 4  # The model at X, then a copy to change, then the basis.
 
 # The vector that the control is told: the value; the squared length of the model's values,
-# which sets their rounding; the number of points at the edge of the cost's domain, which is only
-# kept for the caller; the gradient; then the curvature's lower triangle, row by row.
-VALUE, MAGNITUDE, AT_EDGE, GRADIENT = range(4)
+# which sets their rounding; a note about this point, which is only kept for the caller; the
+# gradient; then the curvature's lower triangle, row by row.
+VALUE, MAGNITUDE, NOTE, GRADIENT = range(4)
 
 
 @marked(inline=True)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.fitting import messages
+from fastada.fitting.covariance import allowance
 from fastada.solvers.quadratic import variables
 from fastada.solvers.state import LOWER, UPPER, Run, Work, X
 from fastada.solvers.status import CONVERGED, RAISED
@@ -99,7 +100,8 @@ def store_errors(
         for j in range(variables(w)):
             entry = inverse[i, j] * scale
             if max(inverse[i, i], inverse[j, j]) < math.inf:
-                entry += (steady[X, i] - w[X, i]) * (steady[X, j] - w[X, j])
+                first = allowance(steady[X, i] - w[X, i], inverse[i, i] * scale)
+                entry += first * allowance(steady[X, j] - w[X, j], inverse[j, j] * scale)
             entry = real(math.inf) if max(inverse[i, j], scale) == math.inf else entry
             if w[LOWER, i] < w[UPPER, i] and w[LOWER, j] < w[UPPER, j]:
                 if i == j:

@@ -127,7 +127,7 @@ def _store(
     store_status(results, row, status)
     store_point(results, row, fit[0][0], best, limits[0], free)
     if status == CONVERGED:
-        if loss == POISSON and steady[0][0].at_edge > real(0):
+        if loss == POISSON and steady[0][0].note > real(0):
             _take_edge_errors(fit, steady)
         scale = _variance_scale(steady[0][0], steady[1], fit[2], loss, count)
         store_errors(results, row, best[1], steady[1], fit[3], scale, free)

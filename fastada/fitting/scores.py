@@ -1,0 +1,152 @@
+"""The scores and the Hessian of a log-density that is not traced, by central differences."""
+
+import math
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+from numba import types
+
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
+from fastada.backends.linking import Function, marked
+from fastada.fitting.models import CalledModel
+from fastada.fitting.objective import Objective, Runs
+from fastada.fitting.points import Floats
+from fastada.fitting.sums import second_at
+from fastada.solvers.points import clip
+from fastada.solvers.quadratic import GRADIENT, MAGNITUDE, VALUE, curvature_at
+from fastada.solvers.state import TRIAL, Work
+
+# The rows of a plan: the bounds; the step for next time; a centre far enough inside the bounds,
+# and the step now to either side of it. Then the cost's second differences: along each
+# parameter on the diagonal, and along two at once below it.
+_LOWER, _UPPER, _NEXT, _CENTRE, _STEP, _ABOVE, _BELOW, _BENDS = range(8)
+_MAX_RESCALINGS = 12
+
+
+class DifferencedLikelihood(Objective):
+    """Each step is one that changes the log-density by a set amount."""
+
+    tolerance = 1e-4
+
+    def __init__(self, logpdf: CalledModel) -> None:
+        self._logpdf, self.count, self.precision = logpdf, len(logpdf.first), logpdf.precision
+        n = len(logpdf.parameters.free)
+        self._plan = plan = np.zeros((_BENDS + n, n))
+        plan[_LOWER], plan[_UPPER] = logpdf.parameters.lower, logpdf.parameters.upper
+        # The values at the centre, at a point on either side of it, and their first differences.
+        self._values, self._scores = np.empty((3, self.count)), np.empty((n, self.count))
+        self._place, self._across, self._adapt, self._collect = _kernels()
+
+    def sums(self, runs: Runs, w: Work) -> Floats:
+        p, n, values = w[TRIAL], w.shape[1], self._values[0]
+        sums, values[...] = np.zeros(second_at(n, n, 0)), self._logpdf(p)
+        value = sums[VALUE] = -np.add.reduce(values)
+        if math.isfinite(value) and value <= runs["ceiling"].item():
+            self._difference(p)
+            self._collect(p, self._plan, values, self._scores, sums)
+        return sums
+
+    def _difference(self, p: Floats) -> None:
+        plan, n, has_moved = self._plan, len(p), False
+        for _ in range(_MAX_RESCALINGS):
+            if has_moved := self._place(p, plan) or has_moved:
+                self._values[0] = self._logpdf(plan[_CENTRE])
+            for i in range(n):
+                self._straddle(i, i)
+            if not self._adapt(p, plan, self._scores, self.precision**0.25):
+                break
+        for j, i in combinations(range(n), 2):
+            self._straddle(i, j)
+
+    def _straddle(self, i: int, j: int) -> None:
+        """Move parameters i and j, which may be one, to either side of the centre."""
+        plan, values, point = self._plan, self._values, self._plan[_CENTRE].copy()
+        for row, side in (1, _ABOVE), (2, _BELOW):
+            point[i], point[j] = plan[side, i], plan[side, j]
+            values[row] = self._logpdf(point)
+        self._across(plan, values, self._scores, i, j)
+
+
+@cache
+def _kernels() -> tuple[Function, ...]:
+    signatures = {
+        _place: (VECTOR, MATRIX),
+        _across: (MATRIX, MATRIX, MATRIX, types.intp, types.intp),
+        _adapt: (VECTOR, MATRIX, MATRIX, types.float64),
+        _collect: (VECTOR, MATRIX, VECTOR, MATRIX, VECTOR),
+    }
+    return tuple(entry(kernel(function), kinds).call for function, kinds in signatures.items())
+
+
+def _place(p: Floats, plan: Floats) -> bool:
+    """Set the centre, and steps that can be added to it exactly. Is it other than `p`?"""
+    has_moved = False
+    for i in range(len(p)):
+        size, lower, upper = abs(p[i]), plan[_LOWER, i], plan[_UPPER, i]
+        step = min(plan[_NEXT, i] or 1e-4 * (size or 1.0), (upper - lower) / 4)
+        step = plan[_STEP, i] = (size + max(step, np.spacing(size))) - size
+        centre = plan[_CENTRE, i] = clip(p[i], lower + 1.01 * step, upper - 1.01 * step)
+        plan[_ABOVE, i], plan[_BELOW, i] = centre + step, centre - step
+        has_moved |= centre != p[i]
+    return has_moved
+
+
+@marked(reorder_sums=True)
+def _across(plan: Floats, values: Floats, scores: Floats, i: int, j: int) -> None:
+    """Note the cost's second difference and, for one parameter, each event's first difference."""
+    total = 0.0
+    for k in range(values.shape[1]):
+        total += _bend(values[1, k], values[0, k], values[2, k])
+    plan[_BENDS + i, j] = -total
+    for k in range(values.shape[1] if i == j else 0):
+        scores[i, k] = 0.5 * (values[1, k] - values[2, k])
+
+
+@marked(inline=True)
+def _bend(above: float, middle: float, below: float) -> float:
+    """This is a function of its own, so that it is not reordered with the sum that it joins."""
+    return (above - middle) + (below - middle)
+
+
+def _adapt(p: Floats, plan: Floats, scores: Floats, wanted: float) -> bool:
+    """Rescale the steps for the next time. Was any so far off that it has to be now?"""
+    is_far_off = False
+    for i in range(len(p)):
+        step, response = plan[_STEP, i], math.sqrt(_dot(scores[i], scores[i]) / scores.shape[1])
+        factor = clip(wanted / response, 1e-3, 1e3) if math.isfinite(response) else 1e-2
+        longest = min(0.01 * max(abs(p[i]), 1.0), (plan[_UPPER, i] - plan[_LOWER, i]) / 4)
+        plan[_NEXT, i] = min(step * factor, max(longest, step))
+        is_far_off |= not 0.1 <= plan[_NEXT, i] / step <= 10.0
+    return is_far_off
+
+
+def _collect(p: Floats, plan: Floats, values: Floats, scores: Floats, sums: Floats) -> None:
+    """Set the sums. The gradient is carried from the centre to `p` by the Hessian."""
+    n, steps, bends = len(p), plan[_STEP], plan[_BENDS:]
+    sums[MAGNITUDE] = _dot(values, values)
+    for i in range(n):
+        sums[GRADIENT + i] = -_total(scores[i]) / steps[i]
+        for j in range(i + 1):
+            bend = bends[i, i] if i == j else (bends[i, j] - bends[i, i] - bends[j, j]) / 2
+            second = sums[second_at(n, i, j)] = bend / steps[i] / steps[j]
+            sums[curvature_at(n, i, j)] = _dot(scores[i], scores[j]) / steps[i] / steps[j]
+            sums[GRADIENT + i] += second * (p[j] - plan[_CENTRE, j])
+            sums[GRADIENT + j] += second * (p[i] - plan[_CENTRE, i]) if j < i else 0.0
+
+
+@marked(reorder_sums=True)
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total
+
+
+@marked(reorder_sums=True)
+def _total(a: Floats) -> float:
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k]
+    return total
