@@ -81,6 +81,35 @@ CURVES = {
 }
 
 
+def peaks(x, *p):
+    return sum(gaussian(x, *p[k : k + 3], 0) for k in range(0, len(p), 3))
+
+
+def voigt(x, a, centre, sigma, gamma, base):
+    return a * special.voigt_profile(x - centre, sigma, gamma) + base
+
+
+_TEN_PEAKS = np.c_[np.linspace(2, 4, 10), np.linspace(-9, 9.5, 10), np.linspace(0.5, 0.7, 10)]
+#: Few and many parameters, and special functions.
+MORE_CURVES = {
+    "one rate": Curve(lambda x, k: np.exp(-k * x), (2,), (0, 2), 0.02),
+    "line": Curve(lambda x, a, b: a * x + b, (2, 1), (0, 1), 0.1),
+    "polynomial of 10": Curve(lambda x, *p: np.polyval(p, x), tuple(range(1, 11)), (-1, 1), 0.1),
+    "10 peaks of 3": Curve(peaks, tuple(_TEN_PEAKS.ravel()), (-11, 11), 0.05),
+    "voigt": Curve(voigt, (8, 0.5, 0.6, 0.4, 0.2), (-6, 6), 0.02),
+    "bessel": Curve(lambda x, a, k: a * special.j0(k * x), (2, 1.1), (0, 9), 0.02),
+    "erfcx": Curve(lambda x, a, k: a * special.erfcx(k * np.sqrt(x)), (3, 0.8), (0, 9), 0.02),
+    "arctan": Curve(lambda x, a, c, w: a * np.arctan((x - c) / w), (2, 1, 0.9), (-4, 6), 0.1),
+}
+
+
+def gaussian_jacobian(x, height, centre, width, base):
+    u = (x - centre) / width
+    bell = np.exp(-0.5 * u * u)
+    slope = height * bell * u / width
+    return np.array([bell, slope, slope * u, np.ones(len(x))]).T
+
+
 def z_peak(mass, fraction, centre, width, slope):
     """The log-density of a Breit-Wigner peak over a falling background, from 60 to 120."""
     half = width / 2
@@ -100,3 +129,35 @@ def z_peak_events(size: int, seed: int = 0) -> np.ndarray:
 
 Z_START = (0.7, 90.0, 5.0, 0.02)
 Z_BOUNDS = ((0, 60, 0.1, 1e-4), (1, 120, 30, 1))
+
+
+def log_normal(x, mean, width):
+    return -0.5 * ((x - mean) / width) ** 2 - np.log(width * np.sqrt(2 * np.pi))
+
+
+def log_weibull(x, shape, scale):
+    return np.log(shape / scale) + (shape - 1) * np.log(x / scale) - (x / scale) ** shape
+
+
+class Density(NamedTuple):
+    logpdf: Callable[..., np.ndarray]
+    draw: Callable[[int], np.ndarray]
+    start: tuple[float, ...]
+    bounds: tuple[tuple[float, ...], tuple[float, ...]]
+
+
+DENSITIES = {
+    "Z peak": Density(z_peak, z_peak_events, Z_START, Z_BOUNDS),
+    "normal": Density(
+        log_normal,
+        lambda size: np.random.default_rng(0).normal(1, 2, size),
+        (0.5, 1.5),
+        ((-np.inf, 0.01), (np.inf, np.inf)),
+    ),
+    "Weibull": Density(
+        log_weibull,
+        lambda size: 2 * np.random.default_rng(0).weibull(1.5, size),
+        (1.2, 1.5),
+        ((0.01, 0.01), (np.inf, np.inf)),
+    ),
+}

@@ -97,8 +97,9 @@ class Descent(NamedTuple):
         """Return R and Q'r of the Jacobian's QR factorisation: the control's quadratic model."""
         size = self.w.shape[1]
         factor, slopes = self.w[FACTOR : FACTOR + size], self.w[FACTOR + size]
-        roots = np.sqrt(factor.diagonal())
-        return roots[:, None] * (np.tril(factor, -1) + np.eye(size)).T, roots * slopes
+        roots, order = np.sqrt(factor.diagonal()), np.arange(size)
+        unit = np.where(order[:, None] < order, factor.T, order[:, None] == order)
+        return roots[:, None] * unit, roots * slopes
 
     def rise_to(self, x: Floats) -> float:
         """Return the change in the cost that the control's quadratic model predicts."""

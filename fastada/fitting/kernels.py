@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.elementary import vectorised
+from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
 from fastada.backends.linking import Function, marked
 from fastada.fitting.attempts import appraise, is_clear
@@ -48,7 +48,7 @@ def sweep(size: int | None = None) -> Entry:
 
     Its result says whether their value is low enough for the control to use the derivatives.
     """
-    compiled = kernel(_sweep, **vectorised(np.float64), **_unrolled(size))
+    compiled = kernel(_sweep, **VECTORISED, **_unrolled(size))
     return entry(compiled, (RUNS, MATRIX, JOB, DATA, VECTOR))
 
 

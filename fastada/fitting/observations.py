@@ -82,9 +82,9 @@ def kept_points(size: int, given: list[Any], rows: Iterable[Any], nan_policy: An
         raise ValueError("nan_policy must be one of {None, 'raise', 'omit'}")
     omitted = None
     for flags in chain(_masks(size, given), map(np.isnan, rows) if nan_policy == "omit" else ()):
-        if flags.any():
+        if np.count_nonzero(flags):
             omitted = flags if omitted is None else omitted | flags
-    if omitted is not None and omitted.all():
+    if omitted is not None and np.count_nonzero(omitted) == size:
         raise NoPointsLeft("no points are left: all are masked or NaN")
     return None if omitted is None else ~omitted
 

@@ -1,5 +1,6 @@
 """Data in host memory, as the user holds it, and clean pieces of it for the kernels."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,11 @@ class Points:
 
     def cleaned(self) -> "Points":
         """Return all the kept points, as clean arrays."""
-        return self if self.is_clean else self.take(slice(None))
+        return self if self.is_clean else self._copy
+
+    @cached_property
+    def _copy(self) -> "Points":
+        return self.take(slice(None))
 
     def sample(self, size: int) -> "Points":
         """Return about `size` points, spread over all. The same data give the same sample."""

@@ -3,6 +3,7 @@
 import math
 from functools import cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -71,7 +72,7 @@ class DifferencedLikelihood(Objective):
 
 @cache
 def _kernels() -> tuple[Function, ...]:
-    signatures = {
+    signatures: dict[Function, tuple[Any, ...]] = {
         _place: (VECTOR, MATRIX),
         _across: (MATRIX, MATRIX, MATRIX, types.intp, types.intp),
         _adapt: (VECTOR, MATRIX, MATRIX, types.float64),

@@ -1,10 +1,14 @@
 """The "gauss-newton" control: ``(J'J + damping/rate) step = -J'r``, with the rule's rate.
 
 The damping keeps the step within a trust radius, as in More's Levenberg-Marquardt method.
-The protocol is that of `machine.advance`, on a smaller record and fewer rows, so that a
-whole fit lies in one GPU thread. The caller sets a record and the rows TRIAL, LOWER and
-UPPER, then repeats: evaluate at TRIAL, in the basis if `run.rebased`, and call `advance_fit`
-while that returns EVALUATE. Derivatives are not used if the value exceeds `run.ceiling`.
+The caller sets a record and the rows TRIAL, LOWER and UPPER, then repeats: evaluate at TRIAL,
+in the basis if `run.rebased`, and call `advance_fit` while that returns EVALUATE. Derivatives
+are not used if the value exceeds `run.ceiling`.
+
+That is the protocol of `machine.advance`, but this control does not run under it. It is told a
+curvature, which `advance` has no place for, and needs none of what `advance` adds: differences,
+the watch for noise, `maximize` and weight decay. Its own record is a fifth of the size, and
+comes in float32 too, so that a whole fit can stay in a GPU thread's registers.
 """
 
 import math

@@ -2,6 +2,6 @@
 
 from fastada.tracing.compiled import ScalarCode
 from fastada.tracing.graph import Untraceable
-from fastada.tracing.model import Trace, trace
+from fastada.tracing.model import Trace
 
-__all__ = ["ScalarCode", "Trace", "Untraceable", "trace"]
+__all__ = ["ScalarCode", "Trace", "Untraceable"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.elementary import vectorised
+from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.linking import Function
 from fastada.tracing.graph import Expression, Untraceable
 from fastada.tracing.source import model_source
@@ -40,7 +40,7 @@ class ScalarCode:
         The call goes through the generated module, so that the machine code is cached in its
         folder and evicted with it. Arguments must be positional.
         """
-        elementary = vectorised(self.bindings["real"])
+        elementary = VECTORISED if self.bindings["real"] is np.float64 else {}
         return kernel(self._entry, body=function, **(elementary | self.bindings | bindings))
 
 

@@ -13,7 +13,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.elementary import vectorised
+from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.elementary.instructions import prefetch
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, entry
 from fastada.tracing.graph import LEAVES, Expression
@@ -109,7 +109,7 @@ def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Fl
 def interpreter() -> Entry:
     """Return the compiled interpreter, whose arguments are `FILL`."""
     operate = load(operations_source()).operate
-    return entry(kernel(_interpret, operate=operate, **vectorised(np.float64)), FILL)
+    return entry(kernel(_interpret, operate=operate, **VECTORISED), FILL)
 
 
 def _interpret(

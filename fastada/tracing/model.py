@@ -1,4 +1,4 @@
-"""Trace a model, and check the trace against it."""
+"""Trace a model. Do so on every fit: the numbers that it reads from outside may have changed."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastada.tracing.check import require_agreement
 from fastada.tracing.compiled import ScalarCode, scalar_code
 from fastada.tracing.derivatives import differentiate
 from fastada.tracing.graph import Expression, Graph, Node, Untraceable
@@ -70,51 +69,18 @@ class Trace(NamedTuple):
         return scalar_code(self.expression, np.dtype(dtype))
 
 
-def trace(model: Model, x: ArrayLike, parameters: ArrayLike) -> Trace:
-    """Turn `model(x, *parameters)` into a graph, and check it on a sample of `x`.
+def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
+    """Return the graph of a model of `count` parameters, which the caller must check.
 
-    Trace on every fit: the numbers that a model reads from outside may have changed.
-
-    Parameters
-    ----------
-    model : callable
-        An elementwise function written with NumPy, of at most `MAX_OPERATIONS` operations.
-    x : array of shape (m,) or (k, m)
-        Data in host memory. At most `MAX_CHECKED_POINTS` points are read.
-    parameters : array of shape (p,)
-        Typical values, such as the start of a fit.
-
-    Raises
-    ------
-    Untraceable
-        With the reason, whatever went wrong. If the model itself is at fault, calling it
-        directly will show that.
+    Raises `Untraceable` with the reason, whatever went wrong. If the model itself is at fault,
+    calling it directly will show that.
 
     Examples
     --------
-    >>> line = trace(lambda x, a, b: a * x + b, [1.0, 2.0], [3.0, 4.0])
+    >>> line = record(lambda x, a, b: a * x + b, (), 2)
     >>> line.differentiated().evaluator([1.0, 2.0])([3.0, 4.0]).tolist()
     [[7.0, 10.0], [1.0, 2.0], [1.0, 1.0]]
     """
-    values, sample = np.array(parameters, np.float64, ndmin=1), _sample(x)
-    traced = record(model, sample.shape[:-1], len(values))
-    require_agreement(model, traced.evaluator(sample), sample, values)
-    return traced
-
-
-def _sample(x: ArrayLike) -> Floats:
-    try:
-        data = np.asarray(x)
-    except (TypeError, ValueError) as error:
-        raise Untraceable("xdata is not an array") from error
-    if data.dtype.kind not in "biuf" or data.ndim not in (1, 2) or not data.size:
-        raise Untraceable("xdata is not a real array of shape (m,) or (k, m)")
-    stride = -(-data.shape[-1] // MAX_CHECKED_POINTS)
-    return np.array(data[..., ::stride], np.float64, order="C")
-
-
-def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
-    """Return the graph of a model of `count` parameters. The caller must check it."""
     if leading_shape and leading_shape[0] > MAX_OPERATIONS:
         raise Untraceable(f"xdata has more than {MAX_OPERATIONS} rows")
     height = leading_shape[0] if leading_shape else 1

@@ -5,10 +5,7 @@ Those marked inline only ever choose between values already computed, so their l
 
 import math
 from collections.abc import Callable
-from math import cos as cos64
-from math import erfc as erfc64
-from math import exp as exp64
-from math import sin as sin64
+from math import cos, erfc, exp, sin
 from typing import Any
 
 import numpy as np
@@ -73,7 +70,7 @@ def _inverse_power(x: float, n: float) -> float:
 @marked(inline=True)
 def erfcx(argument: float) -> float:
     x = np.float64(argument)
-    near, far = exp64(x * x) * erfc64(x), (1.0 + _erfcx_excess(x)) / (_ROOT_PI * x)
+    near, far = exp(x * x) * erfc(x), (1.0 + _erfcx_excess(x)) / (_ROOT_PI * x)
     return near if x < _FAR else far
 
 
@@ -114,7 +111,7 @@ def _bessel(n: int) -> Function:
         size, s = abs(x), _FAR / abs(x)
         near = horner(x * x * (2 / _FAR**2) - 1.0, near_series) * (x if n else 1.0)
         p, q = horner(2.0 * s * s - 1.0, p_series), s * horner(2.0 * s * s - 1.0, q_series)
-        wave = (p * along - q * across) * cos64(size) - (p * across + q * along) * sin64(size)
+        wave = (p * along - q * across) * cos(size) - (p * across + q * along) * sin(size)
         far = wave / math.copysign(math.sqrt(size), x if n else 1.0)
         return near if size < _FAR else far
 
@@ -182,9 +179,9 @@ def _add_node(state: Any) -> Any:
 def _pole_terms(z: complex, angle: float) -> tuple[complex, complex, complex]:
     """Return 2 exp(-z^2)/(1 + exp(4 pi y - i angle)), and two derivatives."""
     x, y = z.real, min(z.imag, 2 * math.pi)  # Beyond that, the pole does not count.
-    size, rise = 2.0 * exp64(y * y - x * x), exp64(4 * math.pi * y)
-    share = _inverse(complex(1.0 + rise * cos64(angle), -rise * sin64(angle)))
-    value = _times(size if y == z.imag else 0.0, complex(cos64(2 * x * y), -sin64(2 * x * y)))
+    size, rise = 2.0 * exp(y * y - x * x), exp(4 * math.pi * y)
+    share = _inverse(complex(1.0 + rise * cos(angle), -rise * sin(angle)))
+    value = _times(size if y == z.imag else 0.0, complex(cos(2 * x * y), -sin(2 * x * y)))
     value, rest = value * share, complex(1.0 - share.real, -share.imag)
     rate = complex(0.0, 4 * math.pi) * rest - _times(2.0, z)
     bend = rate * rate + _times(16 * math.pi**2, share * rest) - complex(2.0, 0.0)

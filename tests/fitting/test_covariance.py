@@ -99,3 +99,22 @@ def test_robust_errors_when_the_noise_dwarfs_f_scale(loss):
     fits = [curve_fit(decay, x, y, 1.01 * truth, loss=loss) for y in draws]
     pulls = [(popt - truth) / np.sqrt(np.diag(pcov)) for popt, pcov in fits]
     np.testing.assert_allclose(np.std(pulls, axis=0), 1, atol=0.25)
+
+
+@pytest.mark.parametrize("loss", ["huber", "cauchy", "arctan"])
+@pytest.mark.parametrize("f_scale", [0.3, 0.03])
+def test_robust_intervals_on_few_points_with_a_narrow_loss(loss, f_scale):
+    rng, x = np.random.default_rng(0), np.linspace(-5, 5, 30)
+    draws = (rng.normal(gaussian(x, *TRUTH), 1) for _ in range(400))
+    fits = [curve_fit(gaussian, x, y, 1.05 * TRUTH, loss=loss, f_scale=f_scale) for y in draws]
+    pulls = np.abs([(popt - TRUTH) / np.sqrt(np.diag(pcov)) for popt, pcov in fits])
+    assert 0.6 < np.mean(pulls < 1) < 0.72  # Student's t gives 0.67, and 0.94 below.
+    assert np.mean(pulls < 2) > 0.9
+
+
+@pytest.mark.parametrize("loss", ["huber", "cauchy"])
+def test_a_robust_fit_with_one_point_to_spare(loss):
+    x, y = [0, 1, 2], [1, 2.1, 3]
+    plain = curve_fit(lambda x, a, b: a * x + b, x, y)[1]
+    robust = curve_fit(lambda x, a, b: a * x + b, x, y, loss=loss)[1]
+    np.testing.assert_allclose(robust, plain, 0.1)

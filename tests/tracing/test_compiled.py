@@ -9,10 +9,11 @@ import pytest
 from scipy import special
 
 from fastada.backends.linking import link
-from fastada.tracing import Untraceable, store, trace
+from fastada.tracing import Untraceable, store
 from fastada.tracing.interpreter import assemble, interpreter
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import model_source
+from tests.tracing.checked import trace
 
 X, P = np.linspace(0.1, 0.9, 37)[None], np.array([0.8, 0.31, 0.6])
 prologue = point = None
@@ -174,14 +175,14 @@ def test_cuda_compiles_it(model, count, dtype, monkeypatch):
 
 SCRIPT = """
 import numpy as np
-from fastada.tracing import trace
+from fastada.tracing.model import record
 prologue = point = None
 
 def first(parameters, constants, x):
     return point(prologue(parameters, constants), x, 0)[1]
 
 first.__module__ = "fastada.tests"
-traced = trace(lambda x, a: 1.5 * a * x, [2.0], [1.0]).differentiated()
+traced = record(lambda x, a: 1.5 * a * x, (), 1).differentiated()
 kernel = traced.code().cpu_kernel(first)
 print(kernel(np.ones(1), traced.constants, np.full((1, 1), 2.0)), len(kernel.stats.cache_hits))
 """

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fastada.tracing import trace
 from fastada.tracing.operations import OPERATIONS
+from tests.tracing.checked import trace
 
 
 def faddeeva(z):

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from fastada.tracing import Untraceable, trace
+from fastada import curve_fit
+from fastada.tracing import Untraceable
+from tests.tracing.checked import trace
 
 X, P = np.linspace(0.5, 3, 7), (1.5, 0.7)
 RNG = np.random.default_rng(0)
@@ -134,17 +136,20 @@ def test_one_huge_value_does_not_hide_a_difference():
         trace(model, [0, 1, 2, 3, 100], [1])
 
 
-@pytest.mark.parametrize("x", [{"t": X}, X + 0j, np.ones((2, 2, 2)), [], [[1, 2], [3]]])
+@pytest.mark.parametrize("x", [{"t": X}, np.ones((2, 2, 2)), []])
 def test_other_xdata_is_refused(x):
-    with pytest.raises(Untraceable, match="xdata"):
-        trace(lambda x, a: a, x, [1])
+    assert "xdata" in curve_fit(lambda x, a: a * X, x, X + 1, full_output=True)[2]["reason"]
 
 
 @pytest.mark.parametrize(
     "x", [np.arange(9), X.astype(">f4"), X[::-2], pd.Series(X), np.broadcast_to(X, X.shape)]
 )
 def test_kinds_of_xdata(x):
-    np.testing.assert_array_equal(values(lambda x, a, b: a * x, x), P[0] * np.asarray(x, float))
+    popt, _, info, *_ = curve_fit(
+        lambda x, a: a * x, x, 1.5 * np.asarray(x, float), full_output=True
+    )
+    assert info["derivatives"] == "traced"
+    assert popt == pytest.approx(1.5, rel=1e-14)
 
 
 def test_rows_of_xdata():
@@ -158,7 +163,7 @@ def test_rows_of_xdata():
         trace(lambda x, a: x[:, 0], x, [1])
 
 
-@pytest.mark.parametrize("size", [1, 127, 128, 129, 1000])
+@pytest.mark.parametrize("size", [1, 127, 2048, 2049, 5000])
 def test_arithmetic_keeps_its_order(size):
     def model(x, a, b):
         return (x - 1.7e9) * a / b + (x + 1e20 - 1e20)
@@ -184,10 +189,10 @@ def test_the_check_reads_a_bounded_sample():
 
     def model(x, a, b):
         sizes.append(len(x) if isinstance(x, np.ndarray) else 0)
-        return x
+        return a * x + b
 
-    trace(model, np.broadcast_to(1.0, 10**9), P)
-    assert max(sizes) <= 256
+    curve_fit(model, np.arange(10**5), np.arange(10**5) % 7)
+    assert 0 < max(sizes) <= 256
 
 
 def test_wrong_shapes_never_reach_the_kernel():

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.fitting.curve import Problem
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results
 from fastada.fitting.many.rows import screener
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.models import BadStart, CalledModel, Model
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
+from fastada.fitting.problem import Problem
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, RAISED
 
 _SCREENED_POINTS = 2**17  # In a chunk.

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.devices import is_lazy
-from fastada.fitting.curve import Fit, Problem
 from fastada.fitting.losses import POISSON
 from fastada.fitting.models import Model
 from fastada.fitting.objective import Loss, Objective
@@ -16,6 +15,7 @@ from fastada.fitting.observations import read_observations
 from fastada.fitting.options import Options
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, Points
+from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.robust import UnderLoss
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints

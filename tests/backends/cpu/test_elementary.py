@@ -7,11 +7,10 @@ import pytest
 from scipy import special
 
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.elementary import vectorised
+from fastada.backends.cpu.elementary import VECTORISED
 from fastada.tracing.model import record
 
 NAMES = ["exp", "log", "sin", "cos", "pow"]
-DTYPES = [np.float64, np.float32]
 
 
 def sweep(x, y, exps, logs, sines, cosines, powers):
@@ -28,49 +27,47 @@ def sweep(x, y, exps, logs, sines, cosines, powers):
 
 
 @cache
-def compiled(dtype):
-    return kernel(sweep, **vectorised(dtype))
+def compiled():
+    return kernel(sweep, **VECTORISED)
 
 
-def computed(name, dtype, x, y):
-    out = np.empty((len(NAMES), x.size), dtype)
-    compiled(dtype)(x, y, *out)
+def computed(name, x, y):
+    out = np.empty((len(NAMES), x.size))
+    compiled()(x, y, *out)
     return out[NAMES.index(name)]
 
 
-def arguments(name, dtype, n=500):
-    rng, info = np.random.default_rng(0), np.finfo(dtype)
+def arguments(name, n=500):
+    rng, info = np.random.default_rng(0), np.finfo(float)
     exponents = rng.uniform(np.log(info.smallest_subnormal), np.log(info.max) - 0.01, 4 * n)
     positive = np.r_[np.exp(exponents[:n]), rng.uniform(0.5, 2, 2 * n), rng.normal(1, 1e-3, n)]
     angles = np.r_[positive[:n], rng.uniform(-9, 9, n), rng.normal(0, 1e10, n)]
     angles = np.r_[angles, np.arange(n) * np.pi / 2]
-    x = {"exp": exponents, "sin": angles, "cos": angles}.get(name, positive).astype(dtype)
-    return x, (exponents / np.log(positive.astype(dtype), dtype=float)).astype(dtype)
+    x = {"exp": exponents, "sin": angles, "cos": angles}.get(name, positive)
+    return x, exponents / np.log(positive)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", NAMES)
-def test_error_is_about_one_ulp(name, dtype):
-    x, y = arguments(name, dtype)
+def test_error_is_about_one_ulp(name):
+    x, y = arguments(name)
     errors = []
     with mpmath.workprec(120):
-        for a, b, result in zip(x, y, computed(name, dtype, x, y), strict=True):
+        for a, b, result in zip(x, y, computed(name, x, y), strict=True):
             a, b = mpmath.mpf(float(a)), mpmath.mpf(float(b))
             true = a**b if name == "pow" else getattr(mpmath, name)(a)
             errors.append(float(abs(float(result) - true) / float(np.spacing(abs(result)))))
     assert np.max(errors) < 1.3
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", NAMES)
-def test_special_values_match_the_c_library(name, dtype):
-    info = np.finfo(dtype)
+def test_special_values_match_the_c_library(name):
+    info = np.finfo(float)
     sizes = [0, info.smallest_subnormal, 0.5, 1, 2, 3, 89, 104, 710, 746, 2.0**53, info.max, np.inf]
-    values = np.array([*sizes, *np.negative(sizes), np.nan], dtype)
+    values = np.array([*sizes, *np.negative(sizes), np.nan])
     x, y = np.repeat(values, values.size), np.tile(values, values.size)
     with np.errstate(all="ignore"):
         expected = np.pow(x, y) if name == "pow" else getattr(np, name)(x)
-    result = computed(name, dtype, x, y)
+    result = computed(name, x, y)
     np.testing.assert_allclose(result, expected, rtol=4 * info.eps)
     numbers = ~np.isnan(expected)
     np.testing.assert_array_equal(np.signbit(result[numbers]), np.signbit(expected[numbers]))

@@ -40,14 +40,12 @@ def horner(typing: Any, x: Any, coefficients: Any) -> Any:
 
 @intrinsic
 def to_bits(typing: Any, x: Any) -> Any:
-    """Read a float as the signed integer of the same width."""
-    return types.Integer.from_bitwidth(x.bitwidth)(x), _reinterpret
+    return types.int64(types.float64), _reinterpret
 
 
 @intrinsic
-def from_bits(typing: Any, bits: Any, like: Any) -> Any:
-    """Read an integer as a float of the same type as `like`."""
-    return like(types.Integer.from_bitwidth(like.bitwidth), like), _reinterpret
+def from_bits(typing: Any, bits: Any) -> Any:
+    return types.float64(types.int64), _reinterpret
 
 
 @intrinsic

@@ -63,8 +63,8 @@ def _split_near_one(x: float) -> tuple[float, float]:
     bits = to_bits(x * (2.0**54 if subnormal else 1.0))
     exponent = (bits - to_bits(math.sqrt(0.5))) >> 52
     # AVX2 cannot convert 64-bit integers to floats.
-    as_float = from_bits(to_bits(ROUNDER) + exponent, x) - ROUNDER
-    return from_bits(bits - (exponent << 52), x), as_float - (54.0 if subnormal else 0.0)
+    as_float = from_bits(to_bits(ROUNDER) + exponent) - ROUNDER
+    return from_bits(bits - (exponent << 52)), as_float - (54.0 if subnormal else 0.0)
 
 
 @marked(inline=True)

@@ -109,7 +109,7 @@ def _in_quarter_turns(x: float) -> tuple[int, float, float]:
     """Split x 2/pi into an integer that is right modulo 4, a remainder and its tail."""
     bits = to_bits(x)
     excess = max(((bits >> 52) & 2047) - _INTEGER_EXPONENT, 0)
-    scaled = from_bits(bits - (excess << 52), x) + 0.0 * x  # The sum keeps NaN, and makes inf NaN.
+    scaled = from_bits(bits - (excess << 52)) + 0.0 * x  # The sum keeps NaN, and makes inf NaN.
     first, first_tail = exact_product(scaled, _QUARTER_TURNS[3 * excess])
     second, second_tail = exact_product(scaled, _QUARTER_TURNS[3 * excess + 1])
     first -= 4.0 * np.rint(0.25 * first)
