@@ -1,9 +1,11 @@
 """Two Dask workers of one thread, beside the same call in memory. Set NUMBA_NUM_THREADS=2."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -71,7 +73,12 @@ def on_workers(workload: Workload, trims: bool = True) -> Iterator[tuple[Any, ..
     dask, da, distributed = map(common.peer, ("dask", "dask.array", "distributed"))
     options = {"host": "127.0.0.1", "dashboard_address": None}
     settings = dask.config.set({} if trims else {_TRIMMING: None})
-    with settings, distributed.Client(n_workers=2, threads_per_worker=1, **options):
+    # Dask leaves its workers' settings in this process's environment.
+    with (
+        patch.dict(os.environ),
+        settings,
+        distributed.Client(n_workers=2, threads_per_worker=1, **options),
+    ):
         workload.solve(*workload.make(da, workload.size // 10))
         data = dask.persist(*workload.make(da, workload.size))
         distributed.wait(data)

@@ -11,7 +11,7 @@ from dask.base import DaskMethodsMixin
 from dask.highlevelgraph import HighLevelGraph
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.cpu.threads import one_thread
+from fastada.backends.cpu.threads import map_ranges, one_thread
 from fastada.backends.devices import asks_for_gpu, is_lazy
 from fastada.fitting.many.driver import fit_in_memory
 from fastada.fitting.many.looped import raise_if_none_ran, require_callable
@@ -71,8 +71,11 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
 def _computed(
     blocks: Sequence[Any], finishers: Sequence[Any], names: list[str], reason: str | None
 ) -> OptimizeResult:
-    pairs = zip(blocks, finishers, strict=True)
-    errors, *arrays = (finish(own, *arguments) for own, (finish, arguments) in pairs)
+    def join(part: int, _: int) -> Any:
+        finish, arguments = finishers[part]
+        return finish(blocks[part], *arguments)
+
+    errors, *arrays = map_ranges(join, len(blocks), len(blocks))
     fields = dict(zip(names, arrays, strict=True))
     status = np.asarray(fields["status"])
     raise_if_none_ran(next((e for e in np.ravel(errors) if e is not None), None), status)
