@@ -25,7 +25,7 @@ from fastada.solvers.quadratic import VALUE, constant_variables
 from fastada.solvers.state import TRIAL
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import ScalarCode
-from fastada.tracing.interpreter import FILL, PROGRAM, copy
+from fastada.tracing.interpreter import CONSTANTS, FILL, PROGRAM, REGISTERS, copy
 
 RECORD = fit_record(np.float64)
 RUNS, _INT = numba.from_dtype(RECORD)[::1], types.intp
@@ -82,15 +82,15 @@ def copier() -> int:
 
 def _copy_rows(program: Any, p: Any, x: Any, start: int, stop: int, fresh: bool, y: Any) -> int:
     for row in range(len(x)):
-        copy(stop - start, x[row, start:], program[4][row])
+        copy(stop - start, x[row, start:], program[REGISTERS][row])
     return 0
 
 
 def _fill(program: Any, p: Any, x: Any, start: int, stop: int, fresh: bool, y: Any) -> int:
-    shared = prologue(p, program[3])
+    shared = prologue(p, program[CONSTANTS])
     first = np.uint64(start)  # Unsigned, so that no index is tested for wrapping around.
     for i in range(np.uint64(stop - start)):
-        _store(point(shared, x, first + i), program[4], i)
+        _store(point(shared, x, first + i), program[REGISTERS], i)
     return 0
 
 

@@ -37,7 +37,7 @@ class Summand(NamedTuple):
         fill = compiled_fill(self.trace.code()) if compiled else interpreter().address
         tape = assemble(self.trace.expression)
         space = work_space(tape.registers + 1, points, compiled)
-        program = tape.instructions, tape.uniform, tape.literals, self.trace.constants, space
+        program = *tape[:4], self.trace.constants, space
         block, weights = space[: tape.outputs], space[-1]
         return fill, program, self.parameters.copy(), self.free, *self.loss, block, weights
 

@@ -14,7 +14,7 @@ from fastada.solvers.state import TRIAL, Work
 
 MAX_STORED = 2**31
 # Stored rows go through the same sweep as a traced model's, and leave these parts of a job empty.
-_NO_TAPE = np.empty(0, np.int32), 0, np.empty(0), np.empty(0)
+_NO_TAPE = np.empty(0, np.int32), 0, np.empty(0), 0, np.empty(0)
 _NO_PARAMETERS = np.empty(0), np.empty(0, np.intp)
 _NO_VARIABLES = np.empty((1, 0))
 

@@ -15,28 +15,32 @@ from numpy.typing import NDArray
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.elementary.instructions import prefetch
-from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, entry
-from fastada.tracing.graph import LEAVES, Expression
+from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
+from fastada.tracing.graph import Expression
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import operations_source
 from fastada.tracing.store import load
 
 Floats = NDArray[np.float64]
-_WIDEST = 2048  # Of the blocks in `evaluate`.
 _ROW, _PARAMETER, _CONSTANT, _LITERAL, _COPY = range(-5, 0)
 _CODES = {"row": _ROW, "parameter": _PARAMETER, "constant": _CONSTANT, "literal": _LITERAL}
 _CODES |= {name: code for code, name in enumerate(OPERATIONS)}
+# Few models use the operations from here on, and they take a second to compile. So they are a
+# kernel of their own, which waits for the first model that does.
+_FIRST_RARE = _CODES["erfcx"]
+_WORDS = 5  # In an instruction: its code, its register, and three operands.
+_PADDING = {2: (0, 0), 3: (0,), 4: ()}  # By the length of a node.
+_LINE = 8  # Reals in a line of the cache.
+_WIDEST = 2048  # Of the blocks in `evaluate`.
 operate: Any = None  # Bound to code that is generated from the table of operations.
 
-# A tape's instructions, uniform count and literals; the model's constants; the registers.
-PROGRAM = types.Tuple((types.int32[::1], types.intp, VECTOR, VECTOR, MATRIX))
+# The first four fields of a `Tape`; the model's constants; the registers.
+PROGRAM = types.Tuple((types.int32[::1], types.intp, VECTOR, types.intp, VECTOR, MATRIX))
+CONSTANTS, REGISTERS = 4, 5
 # (program, parameters, x, start, stop, fresh, y) writes the outputs at x[:, start:stop] to the
 # first registers, which the caller may then change. Unless fresh, the other registers are from
 # a call with these parameters. The caller is about to read y[start:stop].
 FILL = (PROGRAM, VECTOR, MATRIX, types.intp, types.intp, types.boolean, VECTOR)
-_LINE = 8  # Reals in a line of the cache.
-_WORDS = 5  # In an instruction: its code, its register, and three operands.
-_PADDING = {2: (0, 0), 3: (0,), 4: ()}  # By the length of a node.
 
 
 class Tape(NamedTuple):
@@ -45,6 +49,7 @@ class Tape(NamedTuple):
     instructions: NDArray[np.int32]
     uniform: int
     literals: Floats
+    rare: int  # The address of the rare operations, if it has any.
     registers: int
     outputs: int
 
@@ -53,41 +58,49 @@ class Tape(NamedTuple):
 def assemble(expression: Expression) -> Tape:
     """Work back from the outputs, reusing registers so that a block stays in the fastest cache."""
     nodes, outputs = expression
-    varying, count = expression.varying(), len(outputs)
-    home: dict[int, int] = {}
-    words: list[int] = []
+    varying, rare = expression.varying(), 0
+    home, words, spare, count = _place_outputs(outputs, varying)
     uniform: list[int] = []
-    spare: list[int] = []
     literals: list[float] = []
+    for position in range(max(outputs), -1, -1):
+        if position not in home:
+            continue
+        node, section = nodes[position], words if position in varying else uniform
+        section += (code := _CODES[node[0]]), home[position]
+        if code == _LITERAL:
+            section.append(len(literals))
+            literals.append(node[1])
+        elif code < 0:
+            section.append(node[1])
+        else:
+            rare = _rare_operations() if code >= _FIRST_RARE else rare
+            for operand in node[1:]:
+                if operand not in home:
+                    is_reused = spare and operand in varying
+                    home[operand], count = (spare.pop(), count) if is_reused else (count, count + 1)
+                section.append(home[operand])
+        section += _PADDING[len(node)]
+        if section is words:
+            spare.append(home[position])
+    instructions = np.frombuffer(array("i", words + uniform), np.int32)
+    return Tape(instructions, len(words), np.array(literals), rare, count, len(outputs))
+
+
+def _place_outputs(
+    outputs: tuple[int, ...], varying: set[int]
+) -> tuple[dict[int, int], list[int], list[int], int]:
+    """Compute each output in its own row, unless it is uniform or a repeat, and must be copied.
+
+    Return their registers, the copies, the rows that are free until then, and the next register.
+    """
+    home, copies, spare, count = {}, [], [], len(outputs)
     for row, position in enumerate(outputs):
         if position not in home:
             home[position], count = (row, count) if position in varying else (count, count + 1)
         if home[position] != row:
-            words += _COPY, row, home[position], 0, 0
+            copies += [_COPY, row, home[position], 0, 0]
             spare.append(row)
-    for position in range(max(outputs), -1, -1):
-        if position not in home:
-            continue
-        node, target = nodes[position], words if position in varying else uniform
-        target += _CODES[node[0]], home[position]
-        if node[0] == "literal":
-            target.append(len(literals))
-            literals.append(node[1])
-        elif node[0] in LEAVES:
-            target.append(node[1])
-        else:
-            for operand in node[1:]:
-                if operand not in home:
-                    if spare and operand in varying:
-                        home[operand] = spare.pop()
-                    else:
-                        home[operand], count = count, count + 1
-                target.append(home[operand])
-        target += _PADDING[len(node)]
-        if target is words:
-            spare.append(home[position])
-    instructions = np.frombuffer(array("i", words + uniform), np.int32)
-    return Tape(instructions, len(words), np.array(literals), count, len(outputs))
+    return home, copies, spare, count
 
 
 def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Floats:
@@ -100,29 +113,37 @@ def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Fl
             out[part] = evaluate(tape, constants, x[part].copy(), parameters)
         return out
     registers = np.empty((tape.registers, size or 1))
-    program = tape.instructions, tape.uniform, tape.literals, constants, registers
-    interpreter().call(program, parameters, x, 0, size, True, parameters)
+    interpreter().call((*tape[:4], constants, registers), parameters, x, 0, size, True, parameters)
     return registers[: tape.outputs, :size]
 
 
 @cache
 def interpreter() -> Entry:
     """Return the compiled interpreter, whose arguments are `FILL`."""
-    operate = load(operations_source()).operate
+    operate = load(operations_source(range(_FIRST_RARE))).operate
     return entry(kernel(_interpret, operate=operate, **VECTORISED), FILL)
+
+
+@cache
+def _rare_operations() -> int:
+    operate = load(operations_source(range(_FIRST_RARE, len(OPERATIONS)))).operate
+    return entry(kernel(operate, **VECTORISED), (types.intp, types.intp, *[VECTOR] * 4)).address
 
 
 def _interpret(
     program: Any, parameters: Floats, x: Floats, start: int, stop: int, fresh: bool, y: Floats
 ) -> int:
-    words, uniform, literals, constants, registers = program
+    words, uniform, literals, rare, constants, registers = program
     ahead, share = start, _LINE * (1 + (stop - start) * _WORDS // (_LINE * max(uniform, 1)))
     for at in range((len(words) if fresh else uniform) - _WORDS, -1, -_WORDS):
         code, target, a = words[at], registers[words[at + 1]], words[at + 2]
         count = stop - start if at < uniform else 1
         if code >= 0:
             b, c = registers[words[at + 3]], registers[words[at + 4]]
-            operate(code, count, target, registers[a], b, c)
+            if code < _FIRST_RARE:
+                operate(code, count, target, registers[a], b, c)
+            else:
+                call_at(rare, (np.intp(code), count, target, registers[a], b, c))
         elif code in (_ROW, _COPY):
             copy(count, x[a, start:] if code == _ROW else registers[a], target)
         elif code == _PARAMETER:

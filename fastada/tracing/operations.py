@@ -103,6 +103,7 @@ OPERATIONS = {
     "polygamma": Operation(
         "real(polygamma({0}, {1}))", (lambda g, v, a, n: g @ a.apply("polygamma", n + 1), None)
     ),
+    # The interpreter compiles the rest only when a model needs one.
     "erfcx": _unary("real(erfcx({0}))", lambda v, a: a.apply("erfcx_slope", v)),
     "erfcx_slope": Operation(
         "real(erfcx_slope({0}, {1}))", (lambda g, v, a, b: g @ (2 * (b + a * v)), None)

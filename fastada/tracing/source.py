@@ -58,17 +58,20 @@ def model_source(expression: Expression) -> str:
     )
 
 
-def operations_source() -> str:
-    """Return a module whose `operate` applies the operation of a given number to a block."""
-    lines = [IMPORTS, "", "def operate(code, count, out, a, b, c):"]
-    for code, operation in enumerate(OPERATIONS.values()):
+def operations_source(codes: range) -> str:
+    """Return a module whose `operate` applies the operation of one of these numbers to a block."""
+    lines, operations = (
+        [IMPORTS, "", "def operate(code, count, out, a, b, c):"],
+        [*OPERATIONS.values()],
+    )
+    for code in codes:
         lines += [
             f"    if code == {code}:",
             "        for i in range(count):",
-            f"            out[i] = {operation.code.format('a[i]', 'b[i]', 'c[i]')}",
-            "        return",
+            f"            out[i] = {operations[code].code.format('a[i]', 'b[i]', 'c[i]')}",
+            "        return 0",
         ]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "    return 0", ""])
 
 
 def _schedule(expression: Expression) -> tuple[list[int], list[int]]:
