@@ -25,7 +25,7 @@ from fastada.optimize.settings import Settings, copy_records
 from fastada.solvers.machine import take_over
 from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR
-from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, LIMIT, NOISY, RAISED
+from fastada.solvers.status import BAD_START, EVALUATE, LIMIT, NOISY, RAISED
 
 Progress = Callable[[int], Any]
 
@@ -153,7 +153,7 @@ def _compile_rows(fun: Any, jac: Any) -> Any:
         budget: int,
     ) -> None:
         """Spend `budget` evaluations. `cursor` is the place in `rows`, and 1 if it is begun."""
-        run, varies, counts = runs[0], len(table) > 1, results[3]
+        run, counts = runs[0], results[3]
         while budget > 0 and cursor[0] < last:
             row, status = rows[cursor[0]], LIMIT
             if not cursor[1]:
@@ -161,12 +161,9 @@ def _compile_rows(fun: Any, jac: Any) -> Any:
                 cursor[1] = go_on(run, counts[1, row], counts[2, row], counts[3, row])
                 load(w, results[0], bounds[0], bounds[1], row)
             if cursor[1]:
-                if varies:
-                    for k, c in enumerate(table[min(run.nit + run.stepped, len(table) - 1)]):
-                        run.coefficients[k] = c
                 extra = args + rows_of(batched, row)
-                status, budget = drive(address, runs, w, x, extra, varies, budget)
-                if status in (EVALUATE, ITERATED):
+                status, budget = drive(address, runs, w, x, extra, (table, 1), False, budget)
+                if status == EVALUATE:
                     continue
                 store(run, w, status, results, row)
             counts[0, row] = status

@@ -6,11 +6,18 @@ from typing import Any
 import numba
 import numpy as np
 
+from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import call_solver, evaluator
 from fastada.backends.cpu.pacing import budgets
 from fastada.optimize.session import Loop, Session
+from fastada.rules.element import VECTOR_SIZE
+from fastada.solvers.fixed import follow_schedule
 from fastada.solvers.state import TRIAL, TRIAL_G
 from fastada.solvers.status import EVALUATE, ITERATED
+
+# The coefficients of some steps, and the number of the first.
+Schedule = tuple[Any, int]
+UNSCHEDULED = np.empty((0, VECTOR_SIZE)), 1
 
 
 def is_compiled(fun: Any, jac: Any) -> bool:
@@ -22,12 +29,21 @@ def compiled_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
 
     def loop(session: Session, watch: bool) -> int:
         x, address = np.empty(session.shape, session.dtype), session.solver.address
-        status, pace = EVALUATE, budgets()
+        status, pace, left = EVALUATE, budgets(), 0
         while status == EVALUATE:
-            status, _ = drive(address, session.runs, session.work, x, args, watch, next(pace))
+            left = left or next(pace)
+            steps = _plan_steps(session, left) if session.varies and not watch else UNSCHEDULED
+            status, left = drive(address, session.runs, session.work, x, args, steps, watch, left)
         return int(status)
 
     return loop
+
+
+def _plan_steps(session: Session, budget: int) -> Schedule:
+    """Work out the next steps' coefficients, but not far more than the run may need."""
+    first, rule = session.next_step, session.settings.rule(session.control)
+    last = min(first + min(budget, 16 + first // 4), int(session.runs["maxiter"][0]) + 1)
+    return np.array([rule.coefficients(t) for t in range(first, max(last, first) + 1)]), first
 
 
 @lru_cache(maxsize=64)
@@ -35,20 +51,32 @@ def compile_driver(fun: Any, jac: Any) -> Any:
     """Compile the loop around one objective.
 
     It returns the status and what is left of `budget`, a number of evaluations. The status
-    is EVALUATE if the budget ran out, or with `watch`, ITERATED at the end of an iteration.
-    `x` is a buffer of the shape and type that the objective takes.
+    is EVALUATE if the budget or `schedule` ran out, or with `watch`, ITERATED at the end of an
+    iteration. `x` is a buffer of the shape and type that the objective takes.
     """
     evaluate = evaluator(fun, None if isinstance(jac, str) else jac)
+    follow = subroutine(follow_schedule)
 
     @numba.njit(nogil=True)
-    def drive(address: int, runs: Any, w: Any, x: Any, args: Any, watch: bool, budget: int) -> Any:
+    def drive(
+        address: int,
+        runs: Any,
+        w: Any,
+        x: Any,
+        args: Any,
+        schedule: Schedule,
+        watch: bool,
+        budget: int,
+    ) -> Any:
         trial, gradient = w[TRIAL].view(x.dtype), w[TRIAL_G].view(x.dtype)
         while budget > 0:
+            if not follow(runs[0], schedule[0], schedule[1]):
+                break
             budget -= 1
             value = evaluate(x, trial, args, gradient, runs[0])
             status = call_solver(address, runs, w, value)
             if status != EVALUATE and (watch or status != ITERATED):
                 return status, budget
-        return EVALUATE, 0
+        return EVALUATE, budget
 
     return drive

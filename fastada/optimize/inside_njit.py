@@ -10,7 +10,7 @@ from numba.extending import overload
 from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import constant_address
 from fastada.backends.linking import Function
-from fastada.optimize.compiled import compile_driver
+from fastada.optimize.compiled import UNSCHEDULED, compile_driver
 from fastada.optimize.inputs import read_objective
 from fastada.optimize.kernels import cpu_solver
 from fastada.optimize.settings import Settings, default_memory
@@ -71,14 +71,15 @@ def _specialise(
         x = np.empty(x0.shape)
         w = _prepare_work(x0, bounds)
         runs = _prepare_run(first, x.size, bounds is not None, tol, options)
-        status, _ = drive(secant(), runs, w, x, args, False, 2**62)
+        status, _ = drive(secant(), runs, w, x, args, UNSCHEDULED, False, 2**62)
         # Fields are read as arrays: a record would not keep its memory alive.
         if status == NOISY:
             status, fresh = LIMIT, _prepare_run(second, x.size, bounds is not None, tol, options)
             if go_on(fresh[0], runs.nit[0], runs.nfev[0], runs.njev[0]):
                 for i in range(x.size):
                     w[TRIAL, i] = w[X, i]
-                status, runs = drive(anneal(), fresh, w, x, args, False, 2**62)[0], fresh
+                runs = fresh
+                status, _ = drive(anneal(), runs, w, x, args, UNSCHEDULED, False, 2**62)
         if status == BAD_START:
             raise ValueError(_BAD_START)
         best, slope = w[X].copy().reshape(x.shape), w[G].copy().reshape(x.shape)

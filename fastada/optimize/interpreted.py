@@ -19,8 +19,8 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...], readers: Any = N
         # Local names and exact-type shortcuts: this costs as much as the solver itself.
         runs, work, advance = session.runs, session.work, session.solver.advance
         copy_trial, slot = session.view(TRIAL).copy, session.view(TRIAL_G)
-        shape, dtype, lowest = slot.shape, slot.dtype, EVALUATE if watch else ITERATED
-        status = EVALUATE
+        shape, dtype = slot.shape, slot.dtype
+        status, lowest = EVALUATE, EVALUATE if watch or session.varies else ITERATED
         while lowest <= status <= EVALUATE:
             value = fun(copy_trial(), *args)
             if together:

@@ -28,7 +28,8 @@ from fastada.solvers.state import (
 )
 from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 
-# Evaluates and advances until the run ends or, if the flag is set, an iteration does.
+# Evaluates and advances until the run ends or, if the flag is set, an iteration does. It may
+# also return after an iteration for the next step's coefficients.
 Loop = Callable[["Session", bool], int]
 
 UNUSABLE_START = "x0 must be finite and not empty"
@@ -74,6 +75,17 @@ class Session:
             return hosted_solver(rule, self.control, in_threads)
         return cpu_solver(rule, self.control)
 
+    @property
+    def varies(self) -> bool:
+        """Whether the rule's coefficients change from step to step."""
+        return self.control == "fixed" and self.settings.rule(self.control).varies
+
+    @property
+    def next_step(self) -> int:
+        # Step 1 is taken at the start, and step t + 1 when iteration t ends.
+        run = self.runs[0]
+        return int(run["nit"]) + 1 + int(run["stepped"])
+
     def view(self, row: int) -> NDArray[Any]:
         """Return a row of the work array in the shape and type of `x0`."""
         return self.work[row].view(self.dtype).reshape(self.shape)
@@ -85,16 +97,12 @@ class Session:
 
     def solve(self, loop: Loop, observe: Callable[["Session"], bool] | None = None) -> int:
         """Run to the end and return the status. `observe` sees each iteration, and may stop."""
-        rule, run = self.settings.rule(self.control), self.runs[0]
-        varies = self.control == "fixed" and rule.varies
-        watch = varies or observe is not None
-        status = -1
+        run, varies, status = self.runs[0], self.varies, -1
         while status < 0:
             iterations = run["nit"]
             if varies:
-                # Step 1 is taken at the start, and step t + 1 when iteration t ends.
-                run["coefficients"] = rule.coefficients(int(iterations + 1 + run["stepped"]))
-            status = loop(self, watch)
+                run["coefficients"] = self.settings.rule(self.control).coefficients(self.next_step)
+            status = loop(self, observe is not None)
             if status == NOISY:
                 return self.solve(loop, observe) if self._switch_to_anneal() else LIMIT
             if observe and run["nit"] > iterations and observe(self):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.optimize import OptimizeWarning
 
 from fastada.rules import RULES, Rule
+from fastada.rules.element import VECTOR_SIZE
 from fastada.rules.options import NON_NEGATIVE, POSITIVE, choice, flag
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.state import EPS, MAX_PAIRS, RUN
@@ -71,12 +72,13 @@ class Settings:
         return int(self.options.get("memory") or default_memory(size))
 
     def coefficient_table(self, control: str) -> NDArray[Any]:
-        """Return the coefficients of each step that may be taken, or one row if they are fixed."""
+        """Return the coefficients of each step that may be taken, or no rows if they are fixed."""
         rule, runs = self._build(control)
-        steps = int(runs["maxiter"][0]) + 1 if control == "fixed" and rule.varies else 1
-        if steps > MAX_SCHEDULED + 1:
+        if not (control == "fixed" and rule.varies):
+            return np.empty((0, VECTOR_SIZE))
+        if (maxiter := int(runs["maxiter"][0])) > MAX_SCHEDULED:
             raise ValueError(f"with a schedule, a batch's maxiter is limited to {MAX_SCHEDULED}")
-        return np.array([rule.coefficients(t) for t in range(1, steps + 1)])
+        return np.array([rule.coefficients(t) for t in range(1, maxiter + 2)])
 
     def _choose_control(self) -> str:
         stepping = {k for k, v in self._rule_options.items() if k not in _SHAPING or callable(v)}

@@ -5,9 +5,11 @@ not, the steps go on from where they were.
 """
 
 import math
+from typing import Any
 
+from fastada.backends.linking import marked
 from fastada.backends.vectors import lanes, vector_op
-from fastada.rules.element import Coefficients, advance, unpack
+from fastada.rules.element import VECTOR_SIZE, Coefficients, advance, unpack
 from fastada.solvers.points import copy_row, fill_row, keep_trial
 from fastada.solvers.secant import carry_out, receive, start_secant
 from fastada.solvers.state import (
@@ -35,6 +37,19 @@ def fixed(run: Run, w: Work, value: float) -> int:
     copy_row(w, ITERATE, TRIAL)
     run.phase, run.ceiling = STEPPING, math.inf
     return EVALUATE
+
+
+@marked(inline=True)
+def follow_schedule(run: Run, table: Any, first: int) -> bool:
+    """Take the next step's coefficients from `table`, which starts at step `first`, or is empty.
+
+    Return False if it has run out.
+    """
+    row = run.nit + run.stepped + 1 - first
+    if row < table.shape[0]:
+        for k in range(VECTOR_SIZE):
+            run.coefficients[k] = table[row, k]
+    return row < table.shape[0] or table.shape[0] == 0
 
 
 def _step(run: Run, w: Work, value: float) -> int:

@@ -180,3 +180,16 @@ def test_every_driver_counts_alike_when_it_meets_noise(maxfun):
     assert (one.status, one.nfev) == (1, maxfun)
     assert (many.status[0], many.nfev[0], many.nit[0]) == (1, maxfun, one.nit)
     assert solve_noisy_within(maxfun) == (1, maxfun, one.nit)
+
+
+@pytest.mark.parametrize(("fun", "jac"), FORMS)
+@pytest.mark.parametrize("maxiter", [0, 1, 3000])
+def test_a_compiled_run_follows_a_schedule_to_its_last_step(fun, jac, maxiter):
+    rates = np.geomspace(1e-3, 1e-5, maxiter + 1)
+    call = {"method": "adam", "jac": jac}
+    call["options"] = {"lr": lambda t: rates[t - 1], "maxiter": maxiter}
+    ours = minimize(fun, [-1.2, 1], (2.0,), **call)
+    python = minimize(lambda x, a: fun(x, a), [-1.2, 1], (2.0,), **call)
+    many = minimize_many(fun, [[-1.2, 1]], (2.0,), **call)
+    assert ours.x.tolist() == python.x.tolist() == many.x[0].tolist()
+    assert ours.nit == maxiter

@@ -13,8 +13,8 @@ from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
 from fastada.optimize.batch import Batch, Progress
-from fastada.rules.element import VECTOR_SIZE
 from fastada.solvers.controls import CONTROLS
+from fastada.solvers.fixed import follow_schedule
 from fastada.solvers.machine import advance, take_over
 from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR, RUN, TRIAL, TRIAL_G
@@ -147,9 +147,7 @@ def _solve_row(
     load_row(w, results[0][row:], lower, upper, 0)
     status = EVALUATE
     while ITERATED <= status <= EVALUATE:
-        if table.shape[0] > 1:
-            for k in range(VECTOR_SIZE):
-                run.coefficients[k] = table[min(run.nit + run.stepped, table.shape[0] - 1), k]
+        follow_schedule(run, table, 1)
         value, fits = _evaluate(run, w, x, args, batched, row)
         status = advance(runs, w, value) if fits else RAISED
     store_row(run, w, status, results, row)
