@@ -74,7 +74,8 @@ def fit(
         The fitted parameters.
     sigma : array_like, optional
         The errors of `y`: one for all, one each, or a covariance matrix, whose diagonal is
-        used. They are drawn as bars, and divide the residuals.
+        used. They are drawn as bars, and divide the residuals. A point whose error is zero,
+        such as an empty bin, has no residual.
     axes : pair of Axes, optional
         Where to draw the fit and the residuals. By default, a new figure.
 
@@ -88,6 +89,8 @@ def fit(
     >>> below.lines[0].get_ydata()
     array([ 1.,  0., -2.])
     """
+    if isinstance(popt, tuple) and len(popt) == 2 and np.ndim(popt[1]) == 2:
+        raise ValueError("popt must be the parameters alone, without their covariance")
     x, y, popt = _floats(x), _floats(y), np.atleast_1d(popt)
     if x.ndim != 1 or y.shape != x.shape:
         raise ValueError(f"x and y must be 1-D and of one length, got {x.shape} and {y.shape}")
@@ -96,7 +99,7 @@ def fit(
     if not kept.any():
         raise ValueError("no point has finite x, y and sigma")
     x, y, errors = x[kept], y[kept], errors[kept]
-    residuals = (y - model(x, *popt)) / errors
+    residuals = (y - model(x, *popt)) / np.where(errors > 0, errors, np.nan)
 
     top, below = axes if axes is not None else _new_panels()
     top.errorbar(x, y, None if sigma is None else errors, fmt=".", elinewidth=0.6, label="data")
@@ -121,7 +124,7 @@ def _errors(sigma: ArrayLike | None, count: int) -> NDArray[Any]:
     if errors.shape not in ((), (1,), (count,), (count, count)):
         raise ValueError(f"sigma has shape {errors.shape}, which does not suit {count} points")
     each = errors.diagonal() if errors.ndim == 2 else np.broadcast_to(errors, count)
-    if (each <= 0).any():
+    if (each < 0).any() or not each.any():
         raise ValueError("sigma must be positive")
     return np.sqrt(each) if errors.ndim == 2 else each
 

@@ -67,3 +67,10 @@ def test_docstrings():
     results = doctest.testmod(fastada.plot)
     assert results.attempted
     assert not results.failed
+
+
+def test_an_empty_bin_is_drawn_without_a_residual():
+    counts = np.array([0.0, 4.0, 1.0])
+    top, below = fastada.plot.fit(line, [1, 2, 3], counts, [1, 0], np.sqrt(counts))
+    np.testing.assert_array_equal(top.lines[0].get_ydata(), counts)
+    np.testing.assert_array_equal(np.isnan(below.lines[0].get_ydata()), [True, False, False])

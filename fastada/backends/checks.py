@@ -17,7 +17,8 @@ def as_parameter(label: str, value: Any) -> NDArray[Any]:
     """Return `value` as a plain array, or say why it cannot be updated in place."""
     if not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value):
         raise TypeError(
-            f"{label} must be a NumPy array, to be updated in place, got {type(value).__name__}"
+            f"{label} must be a NumPy array, to be updated in place, got {type(value).__name__}. "
+            "For torch's parameters, use fastada.torch."
         )
     check_updatable(label, value, value.flags.writeable)
     return np.asarray(value)

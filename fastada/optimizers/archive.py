@@ -46,6 +46,8 @@ def read(path: PathLike, check: Callable[[Any], None] = check_version) -> dict[s
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
     # Not tempfile, whose files only their owner can read.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
