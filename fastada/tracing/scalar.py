@@ -1,6 +1,7 @@
 """Small functions that generated code calls, the same on every back end."""
 
 import math
+from math import exp
 from typing import Any
 
 import numpy as np
@@ -31,3 +32,10 @@ def indicator(condition: bool) -> float:
 def round_down(a: float) -> float:
     # On the CPU, math.floor returns an integer, which cannot hold large or non-finite values.
     return real(math.floor(a)) if abs(a) < real(2.0**52) else a
+
+
+@marked(inline=True)
+def sech_squared(a: float) -> float:
+    """Return the slope of tanh, which 1 - tanh^2 would lose in the tails."""
+    fall = exp(real(-2) * abs(a))
+    return real(4) * fall / ((real(1) + fall) * (real(1) + fall))

@@ -12,7 +12,7 @@ from math import acos, acosh, asin, asinh, atan, atanh, cos, cosh, erf, erfc, ex
 from math import log, log1p, pow, sin, sinh, tan, tanh
 
 from fastada.backends.linking import marked
-from fastada.tracing.scalar import chain, indicator, real, round_down, select
+from fastada.tracing.scalar import chain, indicator, real, round_down, sech_squared, select
 from fastada.tracing.special import erfcx, erfcx_slope, faddeeva, j0, j1, polygamma
 """
 _MODEL = """{imports}
