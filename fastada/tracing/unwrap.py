@@ -1,16 +1,19 @@
 """Rebuild a model around stand-ins for the calls that would not accept a proxy."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import reduce
-from types import CellType, CodeType, FunctionType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+import scipy
 from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
 from scipy import special
 
+from fastada.tracing.distributions import Distribution, apply_where
 from fastada.tracing.proxy import Flags, Proxy, Rows
 
 
@@ -65,8 +68,32 @@ def unwrapped(value: Any, callers: tuple[Any, ...] = ()) -> Any:
     elif callable(value) and isinstance(value, DUFunc | Dispatcher):
         value = getattr(value, "_dispatcher", value).py_func
     else:
-        return _STAND_INS.get(id(value), value)
+        return _STAND_INS.get(id(value)) or _from_scipy_stats(value)
     return value if value in callers else _rebuilt(value, (*callers, value))
+
+
+def _from_scipy_stats(value: Any) -> Any:
+    """Return the stand-in for a distribution, its method or a module that holds it; or `value`."""
+    stats = sys.modules.get("scipy.stats")  # Slow to import, and no model can use it without.
+    if stats is None:
+        return value
+    if value is stats or value is scipy:
+        return _Module(value)
+    if type(value) is ModuleType and value.__name__.endswith(".array_api_extra"):
+        return SimpleNamespace(**vars(value) | {"apply_where": apply_where})
+    if isinstance(value, stats.rv_continuous):
+        return Distribution(value, unwrapped)
+    if type(value) is MethodType and isinstance(value.__self__, stats.rv_continuous):
+        return getattr(Distribution(value.__self__, unwrapped), value.__name__)
+    return value
+
+
+class _Module:
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _from_scipy_stats(getattr(self._module, name))
 
 
 def _rebuilt(function: FunctionType, callers: tuple[Any, ...]) -> FunctionType:

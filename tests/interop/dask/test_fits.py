@@ -185,7 +185,7 @@ def test_errors_are_those_in_memory(fault):
     assert str(actual.value) == str(expected.value)
 
 
-@pytest.mark.parametrize("logpdf", [normal, lambda x, *p: scipy.stats.norm.logpdf(np.array(x), *p)])
+@pytest.mark.parametrize("logpdf", [normal, lambda x, *p: scipy.stats.norm.logpdf(x.T, *p)])
 def test_likelihood_on_a_cluster(client, no_gathering, logpdf):
     events = np.sort(np.random.default_rng(1).normal(3, 0.1, 3000))
     data = lazy(np.r_[events, np.nan], 1000)
