@@ -1,5 +1,7 @@
 """Pictures of a run and of a fit. They need matplotlib: ``pip install fastada[plot]``."""
 
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
 import contextlib
 from collections.abc import Callable
 from typing import Any

@@ -90,6 +90,22 @@ class StandardProblems:
         return statistics.geometric_mean(run.evaluations for run in self.runs)
 
 
+class Applied:
+    params = ([build.__name__ for build in TASKS],)
+    param_names = ("objective",)
+
+    def setup(self, name: str) -> None:
+        build = next(build for build in TASKS if build.__name__ == name)
+        self.task = build(TASKS[build], np.random.default_rng(7))._asdict()
+        self.evaluations = fastada.minimize(**self.task).nfev
+
+    def time_through_scipy(self, name: str) -> None:
+        scipy.optimize.minimize(**self.task, method=fastada.methods.adadelta)
+
+    def track_evaluations(self, name: str) -> int:
+        return self.evaluations
+
+
 def tables() -> Iterator[common.Table]:
     header = ["Variables", "fastada", "L-BFGS-B", "L-BFGS-B / fastada"]
     yield common.Table("minimize, own time for each evaluation", header, _own_times())

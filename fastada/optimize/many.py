@@ -1,5 +1,7 @@
 """`minimize_many`: one independent problem for each row."""
 
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
 import math
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,5 +1,7 @@
 """`minimize`, with the arguments of `scipy.optimize.minimize`."""
 
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing

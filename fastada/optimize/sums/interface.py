@@ -1,5 +1,7 @@
 """`minimize_sum`: read its arguments, and run the stages."""
 
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
 from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext
 from typing import Any
