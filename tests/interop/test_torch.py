@@ -222,6 +222,29 @@ def test_torchs_threads_give_the_same_bits_and_a_forked_child_does_not_wait_for_
     subprocess.run([sys.executable, "-c", ON_TORCHS_THREADS], env=environment, check=True)
 
 
+AROUND_A_FORK = """
+import multiprocessing, sys, torch, fastada
+def train():
+    tensors = [torch.zeros(20_000) for _ in range(8)]
+    for tensor in tensors:
+        tensor.grad = tensor + 1
+    fastada.torch.Adadelta(tensors).step()
+def compute():
+    torch.ones(1_000_000).exp()
+first, second = (globals()[name] for name in sys.argv[1:])
+first()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply_async(second).get(timeout=100)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("order", [("train", "compute"), ("compute", "train")])
+def test_a_fork_that_torch_alone_would_survive_does_not_hang(order):
+    environment = os.environ | {"NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", AROUND_A_FORK, *order], env=environment, check=True)
+
+
 def test_a_replaced_parameter_is_released():
     optimizer = train(fastada.torch.Adam(tensors()[:2]), range(2))
     old = weakref.ref(parameters(optimizer)[0])

@@ -20,9 +20,9 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.crew import LOWEST, Crew, open_board
 from fastada.backends.cpu.entries import entry
 from fastada.backends.cpu.intrinsics import atomic_load
+from fastada.backends.cpu.threads import FIRST_PROCESS
 
 _FUNCTIONS = "GOMP_parallel", "omp_get_thread_num"
-_PROCESS = os.getpid()
 
 
 def crew_of(library: str, team_size: Callable[[], int]) -> Callable[..., Crew]:
@@ -46,7 +46,7 @@ class _Team(Crew):
 
     def run(self) -> int:
         # In a forked child, OpenMP would wait for good for the threads of the parent.
-        return self._lead(self._team_size()) if os.getpid() == _PROCESS else super().run()
+        return self._lead(self._team_size()) if os.getpid() == FIRST_PROCESS else super().run()
 
 
 def _lead(runtime: Any, take_part: int, arguments: Any, team_size: int) -> int:

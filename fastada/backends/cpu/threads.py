@@ -20,6 +20,7 @@ import numpy as np
 T = TypeVar("T")
 Job = Callable[[], object]
 
+FIRST_PROCESS = os.getpid()  # That which imported fastada; any other is a fork of it.
 _ALONE = ContextVar("alone", default=False)
 
 

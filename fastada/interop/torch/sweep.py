@@ -1,6 +1,6 @@
 """The CPU's pass, given gradients as tensors and run on torch's threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,13 +10,22 @@ from fastada.backends.checks import layout_check
 from fastada.backends.cpu import loops, openmp
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.sweep import Sweep
+from fastada.rules import Rule
+
+_TORCHS_CREW = openmp.crew_of(torch._C.__file__, torch.get_num_threads)
+_TORCHS_GRAIN = 32_768  # It works on a tensor of up to this many elements in one thread.
 
 
 class TensorSweep(Sweep):
     """A sweep of one precision. Gradients that look like the last are known by address alone."""
 
-    _crew = staticmethod(openmp.crew_of(torch._C.__file__, torch.get_num_threads))
     _look_familiar: Callable[..., bool] | None = None
+
+    def __init__(self, rule: Rule, arrays: Mapping[str, Any], bounds: Any) -> None:
+        # OpenMP's threads do not survive a fork, so use them only where torch itself would.
+        if any(array.size > _TORCHS_GRAIN for array in arrays.values()):
+            self._crew = _TORCHS_CREW
+        super().__init__(rule, arrays, bounds)
 
     def _enter(self, gradients: Sequence[Tensor]) -> Any:
         (group,) = self._groups
