@@ -33,7 +33,8 @@ real: Any = np.float64  # Bound to the working precision when the code is linked
 UnderLoss = Callable[[Loss], Objective]  # One model and its data, under any loss.
 Support = tuple[Descent, Floats]  # The fit that gives the errors, and its sums.
 
-_CORE_POINTS = 100  # For each parameter, or a quarter of the points to spare, is enough.
+# For each parameter is enough. So is a quarter of all points, or half of those to spare.
+_CORE_POINTS = 100
 _WIDEST = 1e150
 
 
@@ -64,7 +65,7 @@ def supported(
 def clings(losses: Any, scale: float, attempt: Attempt, points: int) -> bool:
     """Under this scale, does the attempt's answer rest on too few points?"""
     size = variables(attempt[1])
-    enough = min(real(points - size) / real(4), real(_CORE_POINTS * size))
+    enough = min(real(min(points, 2 * (points - size))) / real(4), real(_CORE_POINTS * size))
     return core_under(losses, scale, attempt) < enough and scale < real(_WIDEST)
 
 

@@ -1,8 +1,6 @@
 """Fit series one by one with `curve_fit`'s own driver, which takes any model and any length."""
 
 import math
-from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +72,7 @@ def raise_if_none_ran(error: Exception | None, status: NDArray[np.int8]) -> None
 
 
 def _fit(job: Job, results: Results, row: int, reason: str | None) -> None:
-    problem = _problem(job, row, reason is not None)
+    problem = _problem(job, row)
     fit = problem.fit_called(None, reason) if reason else problem.fit(None)
     found = fit.found
     if found.status == CONVERGED:
@@ -87,20 +85,10 @@ def _fit(job: Job, results: Results, row: int, reason: str | None) -> None:
     results.nit[row], results.nfev[row] = fit.search.nit, fit.search.nfev
 
 
-def _problem(job: Job, row: int, is_called: bool) -> Problem:
+def _problem(job: Job, row: int) -> Problem:
     model, stack, free = job.model, job.stack, job.stack.free
     x, y, sigma, start, lower, upper, _ = [array[0] for array in stack.host_chunk(row, row + 1)]
     free = free[(lower < upper)[free]]
-    xdata = stack.model_x(x)
-    if is_called and stack.omits_nan and len(x):
-        # A model that convolves needs its whole grid. A `Problem` drops no points from an object.
-        known = np.isfinite(x).all(axis=0)
-        y, sigma = y[known], sigma[known] if len(sigma) > 1 else sigma
-        model, xdata = partial(_on_grid, model, stack.model_x(x[:, known])), None
-    given = xdata, y, sigma, "omit" if stack.omits_nan else None
+    given = stack.model_x(x), y, sigma, "omit" if stack.omits_nan else None
     parameters = Parameters(start, free, lower[free], upper[free])
     return Problem(model, given, parameters, job.options, job.is_absolute)
-
-
-def _on_grid(model: Model, x: Any, _: None, *parameters: float) -> Any:
-    return model(x, *parameters)

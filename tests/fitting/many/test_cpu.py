@@ -219,15 +219,15 @@ def test_a_start_and_bounds_of_maps_and_numbers():
 
 
 @pytest.mark.parametrize("is_masked", [False, True])
-def test_a_model_that_convolves_keeps_its_grid_where_values_are_left_out(is_masked):
-    def blurred(x, *p):
-        return np.convolve(gaussian(x, *p), np.ones(5) / 5, "same")
+def test_a_model_sees_only_the_points_that_remain_as_in_curve_fit(is_masked):
+    def from_the_first(x, *p):
+        return gaussian(x - x[0] + X[0], *p)
 
-    x, y = np.tile(X, (2, 1)), np.array([blurred(X, *P0), np.r_[blurred(X[:35], *P0), [9] * 5]])
-    y[:, 22:25], x[1, 35:] = np.nan, np.nan  # The second series is shorter.
-    data = map(np.ma.masked_invalid, (x, y)) if is_masked else (x, y)
-    result = curve_fit_many(blurred, *data, 1.1 * P0, nan_policy=None if is_masked else "omit")
-    assert_allclose(result.x, [P0, P0], 1e-6)
+    y = Y[:2].copy()
+    y[:, :3] = np.nan
+    given = np.ma.masked_invalid(y) if is_masked else y
+    result = curve_fit_many(from_the_first, X, given, P0, nan_policy=None if is_masked else "omit")
+    assert_allclose(result.x[0], curve_fit(from_the_first, X[3:], y[0, 3:], P0)[0], 1e-4)
 
 
 def test_any_xdata_and_long_series():
