@@ -1,5 +1,6 @@
 """Drive the solver with an ``@njit`` objective, without returning to Python."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -43,7 +44,11 @@ def _plan_steps(session: Session, budget: int) -> Schedule:
     """Work out the next steps' coefficients, but not far more than the run may need."""
     first, rule = session.next_step, session.settings.rule(session.control)
     last = min(first + min(budget, 16 + first // 4), int(session.runs["maxiter"][0]) + 1)
-    return np.array([rule.coefficients(t) for t in range(first, max(last, first) + 1)]), first
+    table = [rule.coefficients(first)]
+    with suppress(Exception):  # It is raised again if the run gets as far as that step.
+        for t in range(first + 1, last + 1):
+            table.append(rule.coefficients(t))
+    return np.array(table), first
 
 
 @lru_cache(maxsize=64)

@@ -140,7 +140,7 @@ class Session:
             (self.settings.method, self.shape, self.dtype, self._problem)
             == (fresh.settings.method, fresh.shape, fresh.dtype, fresh._problem)
         ) and np.array_equal(self.work[LOWER : UPPER + 1], fresh.work[LOWER : UPPER + 1])
-        if not same or self.runs.dtype != fresh.runs.dtype:
+        if not same:
             raise ValueError("resume needs the same method, bounds, kind of jac and shape of x0")
         changed = fresh.settings.options.keys() - {"maxiter", "maxfun", "tol", "disp", "history"}
         for name in changed:

@@ -17,7 +17,7 @@ from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.observers import Observer
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
-from fastada.solvers.state import X
+from fastada.solvers.state import RUN, X
 from fastada.solvers.status import BAD_START, MESSAGES
 
 
@@ -118,7 +118,8 @@ def minimize(
     if jac is not True and not callable(jac):
         _warn_of_scipys_eps(settings)
     session = kind(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
-    if earlier is not None and "state" in earlier:
+    # The state of another release's solver is of no use, but its x is.
+    if earlier is not None and "state" in earlier and earlier.state.runs.dtype == RUN:
         session = earlier.state.resumed(session)
     if is_compiled(fun, jac) and session.solver.address:
         make_loop = compiled_loop

@@ -54,7 +54,9 @@ def begin_probe(run: Run, w: Work) -> int:
 
     run.phase = PROBING
     run.turned = run.level_side = run.walled = run.recorded = False
-    run.heading = -1.0 if dot(w, DIRECTION, ORIGIN_G) > 0.0 else 1.0
+    # Downhill, unless the first side is only for its value.
+    run.heading = -1.0 if (dot(w, DIRECTION, ORIGIN_G) > 0.0) != run.brief else 1.0
+    run.ceiling = -math.inf if run.brief else math.inf
     relative, reach = _relative_lengths(w)
     # Along a valley, go no further than the valley's walls would be high.
     walls = 10.0 * max(abs(run.value), run.stiffness, 1e8 * run.height)
@@ -98,6 +100,11 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
     before, after, _ = trial_slopes(w, run.bounded)
     change, curvature = value - run.origin_value, after - before
     noise = 10.0 * value_noise(run, run.origin_value)
+    # The error that finite differences leave in a slope along this probe.
+    blur = 0.1 * noise * math.sqrt(square_in_differences(w)) if run.differencing else 0.0
+    height = max(run.height, 1e-6 * abs(before), 300.0 * blur)
+    if run.brief and not run.turned:
+        return _take_mirror(run, w, change - before, height)
     finite = math.isfinite(change + curvature)
     if finite and value < run.value - 0.1 * noise:
         keep_trial(run, w, value)
@@ -105,9 +112,7 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
     response = max(abs(curvature), abs(change - before)) if finite else math.inf
     if abs(after) + abs(change) < 0.1 * abs(before):  # The slope has died out: that is level.
         response = abs(after) + abs(change)
-    # The error that finite differences leave in a slope along this probe.
-    blur = 0.1 * noise * math.sqrt(square_in_differences(w)) if run.differencing else 0.0
-    length = _better_length(run, response, max(run.height, 1e-6 * abs(before), 300.0 * blur))
+    length = _better_length(run, response, height)
     if length < run.length or length > run.length:  # Never for NaN.
         return _place(run, w, length)
 
@@ -120,6 +125,18 @@ def continue_probe(run: Run, w: Work, value: float) -> int:
     if not (finite and response > 0.01 * run.height):
         return _take_level(run, w, finite)
     return _take_curved(run, w, change, before, after, blur)
+
+
+def _take_mirror(run: Run, w: Work, rise: float, height: float) -> int:
+    """Find the length from values alone. The other side must then rise as much as this one.
+
+    A brief probe assumes some of its slopes, so they cannot show that it is a parabola.
+    """
+    length = _better_length(run, 2.0 * abs(rise) if math.isfinite(rise) else math.inf, height)
+    if length < run.length or length > run.length:
+        return _place(run, w, length)
+    run.mirror, run.ceiling = rise, math.inf
+    return _turn(run, w)
 
 
 def _take_level(run: Run, w: Work, finite: bool) -> int:
@@ -221,6 +238,7 @@ def _compare_with_parabola(
         run.excess += excess
         run.bend += abs(curvature)
     quadratic = abs(excess) <= 0.1 * curvature + noise
+    quadratic &= not run.brief or abs(change - before - run.mirror) <= 0.05 * curvature + noise
     run.degenerate |= not quadratic
     return quadratic
 

@@ -100,7 +100,7 @@ RUN = np.dtype(
         ("blurred", "?"),  # Gradients too coarse to follow such a valley.
         # probe
         *_fields("f8", "height least_height heading diagonal excess bend"),
-        *_fields("f8", "shortest longest too_short too_long first_side"),
+        *_fields("f8", "shortest longest too_short too_long first_side mirror"),
         *_fields("i8", "refinements"),
         *_fields("?", "turned unclipped level_side walled recorded"),
         # noise

@@ -27,7 +27,7 @@ def prepare_survey(run: Run, w: Work) -> bool:
     set_origin(run, w)
     run.stiffness = 0.0
     # A step that came down from far higher says nothing about here.
-    if run.pairs and not run.curvature[run.newest] > 1e24 * abs(run.value) > 0.0:
+    if run.pairs and not run.curvature[run.newest] > 1e10 * abs(run.value) > 0.0:
         note_stiffness(run, run.curvature[run.newest], relative_square(w, step_row(run.newest)))
     set_height(run)
     run.ceiling, run.gain = math.inf, 0.0

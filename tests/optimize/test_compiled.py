@@ -193,3 +193,14 @@ def test_a_compiled_run_follows_a_schedule_to_its_last_step(fun, jac, maxiter):
     many = minimize_many(fun, [[-1.2, 1]], (2.0,), **call)
     assert ours.x.tolist() == python.x.tolist() == many.x[0].tolist()
     assert ours.nit == maxiter
+
+
+def test_a_schedule_may_fail_at_steps_that_are_never_taken():
+    rates = [1e-3] * 30
+    call = {"args": (2.0,), "method": "rmsprop", "jac": True}
+    options = {"lr": lambda t: rates[t - 1]}
+    assert (
+        minimize(valley_with_gradient, [0, 0], **call, options=options | {"maxfun": 29}).nit == 28
+    )
+    with pytest.raises(IndexError):
+        minimize(valley_with_gradient, [0, 0], **call, options=options)

@@ -113,7 +113,7 @@ def test_differences_confirm_a_plain_bowl_for_the_price_of_one_hessian(size):
     )
     assert result.success
     np.testing.assert_allclose(result.x, centre, atol=1e-6)
-    assert result.nfev - steps[-1] <= size * (size + 3) / 2 + 6 * (size + 1)
+    assert result.nfev - steps[-1] <= size * (size + 5) / 2 + 6 * (size + 1)
 
 
 def test_a_search_does_not_chase_the_error_in_a_difference():

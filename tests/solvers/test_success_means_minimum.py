@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 from scipy.optimize import linprog, rosen, rosen_der
-from scipy.special import expit
 
+from asv_bench.problems import nist_problems
 from fastada import minimize
 from fastada.solvers import status
 
@@ -366,13 +366,23 @@ def test_rounding_is_not_mistaken_for_a_kink(places):
         np.testing.assert_allclose(result.x, 1, atol=2e-3)
 
 
-def test_a_saturated_sigmoid_is_no_minimum():
-    t, y = np.linspace(9, 79, 9), np.array([9, 11, 19, 22, 39, 56, 62, 65, 67])
+@pytest.mark.parametrize(
+    ("name", "x0"), [("Rat42_2", [24, 7, 0.04]), ("MGH10_1", [7.1, 5.8e5, 7400])]
+)
+def test_a_model_that_saturates_or_collapses_is_at_no_minimum(name, x0):
+    problem = {problem.name: problem for problem in nist_problems()}.get(name)
+    if problem is None:
+        pytest.skip("needs FASTADA_DATA")
+    result = minimize(problem.fun, x0, jac=True)
+    assert problem.solved(result.fun) or not result.success
 
+
+@pytest.mark.parametrize("mixing", [0.3, 1, 2, 3])
+@pytest.mark.parametrize("stiffness", [1, 10, 100, 1000])
+@pytest.mark.parametrize("offset", [1, 100, 1e4])
+def test_an_inflection_between_the_axes_is_left(mixing, stiffness, offset):
     def fun(x):
-        share = expit(x[2] * t - x[1])
-        residual, slope = x[0] * share - y, x[0] * share * (1 - share)
-        return residual @ residual, 2 * residual @ np.c_[share, -slope, slope * t]
+        along = x[0] + mixing * x[1]
+        return offset + stiffness * (x[0] - x[1]) ** 2 + along**3 + along**4
 
-    result = minimize(fun, [38.0, -25.0, 0.11], jac=True)
-    assert not result.success or result.fun < 0.01 * fun(np.array([y.mean(), -25, 0.11]))[0]
+    assert minimize(fun, [0.0, 0.0]).fun - offset == pytest.approx(-27 / 256, rel=1e-3)
