@@ -72,6 +72,11 @@ def available(make: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
     return made
 
 
+def one_blas_thread() -> Any:
+    """Keep NumPy's and SciPy's BLAS from fighting over the cores, which slows L-BFGS-B."""
+    return peer("threadpoolctl").threadpool_limits(1, "blas")
+
+
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
     """Return ``function(*args)`` from a process that inherits no peak of memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:

@@ -136,14 +136,11 @@ def _scores() -> Iterator[list[str]]:
 
 
 def _sweep() -> Iterator[list[str]]:
-    from threadpoolctl import threadpool_limits
-
     for build, smaller in TASKS.items():
         for size in (smaller, 10 * smaller):
             task = build(size, np.random.default_rng(7))
             gradient = "exact" if task.jac else "differences"
-            # NumPy's and SciPy's copies of BLAS would otherwise fight over the cores.
-            with threadpool_limits(1):
+            with common.one_blas_thread():
                 race = _race(task)
             yield [build.__name__.replace("_", " "), f"{size:,}", gradient, *race]
 

@@ -112,7 +112,8 @@ def _sweep() -> Iterator[list[str]]:
             problem.a, problem.y = problem.a.astype(dtype), problem.y.astype(dtype)
             calls = {"ours": partial(solve, problem), "theirs": partial(solve_by_lbfgsb, problem)}
             passes = f"{solve(problem).passes:.1f}", str(solve_by_lbfgsb(problem).nfev)
-            ours, theirs = common.seconds_in_turns(calls, turns=3).values()
+            with common.one_blas_thread():
+                ours, theirs = common.seconds_in_turns(calls, turns=3).values()
             times = common.format_seconds(ours), *passes, common.format_ratio(theirs, ours)
             yield [family, f"{columns}, {design}", f"{rows:,}", dtype, *times]
 
@@ -130,9 +131,10 @@ def _compile() -> None:
 
 
 def _timed(solver: Callable[[Regression], Any], problem: Regression) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = solver(problem)
-    return time.perf_counter() - start, result
+    with common.one_blas_thread():
+        start = time.perf_counter()
+        result = solver(problem)
+        return time.perf_counter() - start, result
 
 
 def _peak_on_memory_maps(problem: Regression) -> int:
