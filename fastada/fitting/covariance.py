@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.linking import marked
+from fastada.fitting.losses import POISSON
 from fastada.fitting.sums import BENDS, SLOPES, WEIGHTS
 from fastada.solvers.quadratic import DIAGONAL, FACTOR, SPARE, copy_at, told_size, variables
-from fastada.solvers.state import Run, Work
+from fastada.solvers.state import Run, Work, X
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.
 
@@ -60,8 +61,29 @@ def _is_undetermined(run: Run, w: Work, i: int) -> bool:
     return found
 
 
+def variance_scale(run: Run, w: Work, sums: Any, loss: int, count: int) -> float:
+    """Return the factor from the inverse curvature to the covariance."""
+    rank = 0
+    for i in range(variables(w)):
+        rank += 1 if w[FACTOR + i, i] > real(0) else 0
+    if loss > POISSON:
+        return _robust_variance(w, sums, real(count), rank)
+    is_absolute = run.max_variance < math.inf
+    return real(1) if is_absolute else _residual_variance(run.value, real(count), rank)
+
+
 @marked(inline=True)
-def residual_variance(value: float, points: float, rank: int) -> float:
+def covariance_at(w: Work, steady: Work, inverse: Any, scale: float, i: int, j: int) -> float:
+    """Scale the inverse curvature at `steady`, and add the distance from there to the answer."""
+    entry = inverse[i, j] * scale
+    if max(inverse[i, i], inverse[j, j]) < math.inf:
+        first = _allowance(steady[X, i] - w[X, i], inverse[i, i] * scale)
+        entry += first * _allowance(steady[X, j] - w[X, j], inverse[j, j] * scale)
+    return real(math.inf) if max(inverse[i, j], scale) == math.inf else entry
+
+
+@marked(inline=True)
+def _residual_variance(value: float, points: float, rank: int) -> float:
     """Return the reduced chi-square, which scales the covariance of a least-squares fit."""
     return real(2) * value / (points - real(rank)) if points > real(rank) else real(math.inf)
 
@@ -74,16 +96,16 @@ def core_points(w: Work, sums: Any) -> Any:
     return sums[told_size(variables(w)) + BENDS] - real(variables(w))
 
 
-def robust_variance(w: Work, sums: Any, points: float, rank: int) -> float:
+def _robust_variance(w: Work, sums: Any, points: float, rank: int) -> float:
     """Return the same for a robust loss: Huber's variance of an M-estimate."""
     first, freedom = told_size(variables(w)), points - real(rank)
     bend, weight = (sums[first + BENDS] - real(rank)) / freedom, sums[first + WEIGHTS] / points
-    slopes = residual_variance(real(0.5) * sums[first + SLOPES], points, rank)
+    slopes = _residual_variance(real(0.5) * sums[first + SLOPES], points, rank)
     return slopes * weight / (bend * bend) if min(bend, freedom) > real(0) else real(math.inf)
 
 
 @marked(inline=True)
-def allowance(shift: float, variance: float) -> float:
+def _allowance(shift: float, variance: float) -> float:
     """Return what to add in quadrature to the error of an estimate that is `shift` from the answer.
 
     The interval around the answer then holds the truth 68 times in 100. With the shift itself,

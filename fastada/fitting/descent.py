@@ -90,6 +90,11 @@ class Descent(NamedTuple):
         return float(self.runs["noise"].item())
 
     @property
+    def gain(self) -> float:
+        """How far the control's quadratic model expects the value to fall."""
+        return float(self.runs["gain"].item())
+
+    @property
     def attempt(self) -> Attempt:
         return self.runs.view(np.recarray), self.w
 

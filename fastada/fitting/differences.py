@@ -10,6 +10,7 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function, marked
 from fastada.fitting.models import CalledModel
+from fastada.fitting.noise import WideDifferences, clear_of_noise
 from fastada.fitting.points import Floats
 from fastada.solvers.state import EPS
 
@@ -32,6 +33,10 @@ class Differences:
         self._plan = plan = np.zeros((_RESPONSE + 1, len(model.parameters.free)))
         plan[_LOWER], plan[_UPPER] = model.parameters.lower, model.parameters.upper
         self._targets, self._central, self._is_given = plan[_TARGET], False, fraction is not None
+        #: Whether the model has bent even over the shortest step.
+        self.is_rough, self._looks = False, 0
+        #: If set, these serve instead.
+        self.wide: WideDifferences | None = None
         self._aim, self._divide = _kernels()
         self._use(fraction or math.sqrt(self.precision))
 
@@ -44,12 +49,21 @@ class Differences:
         self._use(self._fraction if self._is_given else fraction)
         return True
 
+    def for_noise(self, p: Floats, errors: Floats, reach: float) -> WideDifferences | None:
+        """Return what `wide` should be if the model is noisy here, unless the step was given."""
+        if self._is_given:
+            return None
+        self._looks += 1
+        return clear_of_noise(self.values, p, errors, reach, np.random.default_rng(self._looks))
+
     def _use(self, fraction: float) -> None:
         self._fraction = fraction
         self.resolution = min(10 * max(self.precision / fraction, fraction * fraction), 1e-3)
 
     def derivatives(self, p: Floats, values: Floats, out: Floats) -> None:
         """Write a row of `out` for each parameter, given the values at `p`."""
+        if self.wide:
+            return self.wide.derivatives(p, values, out)
         plan = self._plan
         self._aim(p, plan, self._fraction)
         self.values.with_each_moved(p, self._targets, out)
@@ -102,9 +116,10 @@ class Differences:
         step, before = self._plan[_TARGET, i] - p[i], math.inf
         while 8 * EPS * abs(p[i]) < abs(step) < before:
             if not self._bends(p, i, values, row, 100 * self._fraction):
-                break
+                return
             before, step = abs(step), self._rescale(p, i, 0.01)
             row[:] = self._quotient(p, i, self._plan[_TARGET, i], values)
+        self.is_rough = True
 
 
 @cache

@@ -17,6 +17,7 @@ from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
 from fastada.backends.linking import Function, marked
 from fastada.fitting.attempts import appraise, is_clear
+from fastada.fitting.covariance import covariance_at, variance_scale
 from fastada.fitting.losses import LINEAR, LOG_DENSITY
 from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
 from fastada.rules import RULES
@@ -66,6 +67,21 @@ def drive() -> Function:
 def inverter() -> Function:
     """Return ``(status, runs, w, inverse)``, which appraises a run for a `Descent`."""
     return entry(kernel(_invert), (_INT, RUNS, MATRIX, MATRIX)).call
+
+
+@cache
+def scaler() -> Function:
+    """Return `_scale`, which gives a fit's covariance."""
+    return entry(kernel(_scale), (MATRIX, RUNS, MATRIX, MATRIX, VECTOR, _INT, _INT, MATRIX)).call
+
+
+def _scale(
+    w: Any, runs: Any, steady: Any, inverse: Any, sums: Any, loss: int, count: int, out: Any
+) -> None:
+    scale = variance_scale(runs[0], steady, sums, loss, count)
+    for i in range(len(out)):
+        for j in range(len(out)):
+            out[i, j] = covariance_at(w, steady, inverse, scale, i, j)
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from fastada.fitting.objective import Loss, Objective
 from fastada.fitting.observations import as_real_array, kept_points, require_valid
 from fastada.fitting.options import read_limit, read_method
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
-from fastada.fitting.points import Points, is_finite
+from fastada.fitting.points import Floats, Points, is_finite
 from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.scores import DifferencedLikelihood
 from fastada.fitting.search import Search
@@ -27,11 +29,18 @@ from fastada.tracing import Untraceable
 
 # Factors by which the cost may bend more, or less, than the variances imply.
 _SMALL_MISFIT, _LARGE_MISFIT = 1.2, 3.0
+# A rise in the cost that means nothing, a seventieth of a standard error.
+_LEVEL = 1e-4
+_FEW = 4
+_ONE_NUMBER = (
+    "logpdf returned one number for all the events. It must return one for each, as a function "
+    "of its first argument: leave out any sum or mean"
+)
 
 
 def fit_likelihood(
     logpdf: Model,
-    data: ArrayLike,
+    data: Any,
     p0: ArrayLike | None = None,
     bounds: Any = UNBOUNDED,
     method: Any = None,
@@ -47,8 +56,9 @@ def fit_likelihood(
     logpdf : callable
         The logarithm of the density at each event. It must be normalised for every value of
         the parameters. It is traced if it can be, and differenced otherwise.
-    data : array_like of shape (m,) or (k, m)
-        The events. Masked ones are left out.
+    data : array_like of shape (m,) or (k, m), or DataFrame
+        The m events. Masked ones are left out. A DataFrame has an event in each row, and
+        `logpdf` takes its columns by name.
     p0, bounds, method, fixed, nan_policy, maxfev
         As for `curve_fit`.
 
@@ -63,7 +73,7 @@ def fit_likelihood(
     Raises
     ------
     ValueError
-        If the data are not finite, or `logpdf` is not finite at `p0`.
+        If the data are not finite, or `logpdf` is not finite at `p0` or sums over the events.
 
     Examples
     --------
@@ -78,11 +88,45 @@ def fit_likelihood(
         read_method(method), read_limit(maxfev), None, 1.0, estimates_variance=False
     )
     parameters = read_parameters(logpdf, p0, bounds, fixed)
+    if _is_table(data):
+        logpdf, data = partial(_by_name, logpdf, list(data.columns)), data.T
+    _require_events_last(data)
     if is_lazy(data):
         from fastada.interop.dask.likelihood import fit_chunked_events
 
         return fit_chunked_events(logpdf, data, nan_policy, parameters, settings)
     return fit_events(logpdf, data, nan_policy, parameters, settings)
+
+
+def _is_table(data: Any) -> bool:
+    """Is this a DataFrame with an event in each row, and a name for each column?"""
+    names = () if is_lazy(data) else getattr(data, "columns", ())
+    return 0 < len(names) < len(data) and all(isinstance(name, str) for name in names)
+
+
+class _Columns(dict[str, Any]):
+    """A table's columns, as items or attributes. Unlike a DataFrame, this can be traced."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"logpdf is given only the columns of data, {list(self)}")
+        return self[name]
+
+    __missing__ = __getattr__
+
+
+def _by_name(logpdf: Model, names: list[str], rows: Any, *parameters: Any) -> Any:
+    return logpdf(_Columns({name: rows[k] for k, name in enumerate(names)}), *parameters)
+
+
+def _require_events_last(data: Any) -> None:
+    is_nested = isinstance(data, list | tuple) and len(data) > 0
+    shape = (len(data), *np.shape(data[0])) if is_nested else np.shape(data)
+    if len(shape) == 2 and shape[0] > max(4 * shape[1], 10):
+        raise ValueError(
+            f"data of shape {shape} would be {shape[1]} events of {shape[0]} variables, since "
+            "events run along the last axis: transpose it"
+        )
 
 
 def fit_events(
@@ -105,6 +149,7 @@ def fit_traced_or_called(
     settings: Settings,
 ) -> OptimizeResult:
     """Fit the graph of `logpdf` if it has one, and otherwise the objective that `called` gives."""
+    reason = None
     with np.errstate(all="ignore"):
         try:
             traced = TracedModel(logpdf, points, parameters, order=2)
@@ -114,14 +159,27 @@ def fit_traced_or_called(
                 raise Untraceable("the exact derivatives are not finite at p0")
             traced.confirm(result.x, nearby=not math.isfinite(sum(result.stderr.tolist())))
             result.update(derivatives="traced", reason=None)
-            return result
         except Untraceable as error:
             reason = str(error)
-        result = _maximise(called(), parameters, settings, may_kink=True)
+        if reason is not None:
+            result = _maximise(called(), parameters, settings, may_kink=True)
+            result.update(derivatives="differences", reason=reason)
+        # A density that ignores the events, as a uniform does, has its maximum on an edge.
+        is_inside = result.curvature == "hessian" and np.any(result.stderr[~result.at_bound])
+        if is_inside and _one_number(logpdf, points, result.x) is not None:
+            raise ValueError(_ONE_NUMBER)
     if result.status == BAD_START:
         raise ValueError("the derivatives of logpdf are not finite at p0")
-    result.update(derivatives="differences", reason=reason)
     return result
+
+
+def _one_number(logpdf: Model, points: Points | RemotePoints, parameters: Floats) -> Any:
+    """Return the value of `logpdf` on a few of the events, if that is one number for several."""
+    rows = points.glimpse(_FEW)
+    with suppress(Exception):  # It may hold arrays of its own, as long as the data.
+        value = logpdf(rows[0] if points.is_vector else rows, *parameters)
+        return value if np.size(value) == 1 < rows.shape[1] else None
+    return None
 
 
 def read_events(data: Any, nan_policy: Any) -> Points:
@@ -140,6 +198,9 @@ def differenced(
         require_valid(points, x_name="data")
     model = CalledModel(logpdf, points.model_x(), parameters, points.count, None)
     model.require_finite_start(offset)
+    is_shared = model.is_single and points.count > _FEW
+    if is_shared and _one_number(logpdf, points, parameters.start) != model.first[0]:
+        raise ValueError(_ONE_NUMBER)
     return DifferencedLikelihood(model)
 
 
@@ -157,17 +218,22 @@ def _by_scores(summed: Objective, first: Search, found: Descent, misfit: float) 
 def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
     """Whether the maximum is at infinity, as for separable classes, and the errors mean nothing.
 
-    The parameters that are lost in their errors then cost much to undo, and nothing to extend.
+    The parameters that are lost in their errors then cost something to undo, and nothing to extend.
     """
-    travel = found.x - parameters.start[parameters.free]
-    is_lost = ~(found.inverse.diagonal() < 100 * travel * travel)
+    travel, variances = found.x - parameters.start[parameters.free], found.inverse.diagonal()
+    is_lost = ~(variances < 10 * travel * travel)
     if not np.count_nonzero(travel := travel * is_lost):
         return False
-    onward = found.x + travel
-    if np.any((onward < parameters.lower) | (onward > parameters.upper)):
-        return False
-    level = search.value_at(onward) <= found.value + max(found.noise, 1e-9)
-    return level and search.value_at(found.x - travel) > found.value + 1.0
+    # Some may be lost only because they started near their answers.
+    vaguest = travel * ~(variances < found.x * found.x)
+    level = max(found.noise, _LEVEL)
+    for move in [travel] if np.array_equal(travel, vaguest) else [travel, vaguest]:
+        onward = found.x + move
+        is_open = np.all((parameters.lower <= onward) & (onward <= parameters.upper))
+        is_level = move.any() and is_open and search.value_at(onward) <= found.value + level
+        if is_level and search.value_at(found.x - move) > found.value + 10 * level:
+            return True
+    return False
 
 
 def _maximise(
@@ -182,7 +248,7 @@ def _maximise(
         if better := _by_scores(summed, search, found, misfit):
             found, status = better, CONVERGED
     curvature = "hessian" if note_of(found) & BY_HESSIAN else "scores"
-    if status == CONVERGED and _recedes(search, found, parameters):
+    if status in (CONVERGED, STALLED) and _recedes(search, found, parameters):
         status = FLAT
     known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)
     covariance = parameters.covariance(known)

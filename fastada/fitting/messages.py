@@ -8,6 +8,8 @@ MESSAGES = {
     "a parameter keeps growing, the model may have no best fit to these data.",
     status.STALLED: "No step lowers the cost, yet this is not shown to be a minimum. Try another "
     "p0, and check jac if you gave one.",
+    status.NOT_SMOOTH: "The model's own noise hides its derivatives. If it integrates or iterates, "
+    "tighten its tolerances, such as rtol and atol; or give jac.",
     status.FLAT: "The model does not respond to its parameters here. Try another p0, unless the "
     "best fit lies at infinity.",
     status.NOT_FINITE: "Stopped next to parameters at which the model is NaN or infinite. Give "

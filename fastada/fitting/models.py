@@ -79,6 +79,8 @@ class CalledModel:
     ----------
     first, precision
         The values at the start, and their relative rounding.
+    is_single
+        Whether the model gave one number there, which serves for all the points.
     """
 
     def __init__(self, model: Model, x: Any, parameters: Parameters, size: int, keep: Any) -> None:
@@ -89,6 +91,7 @@ class CalledModel:
         self._start = [start.item(i) for i in self._free]
         result = model(x, *self._arguments)
         self._is_plain = type(result) is np.ndarray and result.shape == (size,) and keep is None
+        self.is_single = not self._is_plain and np.size(result) == 1
         self.first = np.array(result if self._is_plain else self._tidied(result))
         dtype = self.first.dtype
         if dtype.kind not in "biuf":

@@ -64,6 +64,8 @@ class Objective(ABC):
     resolution = 100 * EPS
     #: Whether `sums` honours `run.rebased`.
     may_rebase = True
+    #: Its `Differences`, if it has them in this process.
+    differences: Any = None
 
     @abstractmethod
     def sums(self, runs: Runs, w: Work) -> Floats:

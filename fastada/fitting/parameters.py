@@ -15,6 +15,8 @@ from fastada.optimize.inputs import as_numbers
 
 MAX_PARAMETERS = 2000
 UNBOUNDED = (-np.inf, np.inf)
+_FORM_OF_BOUNDS = "bounds must be a Bounds or (lower, upper), not a pair for each parameter"
+_FORM_OF_FLAGS = "Numbers in fixed are indices: write flags as True and False"
 
 
 class Parameters(NamedTuple):
@@ -67,13 +69,19 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
         zip(lower.tolist(), start.tolist(), upper.tolist(), strict=True)
     ):
         if not (low <= high and low < math.inf and high > -math.inf):
-            raise ValueError(f"bounds ({low}, {high}) leave no room for parameter {i}")
+            raise ValueError(
+                f"bounds ({low}, {high}) leave no room for parameter {i}. {_FORM_OF_BOUNDS}"
+            )
         if not low <= at <= high:
-            raise ValueError(f"Initial guess is outside of provided bounds: p0[{i}]")
+            raise ValueError(
+                f"Initial guess is outside of provided bounds: p0[{i}] = {at} is not in "
+                f"[{low}, {high}]. {_FORM_OF_BOUNDS}"
+            )
         if low < high and not flags[i]:
             free.append(i)
     if not free:
-        raise ValueError("every parameter is fixed: there is nothing to fit")
+        hint = "" if fixed is None else f". {_FORM_OF_FLAGS}"
+        raise ValueError(f"every parameter is fixed: there is nothing to fit{hint}")
     indices = np.array(free)
     return Parameters(start, indices, lower[indices], upper[indices])
 
@@ -101,12 +109,28 @@ def _read_start(model: Callable[..., Any], p0: Any) -> Floats:
 
 
 def sides_of(bounds: Any) -> Any:
-    """Return (lower, upper), each as it was given."""
-    bounds = UNBOUNDED if bounds is None else bounds
+    """Return (lower, upper), each as it was given, but with an infinity for None."""
+    if bounds is None or bounds is UNBOUNDED:
+        return UNBOUNDED
     sides = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
     if len(sides) != 2:
-        raise ValueError("bounds must be a Bounds or (lower, upper), not a pair for each parameter")
-    return sides
+        raise ValueError(_FORM_OF_BOUNDS)
+    if not any(map(_has_none, sides)):
+        return sides
+    is_square = all(isinstance(side, list | tuple) and len(side) == 2 for side in sides)
+    if is_square and (isinstance(sides, list) or isinstance(sides[0], tuple)):
+        raise ValueError(f"{_FORM_OF_BOUNDS}. {bounds} could be either: write ([...], [...])")
+    return _filled(sides[0], -math.inf), _filled(sides[1], math.inf)
+
+
+def _has_none(side: Any) -> bool:
+    return side is None or (isinstance(side, list | tuple) and any(v is None for v in side))
+
+
+def _filled(side: Any, limit: float) -> Any:
+    if isinstance(side, list | tuple):
+        return [limit if value is None else value for value in side]
+    return limit if side is None else side
 
 
 def _read_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:
@@ -137,10 +161,16 @@ def _read_fixed(model: Callable[..., Any], fixed: Any, size: int) -> NDArray[np.
         if len(entries) != size:
             raise ValueError(f"fixed has {len(entries)} flags for {size} parameters")
         return np.array(entries)
+    indices = [entry for entry in entries if not isinstance(entry, str)]
+    if len(set(indices)) < len(indices) or any(isinstance(i, bool | np.bool_) for i in indices):
+        raise ValueError(f"fixed={fixed} repeats an index, or mixes in flags. {_FORM_OF_FLAGS}")
     for entry in entries:
         if isinstance(entry, str):
             if entry not in (names := parameter_names(model)[:size]):
-                raise ValueError(f"fixed names {entry!r}, but the parameters are {names}")
+                raise ValueError(
+                    f"fixed names {entry!r}, but the parameters with names are {names}. "
+                    "Give the others, such as *args, by their indices"
+                )
             flags[names.index(entry)] = True
         elif -size <= operator.index(entry) < size:
             flags[entry] = True

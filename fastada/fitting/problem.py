@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.covariance import allowance, residual_variance, robust_variance
 from fastada.fitting.descent import Descent, Settings, tolerance_for
 from fastada.fitting.differences import Differences
+from fastada.fitting.kernels import scaler
 from fastada.fitting.losses import FOR_ERRORS, LINEAR, POISSON
 from fastada.fitting.models import BadStart, CalledModel, Model, TracedModel
 from fastada.fitting.observations import Observations, read_observations, require_valid
@@ -22,6 +22,8 @@ from fastada.fitting.search import Search
 from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective, whitened
 from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
+
+_NO_SUMS = np.empty(0)  # Only a robust loss takes its errors from sums.
 
 
 class Fit(NamedTuple):
@@ -171,21 +173,11 @@ class Problem:
         return search, *supported(search, found, under, loss)
 
     def covariance(self, fit: Fit) -> Floats:
-        found, count = fit.found, fit.search.objective.count
-        if fit.robust:
-            found, sums = fit.robust
-            scale = robust_variance(found.w, sums, count, found.rank)
-            covariance = found.inverse * scale
-            if found is not fit.found and scale < math.inf:
-                pairs = zip(found.x - fit.found.x, covariance.diagonal(), strict=True)
-                extra = [allowance(*pair) if pair[1] < math.inf else 0.0 for pair in pairs]
-                covariance += np.outer(extra, extra)
-        else:
-            scale = 1.0 if self.is_absolute else residual_variance(found.value, count, found.rank)
-            covariance = found.inverse * scale
-        if scale == math.inf or found.rank < len(found.x):
-            covariance[np.isinf(found.inverse) | (scale == math.inf)] = math.inf
-        return self.parameters.covariance(covariance)
+        steady, sums = fit.robust or (fit.found, _NO_SUMS)
+        loss, count = self.options.loss.kind, fit.search.objective.count
+        out = np.empty_like(steady.inverse)
+        scaler()(fit.found.w, steady.runs, steady.w, steady.inverse, sums, loss, count, out)
+        return self.parameters.covariance(out)
 
     def weighted_residuals(self, free: Floats) -> Any:
         y, sigma = self._kept()

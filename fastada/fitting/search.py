@@ -17,16 +17,21 @@ from fastada.fitting.attempts import (
 )
 from fastada.fitting.descent import Descent, Settings, ending, evaluation_limits
 from fastada.fitting.kernels import control
+from fastada.fitting.noise import WideDifferences
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats
-from fastada.solvers.quadratic import VALUE, work_rows
+from fastada.solvers.quadratic import DIAGONAL, STEP, VALUE, work_rows
 from fastada.solvers.state import LOWER, TRIAL, UPPER, Work, X
-from fastada.solvers.status import BAD_START, CONVERGED
+from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, NOT_SMOOTH, STALLED
 
 # A model may refuse a probe, such as a negative width, which is no reason to lose the fit.
 _OUT_OF_DOMAIN = (ArithmeticError, ValueError, AssertionError)
 _MAX_SAMPLE_EVALUATIONS = 200
+# A model is suspected of noise after so many refused steps, or so many evaluations.
+_REFUSALS, _FIRST_LOOK = 2, 16
+_NEAR, _MIDWAY, _FAR = 0.004, 0.4, 1.0  # How far to reach in looking for it.
+_MAX_BLIND_STEPS = 8
 
 
 class Search:
@@ -35,17 +40,81 @@ class Search:
     def __init__(self, objective: Objective, parameters: Parameters, settings: Settings) -> None:
         self.objective, self._parameters, self._settings = objective, parameters, settings
         self.nfev = self.nit = 0
+        self._wide: WideDifferences | None = None
         self._per_descent, self._maxfev = evaluation_limits(settings.maxfev, len(parameters.free))
 
     def minimum(self) -> Descent:
         """Return the best answer that the start leads to."""
         start = self._parameters.start[self._parameters.free]
         near = self._warm_start(start)
-        best = self._descend(self.objective, near)
+        best = self._descend(self.objective, near, watch=True)
         if near is not start and best.status != CONVERGED and self.budget > 0:
             best = self._descend(self.objective, start)
-        if best.is_clear or best.status == BAD_START:
+        differences = self.objective.differences
+        is_suspect = differences and (differences.is_rough or best.nfev - best.nit > _REFUSALS)
+        if best.status == BAD_START or (best.is_clear and not is_suspect):
             return best
+        reaches = (_FAR,) if best.is_clear else (_FAR, _FAR, _MIDWAY)
+        if not (self._wide or self._finds_noise(best.runs, best.w, *reaches)):
+            if best.is_clear:
+                return best
+            best = self._persevere(best, start)
+            if not self._finds_noise(best.runs, best.w, _FAR):
+                return best
+        found = self._through_noise(best)
+        return self._polished(found) if found else self._despite_roughness(best, start)
+
+    def _finds_noise(self, runs: Runs, w: Work, *reaches: float) -> bool:
+        """Is this a differenced model that is noisy here?"""
+        self._wide, differences = None, self.objective.differences
+        for reach in reaches if differences and self.budget > 0 else ():
+            with suppress(*_OUT_OF_DOMAIN):
+                errors = np.sqrt(runs["variance"] / w[DIAGONAL])
+                self._wide = self._wide or differences.for_noise(w[X], errors, reach)
+        return self._wide is not None
+
+    def _through_noise(self, found: Descent) -> Descent | None:
+        """Descend with wide differences to about a standard error, if they can be had."""
+        wide, x, answer = self._wide, found.x, None
+        self.objective.differences.wide = wide
+        with suppress(*_OUT_OF_DOMAIN):
+            for k in range(_MAX_BLIND_STEPS):
+                # Near the end the cost cannot judge steps, so half of each is taken on trust.
+                found = self._descend(self.objective, x, 1e6 if k else 3.0, most=_FIRST_LOOK)
+                if found.status == BAD_START or self.budget <= 0 or not (wide and wide.is_clear):
+                    break
+                if found.status == CONVERGED and found.gain < found.variance * (2 + k) / 4:
+                    answer = found
+                    break
+                x = np.clip(x + found.w[STEP] / 2, found.w[LOWER], found.w[UPPER]) if k else found.x
+        self.objective.differences.wide = None
+        return answer
+
+    def _polished(self, rough: Descent) -> Descent:
+        """A narrow feature can pass for noise. But then short steps lead straight to a minimum."""
+        found = self._descend(self.objective, rough.x, most=_FIRST_LOOK // 2)
+        if found.nfev - found.nit > _REFUSALS or not 0 < found.gain < found.variance / 100:
+            return rough
+        found = (
+            self._descend(self.objective, found.x)
+            if found.status == LIMIT and self.budget > 0
+            else found
+        )
+        return found if found.is_clear else rough
+
+    def _despite_roughness(self, best: Descent, start: Floats) -> Descent:
+        """No step stands clear. Go on as usual if the model is rough only from afar."""
+        is_slight = self._wide and not self._wide.is_hopeless
+        best = _better(best, self._descend(self.objective, best.x)) if self.budget > 0 else best
+        # A smooth model stalls only where it has next to nothing left to gain.
+        if not (is_slight and best.status == STALLED and best.gain > best.variance / 100):
+            best = best if best.is_clear else self._persevere(best, start)
+            is_vague = best.status == CONVERGED and not best.is_clear  # Then nothing is near.
+            if is_vague or not self._finds_noise(best.runs, best.w, _NEAR):
+                return best
+        return best._replace(status=NOT_SMOOTH)
+
+    def _persevere(self, best: Descent, start: Floats) -> Descent:
         while not best.is_clear and self.budget > 0 and self.objective.refine():
             best = _better(best, self._descend(self.objective, best.x))
         notes = np.empty((NOTE_ROWS, len(start)))
@@ -118,6 +187,7 @@ class Search:
         relative: bool = False,
         held: int = NONE_HELD,
         most: int = 0,
+        watch: bool = False,
     ) -> Descent:
         runs, w = self._new_run(objective, start)
         is_full, left = objective is self.objective, min(most or self._per_descent, self.budget)
@@ -127,10 +197,20 @@ class Search:
             runs["relative"] = True
         if held != NONE_HELD:
             w[LOWER, held] = w[UPPER, held] = start[held]
-        found = ending(objective.run(control(self._settings.method), runs, w), runs, w)
+        found = ending(self._run(objective, runs, w, watch), runs, w)
         if is_full:
             self.nfev, self.nit = self.nfev + found.nfev, self.nit + found.nit
         return found
+
+    def _run(self, objective: Objective, runs: Runs, w: Work, watch: bool) -> int:
+        """Noise can make a descent crawl. To `watch` is to pause now and then, and look for it."""
+        advance, pause = control(self._settings.method), _FIRST_LOOK
+        while watch and objective.differences and pause < (limit := runs["maxfun"].item()):
+            runs["maxfun"], pause = pause, 2 * pause
+            status, runs["maxfun"] = objective.run(advance, runs, w), limit
+            if status != LIMIT or self._finds_noise(runs, w, _FAR):
+                return status
+        return objective.run(advance, runs, w)
 
     def misfit(self, found: Descent) -> float:
         """Return the largest factor by which the cost belies the errors, over one of them."""

@@ -55,6 +55,7 @@ class StoredObjective(Objective):
         if (size + 1) * len(y) > MAX_STORED:
             raise ValueError(f"a model that is not traced is limited to {MAX_STORED} derivatives")
         self.jacobian, self.count = jacobian, len(y)
+        self.differences = None if isinstance(jacobian, ExactJacobian) else jacobian
         self.precision, self.resolution = jacobian.precision, jacobian.resolution
         self._factor = sigma if sigma.ndim == 2 else None
         if self._factor is not None:

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize
 
 from asv_bench.problems.curves import CURVES, gaussian
-from fastada import curve_fit, methods
+from fastada import curve_fit, curve_fit_many, methods
 
 X, Y = CURVES["gaussian"].data(60)
 P0 = [2.5, 1.0, 1.0, 0.4]
@@ -139,6 +139,23 @@ def test_options_lead_to_the_same_fit(options):
     assert_same_fit(curve_fit(opaque, X, Y, P0, **options), curve_fit(gaussian, X, Y, P0))
 
 
+def test_none_is_no_bound():
+    expected = curve_fit(gaussian, X, Y, P0, bounds=([-np.inf, 0, 1, -np.inf], np.inf))[0]
+    bounds = [None, 0, 1, None], None
+    np.testing.assert_array_equal(curve_fit(gaussian, X, Y, P0, bounds=bounds)[0], expected)
+    many = curve_fit_many(gaussian, X, [Y], P0, bounds=bounds)
+    np.testing.assert_allclose(many.x[0], expected, 1e-4)
+    with pytest.raises(ValueError, match="could be either"):
+        curve_fit(lambda x, a, b: a * x + b, X, Y, [0, 1], bounds=[(None, None), (0, None)])
+
+
+@pytest.mark.parametrize("holder", ["numpy.asarray", "pandas.DataFrame", "dask.array.from_array"])
+def test_many_series_in_columns_are_refused(holder):
+    module, name = holder.rsplit(".", 1)
+    with pytest.raises(ValueError, match="last axis"):
+        curve_fit_many(gaussian, X, getattr(pytest.importorskip(module), name)(np.c_[Y, Y, Y]), P0)
+
+
 def test_the_start_comes_from_the_signature_and_bounds():
     assert_same_fit(curve_fit(gaussian, X, Y), curve_fit(gaussian, X, Y, P0))
     assert_same_fit(curve_fit(numba.njit(gaussian), X, Y), curve_fit(gaussian, X, Y, P0))
@@ -238,11 +255,13 @@ def spoilt(array, value):
         ({"sigma": -MATRIX}, ValueError, "positive definite"),
         ({"p0": [1, X[0], 0, 1]}, ValueError, "model is not finite at p0"),
         ({"p0": [1, 1, np.nan, 1]}, ValueError, "p0 must be finite"),
-        ({"bounds": (0, 1)}, ValueError, r"outside.*p0\[0\]"),
+        ({"bounds": (0, 1)}, ValueError, r"outside.*p0\[0\] = 2.5.*0.0, 1.0.*lower, upper"),
         ({"bounds": (1, 0)}, ValueError, "no room"),
         ({"bounds": [(0, 9)] * 4}, ValueError, "lower, upper"),
         ({"fixed": range(4)}, ValueError, "nothing to fit"),
-        ({"fixed": ["x"]}, ValueError, "fixed names"),
+        ({"fixed": ["x"]}, ValueError, "fixed names.*indices"),
+        ({"fixed": [0, 0, 1, 0]}, ValueError, "repeats an index.*True and False"),
+        ({"fixed": [True, 2]}, ValueError, "True and False"),
         ({"loss": "poisson", "ydata": -Y}, ValueError, "ydata >= 0"),
         ({"loss": "poisson", "p0": [1, 1, 1, -1]}, ValueError, "positive at p0"),
         ({"loss": "poisson", "sigma": 1}, ValueError, "leave sigma out"),

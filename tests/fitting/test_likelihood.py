@@ -1,3 +1,4 @@
+import math
 import os
 from pathlib import Path
 
@@ -169,3 +170,48 @@ def test_a_maximum_at_infinity_is_no_success():
     separable = fit_likelihood(logistic, np.array([x, x > 0.1]), [1, 0])
     no_counts = fit_likelihood(lambda k, log_mean: k * log_mean - np.exp(log_mean), 0 * x, [0])
     assert separable.status == no_counts.status == 6
+
+
+@pytest.mark.parametrize("start", [[5, 0, 1], [100, 5, 2]])
+@pytest.mark.parametrize("seed", range(7))
+def test_students_t_succeeds_only_on_heavy_tails(seed, start):
+    def logpdf(x, n, mean, width):
+        scale = special.betaln(n / 2, 0.5) + np.log(width * np.sqrt(n))
+        return -scale - (n + 1) / 2 * np.log1p(((x - mean) / width) ** 2 / n)
+
+    events = np.random.default_rng(seed).normal(5, 2, 1000)
+    for density in logpdf, stats.t.logpdf:
+        assert fit_likelihood(density, events, start).success == (stats.kurtosis(events) > 0)
+
+
+@pytest.mark.parametrize(
+    "logpdf",
+    [
+        lambda x, m, s: library_normal(x, m, s).sum(),
+        lambda x, m, s: normal(x, m, s).mean(),
+        lambda x, m, s: normal(x, m, s) @ np.ones(500),
+        lambda x, m, s: normal(EVENTS, m, s).sum(),
+        lambda x, m, s: -500 * (np.log(s) + (4 + (m - 3) ** 2) / (2 * s * s)),
+    ],
+)
+def test_one_number_for_all_the_events_is_refused(logpdf):
+    with pytest.raises(ValueError, match="one number for all"):
+        fit_likelihood(logpdf, EVENTS, [0, 1])
+
+
+@pytest.mark.parametrize("log", [np.log, math.log])
+def test_a_uniform_density_need_not_look_at_the_events(log):
+    result = fit_likelihood(lambda x, w: -log(w), abs(EVENTS), [20], (abs(EVENTS).max(), 30))
+    assert result.x[0] == abs(EVENTS).max()
+    assert result.fun == pytest.approx(500 * np.log(result.x[0]))
+
+
+@both_paths
+def test_events_in_rows(logpdf):
+    frame = pytest.importorskip("pandas").DataFrame({"x": np.arange(500) % 2, "y": EVENTS})
+    result = fit_likelihood(lambda d, a, b, s: logpdf(d["y"], a + b * d.x, s), frame)
+    np.testing.assert_allclose(result.x[:2], np.polyfit(frame.x, frame.y, 1)[::-1], atol=1e-5)
+    assert result.derivatives == ("traced" if logpdf is normal else "differences")
+    for rows in frame.to_numpy(), frame.to_numpy().tolist():
+        with pytest.raises(ValueError, match="transpose"):
+            fit_likelihood(lambda d, a, s: logpdf(d[1], a * d[0], s), rows)

@@ -16,7 +16,7 @@ from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, s
 from fastada.fitting.models import CHECKED_FIRST
 from fastada.fitting.options import read_options
 from fastada.fitting.traced import SMALL
-from fastada.optimize.observers import progress_bar
+from fastada.optimize.observers import counting
 from fastada.tracing import Trace, Untraceable
 
 # SciPy's default, and as much as float32 can tell.
@@ -29,11 +29,8 @@ def fit_in_memory(given: dict[str, Any]) -> tuple[OptimizeResult, Exception | No
     gpu = choose_gpu(given["device"], {k: given[k] for k in _ARRAYS if given[k] is not None})
     job = _read_job(given)
     shaped, results = _allocate(job, given["ydata"])
-    if given["progress"]:
-        with progress_bar(True, total=job.stack.count, unit="fit", unit_scale=True) as bar:
-            status, reason, error = _fit(job, results, bar.update, gpu)
-    else:
-        status, reason, error = _fit(job, results, unreported, gpu)
+    with counting(given["progress"], total=job.stack.count, unit="fit", unit_scale=True) as done:
+        status, reason, error = _fit(job, results, done, gpu)
     result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
     if not job.covariance:
         del result["cov"]

@@ -1,5 +1,6 @@
 """Check the arrays of `curve_fit_many`, and settle which are shared by all the fits."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -71,26 +72,33 @@ def _read_x(model: Model, xdata: Any, shape: Shape, typical: Parameters) -> Tabl
     is_array = isinstance(xdata, list | tuple) or hasattr(xdata, "__array__")
     x = _array("xdata", xdata) if is_array or is_device_array(xdata) else np.empty(0)
     if x.shape[-1:] != (points,):
+        given = _shape_of_model(model, x, typical) if x.size > 1 else None
+        if given and given[-1] not in (1, points):
+            raise ValueError(
+                f"the model returned shape {given} for {points} points: check that the data have "
+                f"matching lengths. Fits run along the last axis of ydata, of shape {shape}: "
+                "transpose it if each series is a column, as in a DataFrame"
+            )
         return Table("xdata", np.empty((0, points)), fits, (0, points))
     if isinstance(xdata, tuple) and x.ndim == len(shape) + 1:
         x = np.moveaxis(x, 0, -2)  # Each variable was given in the shape of ydata.
     if x.ndim == 2 and len(shape) > 1 and broadcasts(x.shape, shape):
-        has_rows = _takes_rows(model, x, typical)
+        # Are the rows of x the model's variables, or does each belong to one fit?
+        has_rows = _shape_of_model(model, x, typical) == x.shape[1:]
     else:
         has_rows = x.ndim == 2 or x.ndim > len(shape)
     return Table("xdata", x, fits, x.shape[-2:] if has_rows else (points,))
 
 
-def _takes_rows(model: Model, x: Any, typical: Parameters) -> bool:
-    """Settle whether the rows of x are the model's variables, or belong to one fit each."""
-    if len(x) > _MAX_VARIABLES:
-        return False
+def _shape_of_model(model: Model, x: Any, typical: Parameters) -> Shape | None:
+    """Return the shape of the model's values on the whole of x, if it takes that."""
+    if math.prod(x.shape[:-1]) > _MAX_VARIABLES:
+        return None
     try:
         with np.errstate(all="ignore"):
-            values = model(np.array(on_host("xdata", x), np.float64), *typical.start)
+            return np.shape(model(np.array(on_host("xdata", x), np.float64), *typical.start))
     except Exception:
-        return False
-    return np.shape(values) == x.shape[1:]
+        return None
 
 
 def _read_sigma(sigma: Any, shape: Shape) -> Table:

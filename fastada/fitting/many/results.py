@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.fitting import messages
-from fastada.fitting.covariance import allowance
+from fastada.fitting.covariance import covariance_at
 from fastada.solvers.quadratic import variables
 from fastada.solvers.state import LOWER, UPPER, Run, Work, X
 from fastada.solvers.status import CONVERGED, RAISED
@@ -94,16 +94,11 @@ def store_point(results: Any, row: int, ledger: Run, best: Any, start: Any, free
 def store_errors(
     results: Any, row: int, w: Work, steady: Work, inverse: Any, scale: float, free: Any
 ) -> None:
-    """Scale the inverse curvature at `steady`, and add the distance from there to the answer."""
     stderr, cov = results[1], results[2]
     for i in range(variables(w)):
         for j in range(variables(w)):
-            entry = inverse[i, j] * scale
-            if max(inverse[i, i], inverse[j, j]) < math.inf:
-                first = allowance(steady[X, i] - w[X, i], inverse[i, i] * scale)
-                entry += first * allowance(steady[X, j] - w[X, j], inverse[j, j] * scale)
-            entry = real(math.inf) if max(inverse[i, j], scale) == math.inf else entry
             if w[LOWER, i] < w[UPPER, i] and w[LOWER, j] < w[UPPER, j]:
+                entry = covariance_at(w, steady, inverse, scale, i, j)
                 if i == j:
                     stderr[row, free[i]] = math.sqrt(entry)
                 if cov.shape[1] > 0:  # numba-cuda-mlir mistakes the truth of a length.

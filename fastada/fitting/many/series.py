@@ -22,12 +22,7 @@ from fastada.fitting.attempts import (
     is_clear,
     try_again,
 )
-from fastada.fitting.covariance import (
-    core_points,
-    invert_curvature,
-    residual_variance,
-    robust_variance,
-)
+from fastada.fitting.covariance import core_points, invert_curvature, variance_scale
 from fastada.fitting.losses import FOR_ERRORS, POISSON
 from fastada.fitting.many.results import (
     NO_DERIVATIVES,
@@ -39,7 +34,6 @@ from fastada.fitting.many.results import (
 from fastada.fitting.robust import clings, widen
 from fastada.solvers.gauss_newton import MAX_REBASINGS, advance_fit
 from fastada.solvers.quadratic import (
-    FACTOR,
     GRADIENT,
     VALUE,
     basis_at,
@@ -129,7 +123,7 @@ def _store(
     if status == CONVERGED:
         if loss == POISSON and steady[0][0].note > real(0):
             _take_edge_errors(fit, steady)
-        scale = _variance_scale(steady[0][0], steady[1], fit[2], loss, count)
+        scale = variance_scale(steady[0][0], steady[1], fit[2], loss, count)
         store_errors(results, row, best[1], steady[1], fit[3], scale, free)
 
 
@@ -143,17 +137,6 @@ def _take_edge_errors(fit: Any, attempt: Attempt) -> None:
         if factorise(run, w, fit[2]):
             break
     invert_curvature(run, w, fit[3])
-
-
-def _variance_scale(run: Any, w: Work, sums: Any, loss: int, count: int) -> float:
-    """Return the factor from the inverse curvature to the covariance."""
-    rank = 0
-    for i in range(variables(w)):
-        rank += 1 if w[FACTOR + i, i] > real(0) else 0
-    if loss > POISSON:
-        return robust_variance(w, sums, real(count), rank)
-    is_absolute = run.max_variance < math.inf
-    return real(1) if is_absolute else residual_variance(run.value, real(count), rank)
 
 
 def _load_limits(w: Work, limits: Any, free: Any) -> None:

@@ -1,0 +1,85 @@
+"""Models with noise of their own."""
+
+import numpy as np
+import pytest
+from scipy import optimize
+from scipy.integrate import solve_ivp
+
+from fastada import curve_fit, curve_fit_many
+
+T = np.linspace(0, 15, 40)
+TRUTH, P0 = [1.1, 0.4, 0.4, 0.1], [1, 0.35, 0.45, 0.12]
+
+
+def populations(t, a, b, c, d, rtol=1e-3):
+    def rates(_, u):
+        return [a * u[0] - b * u[0] * u[1], d * u[0] * u[1] - c * u[1]]
+
+    return solve_ivp(rates, (0, 15), [10, 5], t_eval=t, rtol=rtol).y.ravel()
+
+
+def accurate(t, *p):
+    return populations(t, *p, rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", [1, 7, 12])
+def test_an_ode_solved_at_default_tolerances(seed):
+    y = accurate(T, *TRUTH) + np.random.default_rng(seed).normal(0, 0.3, 80)
+    expected, covariance = optimize.curve_fit(accurate, T, y, TRUTH)
+    errors, calls = np.sqrt(covariance.diagonal()), []
+    popt, pcov = curve_fit(lambda t, *p: calls.append(p) or populations(t, *p), T, y, P0)
+    # The solver's own error is about three times the noise of one point, and moves the minimum.
+    np.testing.assert_allclose((popt - expected) / errors, 0, atol=1.5)
+    np.testing.assert_allclose(np.sqrt(pcov.diagonal()), errors, 0.2)
+    assert len(calls) < 500
+
+
+def jittery(size):
+    def model(t, a, k):
+        seed = np.array([a, k], float).view(np.uint64)
+        return a * np.exp(-k * t) + np.random.default_rng(seed).normal(0, size, len(t))
+
+    return model
+
+
+@pytest.mark.parametrize("size", [1e-7, 1e-5, 1e-3])
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (0, [4.9, 1])])
+def test_white_noise_in_a_model(size, bounds):
+    y = 5 * np.exp(-0.3 * T) + np.random.default_rng(0).normal(0, 0.1, (3, 40))
+    expected = curve_fit_many(jittery(0), T, y, [3, 0.5], bounds=bounds)
+    result = curve_fit_many(jittery(size), T, y, [3, 0.5], bounds=bounds)
+    np.testing.assert_allclose((result.x - expected.x) / expected.stderr, 0, atol=0.5)
+    np.testing.assert_allclose(result.stderr, expected.stderr, 0.1)
+
+
+def test_noise_that_no_step_clears_is_named():
+    with pytest.raises(RuntimeError, match=r"own noise.*tighten its tolerances"):
+        curve_fit(jittery(3), T, 5 * np.exp(-0.3 * T), [3, 0.5])
+
+
+def test_a_faint_fast_oscillation_is_not_noise():
+    t = np.linspace(0, 100, 1000)
+
+    def wave(t, height, rate, phase):
+        return height * np.sin(rate * t + phase) + 0 * t.mean()
+
+    for seed in range(20):
+        y = wave(t, 0.5, 10, 1) + np.random.default_rng(seed).normal(size=1000)
+        popt, pcov = curve_fit(wave, t, y, [0.01, 10.03, 0])
+        expected, covariance = optimize.curve_fit(wave, t, y, popt)
+        np.testing.assert_allclose((popt - expected) / np.sqrt(pcov.diagonal()), 0, atol=0.02)
+        np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.02)
+
+
+@pytest.mark.parametrize("height", [1, 4, 6])
+def test_a_peak_at_a_timestamp_is_not_noise(height):
+    t = np.linspace(0, 100, 1000)
+
+    def peak(t, height, centre, width):
+        return height * np.exp(-0.5 * ((t - centre) / width) ** 2) + (t - t.min())
+
+    for seed in range(20):
+        y = peak(t, height, 50, 15) + np.random.default_rng(seed).normal(size=1000)
+        popt, pcov = curve_fit(peak, t + 1.7e9, y, [0.1, 1.7e9 + 20, 4])
+        covariance = optimize.curve_fit(peak, t, y, popt - [0, 1.7e9, 0])[1]
+        np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.02)
