@@ -22,7 +22,7 @@ class WideDifferences:
     def __init__(self, model: CalledModel, spacing: Floats, noise: float, size: float) -> None:
         self._model, self._steps = model, np.diag(spacing)
         self._change = _CLEARANCE * noise * max(size / noise / 300, 1) ** (1 / 3)
-        self.is_hopeless = noise > size / 10
+        self._is_hopeless = noise > size / 10
         #: Whether the latest steps all stood clear of the noise.
         self.is_clear = False
 
@@ -32,7 +32,7 @@ class WideDifferences:
             ends = np.array([self._straddle(p, step) for step in steps], float)
             changes = (ends[:, 0] - ends[:, 1]) / 2
             out[:], self.is_clear = np.linalg.solve(steps, changes), False
-            if self.is_hopeless or not np.isfinite(changes).all():
+            if self._is_hopeless or not np.isfinite(changes).all():
                 return
             axes, sizes, _ = np.linalg.svd(changes, full_matrices=False)
             factors = self._change / np.maximum(sizes, self._change / _MAX_GROWTH)

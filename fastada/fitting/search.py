@@ -104,10 +104,9 @@ class Search:
 
     def _despite_roughness(self, best: Descent, start: Floats) -> Descent:
         """No step stands clear. Go on as usual if the model is rough only from afar."""
-        is_slight = self._wide and not self._wide.is_hopeless
         best = _better(best, self._descend(self.objective, best.x)) if self.budget > 0 else best
         # A smooth model stalls only where it has next to nothing left to gain.
-        if not (is_slight and best.status == STALLED and best.gain > best.variance / 100):
+        if best.status != STALLED or best.gain < best.variance / 100:
             best = best if best.is_clear else self._persevere(best, start)
             is_vague = best.status == CONVERGED and not best.is_clear  # Then nothing is near.
             if is_vague or not self._finds_noise(best.runs, best.w, _NEAR):

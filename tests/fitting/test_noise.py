@@ -83,3 +83,9 @@ def test_a_peak_at_a_timestamp_is_not_noise(height):
         popt, pcov = curve_fit(peak, t + 1.7e9, y, [0.1, 1.7e9 + 20, 4])
         covariance = optimize.curve_fit(peak, t, y, popt - [0, 1.7e9, 0])[1]
         np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.02)
+
+
+def test_an_ode_solved_too_loosely_is_refused():
+    y = accurate(T, *TRUTH) + np.random.default_rng(2).normal(0, 0.3, 80)
+    with pytest.raises(RuntimeError, match="own noise"):
+        curve_fit(lambda t, *p: populations(t, *p, rtol=1e-2), T, y, P0)
