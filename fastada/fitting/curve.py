@@ -1,5 +1,7 @@
 """`curve_fit`, with the contract of SciPy's."""
 
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
 import math
 import warnings
 from collections.abc import Callable

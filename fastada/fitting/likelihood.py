@@ -1,5 +1,7 @@
 """`fit_likelihood`: unbinned maximum likelihood."""
 
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
 import math
 from collections.abc import Callable
 from contextlib import suppress

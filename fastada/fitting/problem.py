@@ -10,7 +10,7 @@ import numpy as np
 from fastada.fitting.descent import Descent, Settings, tolerance_for
 from fastada.fitting.differences import Differences
 from fastada.fitting.kernels import scaler
-from fastada.fitting.losses import FOR_ERRORS, LINEAR, POISSON
+from fastada.fitting.losses import ARCTAN, FOR_ERRORS, LINEAR, POISSON
 from fastada.fitting.models import BadStart, CalledModel, Model, TracedModel
 from fastada.fitting.observations import Observations, read_observations, require_valid
 from fastada.fitting.options import Options
@@ -75,6 +75,8 @@ class Problem:
             )
 
     def fit(self, jac: Model | None) -> Fit:
+        if self.options.loss.kind == ARCTAN:  # It is bounded, so no pass would notice an infinity.
+            self._require_valid()
         if jac:
             return self.fit_called(jac, "jac was given")
         try:

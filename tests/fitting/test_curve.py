@@ -277,3 +277,10 @@ def spoilt(array, value):
 def test_errors_name_the_cause(model, change, error, cause):
     with pytest.raises(error, match=cause):
         curve_fit(model, **{"xdata": X, "ydata": Y, "p0": P0} | change)
+
+
+@pytest.mark.parametrize("loss", ["linear", "soft_l1", "huber", "cauchy", "arctan"])
+@pytest.mark.parametrize("model", [lambda x, a: a * x, lambda x, a: a * x.T])
+def test_no_loss_hides_an_infinity(loss, model):
+    with pytest.raises(ValueError, match="point 2 is inf"):
+        curve_fit(model, np.arange(5.0), [0, 1, np.inf, 3, 4], loss=loss)

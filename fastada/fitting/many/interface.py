@@ -1,5 +1,7 @@
 """`curve_fit_many`: one model, and a fit for each series."""
 
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
 from typing import Any
 
 import numpy as np
