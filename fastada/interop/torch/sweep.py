@@ -12,7 +12,6 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.sweep import Sweep
 from fastada.rules import Rule
 
-_TORCHS_CREW = openmp.crew_of(torch._C.__file__, torch.get_num_threads)
 _TORCHS_GRAIN = 32_768  # It works on a tensor of up to this many elements in one thread.
 
 
@@ -24,7 +23,7 @@ class TensorSweep(Sweep):
     def __init__(self, rule: Rule, arrays: Mapping[str, Any], bounds: Any) -> None:
         # OpenMP's threads do not survive a fork, so use them only where torch itself would.
         if any(array.size > _TORCHS_GRAIN for array in arrays.values()):
-            self._crew = _TORCHS_CREW
+            self._crew = openmp.crew_of(torch._C.__file__, torch.get_num_threads)
         super().__init__(rule, arrays, bounds)
 
     def _enter(self, gradients: Sequence[Tensor]) -> Any:
