@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.objectives import address_of
+from fastada.backends.cpu.entries import entry
 from fastada.backends.host import Record
 from fastada.backends.linking import Function
 from fastada.rules import Rule
@@ -33,8 +33,7 @@ def cpu_solver(rule: Rule, control: str) -> Solver:
 def _compile(rule_bindings: tuple[tuple[str, Any], ...], control: str) -> Solver:
     signature = (numba.from_dtype(RUN)[::1], numba.float64[:, ::1], numba.float64)
     compiled = kernel(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
-    address = address_of(compiled, signature)
-    return Solver(compiled.get_overload(signature), address)
+    return Solver(*entry(compiled, signature))
 
 
 def hosted_solver(rule: Rule, control: str, build: Function) -> Solver:

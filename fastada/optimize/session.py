@@ -77,8 +77,7 @@ class Session:
 
     @property
     def varies(self) -> bool:
-        """Whether the rule's coefficients change from step to step."""
-        return self.control == "fixed" and self.settings.rule(self.control).varies
+        return self.settings.varies(self.control)
 
     @property
     def next_step(self) -> int:

@@ -56,6 +56,10 @@ class Settings:
     def rule(self, control: str) -> Rule:
         return self._build(control)[0]
 
+    def varies(self, control: str) -> bool:
+        """Whether the rule's coefficients change from step to step."""
+        return control == "fixed" and self.rule(control).varies
+
     def new_run(self, control: str, size: int, bounded: bool, jac: Any) -> NDArray[Any]:
         """Return an array of one record, ready to start a problem of `size` variables."""
         runs = copy_records(self._build(control)[1])
@@ -74,7 +78,7 @@ class Settings:
     def coefficient_table(self, control: str) -> NDArray[Any]:
         """Return the coefficients of each step that may be taken, or no rows if they are fixed."""
         rule, runs = self._build(control)
-        if not (control == "fixed" and rule.varies):
+        if not self.varies(control):
             return np.empty((0, VECTOR_SIZE))
         if (maxiter := int(runs["maxiter"][0])) > MAX_SCHEDULED:
             raise ValueError(f"with a schedule, a batch's maxiter is limited to {MAX_SCHEDULED}")
