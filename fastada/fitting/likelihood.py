@@ -5,7 +5,6 @@ from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,17 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import is_lazy
 from fastada.fitting.descent import Descent, Settings
+from fastada.fitting.events import events_last, read_events
 from fastada.fitting.hessian import BY_HESSIAN, DISPUTED, SADDLE, NewtonObjective, note_of
 from fastada.fitting.losses import LOG_DENSITY
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.models import CalledModel, Model, TracedModel
 from fastada.fitting.objective import Loss, Objective
-from fastada.fitting.observations import as_real_array, kept_points, require_valid
+from fastada.fitting.observations import require_valid
 from fastada.fitting.options import read_limit, read_method
 from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Floats, Points, is_finite
-from fastada.fitting.remote import RemotePoints, fetched, remote_points
+from fastada.fitting.remote import RemotePoints, remote_points
 from fastada.fitting.scores import DifferencedLikelihood
 from fastada.fitting.search import Search
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
@@ -90,45 +90,12 @@ def fit_likelihood(
         read_method(method), read_limit(maxfev), None, 1.0, estimates_variance=False
     )
     parameters = read_parameters(logpdf, p0, bounds, fixed)
-    if _is_table(data):
-        logpdf, data = partial(_by_name, logpdf, list(data.columns)), data.T
-    _require_events_last(data)
+    logpdf, data = events_last(logpdf, data, parameters)
     if is_lazy(data):
         from fastada.interop.dask.likelihood import fit_chunked_events
 
         return fit_chunked_events(logpdf, data, nan_policy, parameters, settings)
     return fit_events(logpdf, data, nan_policy, parameters, settings)
-
-
-def _is_table(data: Any) -> bool:
-    """Is this a DataFrame with an event in each row, and a name for each column?"""
-    names = () if is_lazy(data) else getattr(data, "columns", ())
-    return 0 < len(names) < len(data) and all(isinstance(name, str) for name in names)
-
-
-class _Columns(dict[str, Any]):
-    """A table's columns, as items or attributes. Unlike a DataFrame, this can be traced."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"logpdf is given only the columns of data, {list(self)}")
-        return self[name]
-
-    __missing__ = __getattr__
-
-
-def _by_name(logpdf: Model, names: list[str], rows: Any, *parameters: Any) -> Any:
-    return logpdf(_Columns({name: rows[k] for k, name in enumerate(names)}), *parameters)
-
-
-def _require_events_last(data: Any) -> None:
-    is_nested = isinstance(data, list | tuple) and len(data) > 0
-    shape = (len(data), *np.shape(data[0])) if is_nested else np.shape(data)
-    if len(shape) == 2 and shape[0] > max(4 * shape[1], 10):
-        raise ValueError(
-            f"data of shape {shape} would be {shape[1]} events of {shape[0]} variables, since "
-            "events run along the last axis: transpose it"
-        )
 
 
 def fit_events(
@@ -182,15 +149,6 @@ def _one_number(logpdf: Model, points: Points | RemotePoints, parameters: Floats
         value = logpdf(rows[0] if points.is_vector else rows, *parameters)
         return value if np.size(value) == 1 < rows.shape[1] else None
     return None
-
-
-def read_events(data: Any, nan_policy: Any) -> Points:
-    events = as_real_array("data", fetched("data", data))
-    if events.ndim not in (1, 2) or not events.size:
-        raise ValueError(f"data must have shape (m,) or (k, m) with m > 0, not {events.shape}")
-    rows = events if events.ndim == 2 else events[None]
-    keep = kept_points(rows.shape[1], [data], rows, nan_policy)
-    return Points(events, rows[0], keep=keep)
 
 
 def differenced(
