@@ -41,7 +41,8 @@ def advance(
         zero *= new[k]
     finite = not math.isnan(zero * step)
     write_state(states, i, new, finite, tiny)
-    return _select(finite, _clip(x - step, lower, upper), x), finite
+    moved = x - _select(finite, step, tiny - tiny)  # Not a choice of `x`: see `_kept_or_new`.
+    return _select(finite, _clip(moved, lower, upper), moved), finite
 
 
 def rule_update(x: float, g: float, state: Floats, c: Floats) -> tuple[float, Floats]:
@@ -82,17 +83,17 @@ def _read_three(states: Any, i: int) -> Floats:
 
 
 def _write_one(states: Any, i: int, new: Floats, accept: bool, tiny: float) -> None:
-    states[0, i] = _select(accept, _flush(new[0], tiny), states[0, i])
+    states[0, i] = _kept_or_new(states[0, i], new[0], accept, tiny)
 
 
 def _write_two(states: Any, i: int, new: Floats, accept: bool, tiny: float) -> None:
     _write_one(states, i, new, accept, tiny)
-    states[1, i] = _select(accept, _flush(new[1], tiny), states[1, i])
+    states[1, i] = _kept_or_new(states[1, i], new[1], accept, tiny)
 
 
 def _write_three(states: Any, i: int, new: Floats, accept: bool, tiny: float) -> None:
     _write_two(states, i, new, accept, tiny)
-    states[2, i] = _select(accept, _flush(new[2], tiny), states[2, i])
+    states[2, i] = _kept_or_new(states[2, i], new[2], accept, tiny)
 
 
 # By the number of states. Compiled code cannot build a tuple in a loop, and a loop over
@@ -109,9 +110,13 @@ def _select(condition: bool, if_true: float, if_false: float) -> float:
     return if_true if condition else if_false
 
 
-def _flush(value: float, tiny: float) -> float:
+def _kept_or_new(old: float, new: float, accept: bool, tiny: float) -> float:
+    # The choice must not come last. LLVM would make it and the store into a masked store,
+    # which with AVX2 takes AMD's processors longer than all the rest of a step.
+    zero = tiny - tiny
+    value, least = _select(accept, new, old), _select(accept, tiny, zero)
     # Under zero gradients an average would stay denormal, and slow, for good.
-    return tiny - tiny if math.fabs(value) < tiny else value
+    return zero if math.fabs(value) < least else value
 
 
 def _clip(value: float, lower: float, upper: float) -> float:

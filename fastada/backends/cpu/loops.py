@@ -30,11 +30,12 @@ def sweep_array(
     x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any
 ) -> int:
     """Update the 1-D array `x`. Return the index of the first element skipped, or its size."""
-    lr, sign, weight_decay, tiny, c = coefficients
+    lr, sign, weight_decay, _, c = coefficients
+    tiny = np.finfo(x.dtype).tiny  # As a constant, it turns three blends into cheaper masks.
     if sign > 0 and not weight_decay:  # The usual case gets a loop with these compiled away.
         usual = lr, x.dtype.type(1), x.dtype.type(0), tiny, c
         return _sweep_blocks(x, g, states, usual, lower, upper)
-    return _sweep_blocks(x, g, states, coefficients, lower, upper)
+    return _sweep_blocks(x, g, states, (lr, sign, weight_decay, tiny, c), lower, upper)
 
 
 def step_array(

@@ -11,7 +11,9 @@ from fastada.rules import Rule
 
 Array = NDArray[Any]
 
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096
+# Rows of state from this many bytes on are padded to whole pages.
+LONG_ROW = 8 * PAGE
 # The pass converts a gradient of this type as it reads it.
 OTHER_PRECISION = {
     np.float32: np.float64,
@@ -86,7 +88,22 @@ def _in_c_order(array: Array, dtype: np.dtype[Any]) -> Array:
 
 def _aligned_rows(count: int, like: Array) -> Array:
     """Allocate rows that start on cache lines, so that no vector load or store straddles two."""
-    stride = -(-like.nbytes // CACHE_LINE) * CACHE_LINE
-    memory = np.empty(count * stride + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
+    unit, first, apart = CACHE_LINE, 0, 0
+    if like.nbytes >= LONG_ROW:
+        unit, (first, apart) = PAGE, _places_in_page(count, like.ctypes.data % PAGE)
+    stride = -(-like.nbytes // unit) * unit + apart
+    memory = np.empty(count * stride + unit, np.uint8)
+    start = (first - memory.ctypes.data) % unit
     return np.ndarray((count, like.size), like.dtype, memory, start, (stride, like.itemsize))
+
+
+def _places_in_page(count: int, taken: int) -> tuple[int, int]:
+    """Return the first of `count` places that avoid `taken` and 0, and the distance between them.
+
+    Many processors make a load wait for a recent store to the same place in another page (4K
+    aliasing), so that each vector of a step waits for the last one's root. The parameter
+    starts at `taken`, and allocators put a large gradient just after the start of a page.
+    """
+    low, high = (0, taken) if taken > PAGE // 2 else (taken, PAGE)
+    apart = (high - low) // (count + 1) // CACHE_LINE * CACHE_LINE
+    return -(-low // CACHE_LINE) * CACHE_LINE + apart, apart
