@@ -102,7 +102,7 @@ def test_float32_tails_are_finite():
 
 def test_elementary_functions_vectorise():
     code = run(trace(elementary, X, P).differentiated(), np.float64)[1]
-    assert re.search(r"llvm\.fma\.v\d+f64", code.inspect_llvm(code.signatures[0]))
+    assert re.search(r"fmul <(vscale x )?\d+ x double>", code.inspect_llvm(code.signatures[0]))
 
 
 def test_work_on_parameters_alone_is_in_the_prologue():

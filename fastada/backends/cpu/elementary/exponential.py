@@ -2,8 +2,8 @@
 
 import math
 
-from fastada.backends.cpu.elementary.exact import LN2, LN2_TAIL, ROUNDER
-from fastada.backends.cpu.elementary.instructions import fma, from_bits, horner, to_bits
+from fastada.backends.cpu.elementary.exact import LN2, LN2_HEAD, LN2_TAIL, ROUNDER
+from fastada.backends.cpu.elementary.instructions import from_bits, horner, muladd, to_bits
 from fastada.backends.linking import marked
 
 _SERIES = tuple(1 / math.factorial(n) for n in range(14))
@@ -30,18 +30,18 @@ def exp_of_sum64(x: float, tail: float) -> float:
 @marked(inline=True)
 def expm1_64(x: float) -> float:
     r, half, rest = _reduced(_SATURATED if x < _SATURATED else x, -0.0)
-    rise, scale = fma(r * r, horner(r, _FROM_SQUARE), r), _two_to(half)
-    return math.copysign(fma(rise, scale, scale - _two_to(-rest)) * _two_to(rest), x)
+    rise, scale = muladd(r * r, horner(r, _FROM_SQUARE), r), _two_to(half)
+    return math.copysign(muladd(rise, scale, scale - _two_to(-rest)) * _two_to(rest), x)
 
 
 @marked(inline=True)
 def _reduced(x: float, tail: float) -> tuple[float, int, int]:
     """Return r, and k in two halves, since 2^k itself may be out of range."""
     x = _OVERFLOWED if x > _OVERFLOWED else x
-    shifted = fma(x, 1 / LN2, ROUNDER)
+    shifted = muladd(x, 1 / LN2, ROUNDER)
     k, exponent = shifted - ROUNDER, to_bits(shifted) - to_bits(ROUNDER)
     half = exponent >> 1
-    return fma(-k, LN2, x) + fma(-k, LN2_TAIL, tail), half, exponent - half
+    return muladd(-k, LN2_HEAD, x) + muladd(-k, LN2_TAIL, tail), half, exponent - half
 
 
 @marked(inline=True)

@@ -4,7 +4,7 @@ import math
 
 from fastada.backends.cpu.elementary.exact import LN2, exact_product
 from fastada.backends.cpu.elementary.exponential import exp64, exp_of_sum64, expm1_64
-from fastada.backends.cpu.elementary.instructions import fma, horner
+from fastada.backends.cpu.elementary.instructions import horner, muladd
 from fastada.backends.cpu.elementary.logarithm import log64
 from fastada.backends.linking import marked
 
@@ -57,7 +57,7 @@ def sinh64(x: float) -> float:
 @marked(inline=True)
 def asinh64(x: float) -> float:
     size = abs(x)
-    rise = size + size * size / (1.0 + math.sqrt(fma(size, size, 1.0)))
+    rise = size + size * size / (1.0 + math.sqrt(muladd(size, size, 1.0)))
     return math.copysign(_log1p_or_doubled(rise, size), x)
 
 

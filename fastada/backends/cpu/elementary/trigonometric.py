@@ -10,8 +10,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.elementary.exact import ROUNDER, exact_product, exact_sum
-from fastada.backends.cpu.elementary.instructions import fma, from_bits, horner, to_bits
+from fastada.backends.cpu.elementary.exact import (
+    ROUNDER,
+    exact_product,
+    exact_sum,
+    nearest_integer,
+    residual,
+)
+from fastada.backends.cpu.elementary.instructions import from_bits, horner, muladd, to_bits
 from fastada.backends.linking import marked
 
 _HALF_PI, _HALF_PI_TAIL = math.pi / 2, 6.123233995736766e-17
@@ -70,7 +76,7 @@ def atan64(x: float) -> float:
 
 @marked(inline=True)
 def asin64(x: float) -> float:
-    return math.copysign(_angle(abs(x), math.sqrt(fma(-x, x, 1.0))), x)
+    return math.copysign(_angle(abs(x), math.sqrt(residual(1.0, x, x))), x)
 
 
 @marked(inline=True)
@@ -85,20 +91,20 @@ def _angle(y: float, x: float) -> float:
     above, below = y - x, y + x
     t = (y if is_flat else -x if is_steep else above) / (x if is_flat else y if is_steep else below)
     share, square = 0.0 if is_flat else 1.0 if is_steep else 0.5, t * t
-    small = fma(t * square, horner(square, _ARCTAN_SERIES), share * _HALF_PI_TAIL)
-    return fma(share, _HALF_PI, t + small)
+    small = muladd(t * square, horner(square, _ARCTAN_SERIES), share * _HALF_PI_TAIL)
+    return muladd(share, _HALF_PI, t + small)
 
 
 @marked(inline=True)
 def _shifted_sine(x: float, quarter_turns: int) -> float:
     quadrant, turns, turns_tail = _in_quarter_turns(x)
     r, tail = exact_product(turns, _HALF_PI)
-    tail += fma(turns, _HALF_PI_TAIL, turns_tail * _HALF_PI)
+    tail += muladd(turns, _HALF_PI_TAIL, turns_tail * _HALF_PI)
     square = r * r
-    leading = fma(square, -0.5, 1.0)
-    sine = r + fma(r * square, horner(square, _SINE_SERIES), tail * leading)
-    lost = fma(-0.5 * r, r, 1.0 - leading) - r * tail
-    cosine = leading + fma(square * square, horner(square, _COSINE_SERIES), lost)
+    leading = muladd(square, -0.5, 1.0)
+    sine = r + muladd(r * square, horner(square, _SINE_SERIES), tail * leading)
+    lost = residual(1.0 - leading, 0.5 * r, r) - r * tail
+    cosine = leading + muladd(square * square, horner(square, _COSINE_SERIES), lost)
     quadrant += quarter_turns
     result = cosine if quadrant & 1 else sine
     return -result if quadrant & 2 else result
@@ -112,9 +118,9 @@ def _in_quarter_turns(x: float) -> tuple[int, float, float]:
     scaled = from_bits(bits - (excess << 52)) + 0.0 * x  # The sum keeps NaN, and makes inf NaN.
     first, first_tail = exact_product(scaled, _QUARTER_TURNS[3 * excess])
     second, second_tail = exact_product(scaled, _QUARTER_TURNS[3 * excess + 1])
-    first -= 4.0 * np.rint(0.25 * first)
+    first -= 4.0 * nearest_integer(0.25 * first)
     middle, middle_tail = exact_sum(first_tail, second)
     shifted = (first + middle) + ROUNDER
     remainder, tail = exact_sum(first - (shifted - ROUNDER), middle)
-    tail += middle_tail + fma(scaled, _QUARTER_TURNS[3 * excess + 2], second_tail)
+    tail += middle_tail + muladd(scaled, _QUARTER_TURNS[3 * excess + 2], second_tail)
     return to_bits(shifted), remainder, tail
