@@ -10,6 +10,10 @@ import numpy as np
 Schedule = Callable[[int], float]
 
 
+class AnySign(float):
+    """A number that an option takes even if it is negative."""
+
+
 @dataclass(frozen=True)
 class Domain:
     """The numbers that an option may take."""
@@ -20,8 +24,9 @@ class Domain:
 
     def number(self, name: str, value: Any) -> float:
         """Return `value` as a float, or raise an error that names the option."""
+        low = -_LARGEST if type(value) is AnySign else self.low
         value = float(value) if isinstance(value, float) else _as_float(name, value)
-        if not self.low <= value <= self.high:
+        if not low <= value <= self.high:
             raise ValueError(f"{name} must be {self.wording}, got {value!r}")
         return value
 

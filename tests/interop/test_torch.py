@@ -8,11 +8,13 @@ import os
 import subprocess
 import sys
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import fastada
+from fastada.backends import checks
 from tests.optimizers import cases
 
 torch = pytest.importorskip("torch")
@@ -170,8 +172,25 @@ ODD_GRADIENTS = {
 }
 
 
+@pytest.fixture(params=["torch's", "missing", "other arguments", "lax"])
+def guards(request, monkeypatch):
+    """The private `TensorGuards`, as it is and as a later torch might have it."""
+    torch.optim.Adam([torch.ones(1)])  # Its first use imports modules that need the real one.
+    changed = {
+        "other arguments": lambda tensors: None,
+        "lax": lambda *_, **__: SimpleNamespace(check=lambda *_: True),
+    }
+    if request.param == "missing":
+        monkeypatch.delattr(torch._C._dynamo.guards, "TensorGuards")
+    elif request.param in changed:
+        monkeypatch.setattr(torch._C._dynamo.guards, "TensorGuards", changed[request.param])
+    checks._guards_work.cache_clear()
+    yield
+    checks._guards_work.cache_clear()
+
+
 @pytest.mark.parametrize("odd", ODD_GRADIENTS)
-def test_a_gradient_unlike_the_earlier_ones_is_read_as_it_is(odd):
+def test_a_gradient_unlike_the_earlier_ones_is_read_as_it_is(odd, guards):
     a, b, *grads = torch.tensor(cases.draw((8, 5, 5), "complex128"))
     arrays = [a.numpy().copy(), b.numpy().copy()]
     optimizer, expected = fastada.torch.Adam([a, b]), fastada.Adam(arrays)
@@ -180,6 +199,107 @@ def test_a_gradient_unlike_the_earlier_ones_is_read_as_it_is(odd):
         expected.step([p.grad.numpy(force=True).copy() for p in (a, b)])
         optimizer.step()
     np.testing.assert_array_equal([a, b], arrays)
+
+
+def test_the_quick_check_is_used_where_torch_has_it():
+    assert checks._guards_work() == hasattr(torch._C._dynamo.guards, "TensorGuards")
+
+
+def tied(how):
+    a, b, c = (torch.tensor(cases.draw(12, "float64", seed=k)) for k in range(3))
+    return {
+        "the same memory": [a, c, a.detach()],
+        "transposed": [a.view(3, 4), c, a.view(3, 4).T],
+        "a chain": [a[6:], b, a[:4], a[3:7]],
+        "interleaved": [a[::2], a[1::2]],
+        "listed twice": [a, b, a, c, b, a],
+    }[how]
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+@pytest.mark.parametrize("name", ["Adadelta", "Adagrad", "AdamW"])
+@pytest.mark.parametrize(
+    "how", ["the same memory", "transposed", "a chain", "interleaved", "listed twice"]
+)
+def test_tied_parameters_step_one_after_another(how, name):
+    present = np.random.default_rng(0).random((12, 6)) < 0.8
+    present[:3] = True
+
+    def scenario(make):  # Weight decay makes the order matter.
+        optimizer = make(tied(how), lr=0.1, weight_decay=0.5)
+        return train(optimizer, range(12), lambda t, k: present[t, k])
+
+    assert_agrees(scenario, name)
+
+
+LATER_TIES = {
+    "to an earlier one": lambda o, a, b: setattr(b, "data", a.data),
+    "to a later one": lambda o, a, b: setattr(a, "data", b.data),
+    "listed again": lambda o, a, b: o.param_groups[0]["params"].append(a),
+    "in another group": lambda o, a, b: o.add_param_group({"params": a.detach(), "lr": 0.3}),
+}
+
+
+@pytest.mark.parametrize("tie", LATER_TIES)
+def test_parameters_may_be_tied_between_steps(tie):
+    def scenario(make):
+        a, b, _ = tied("the same memory")
+        optimizer = train(make([a, b], lr=0.1, weight_decay=0.5), range(1))
+        train(optimizer, range(4), lambda t, k: (t + k) % 2)  # Each has a pass of its own.
+        LATER_TIES[tie](optimizer, a, b)
+        train(optimizer, range(4, 6), lambda t, k: (t + k) % 2)
+        return train(optimizer, range(6, 9))
+
+    assert_agrees(scenario, "Adam")
+
+
+@every_form
+def test_a_schedule_may_round_to_below_zero(name, options):
+    def scenario(make):
+        optimizer = make(tensors(), **options)
+        scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, 0.0, 10)
+        for t in range(12):
+            train(optimizer, [t])
+            scheduler.step()
+        group = optimizer.param_groups[0]
+        for lr in -4e-20, np.float64(-0.25), torch.tensor(-0.5, dtype=torch.float64):
+            group.update(lr=lr, weight_decay=-1e-3, betas=(-1e-17, 0.9), momentum=-1e-17)
+            train(optimizer, range(2))
+        return optimizer
+
+    assert_agrees(scenario, name)
+
+
+@pytest.mark.parametrize(("option", "value"), [("lr", np.nan), ("lr", -np.inf), ("eps", -1.0)])
+def test_an_option_that_would_spoil_every_element_is_refused(option, value):
+    optimizer = train(fastada.torch.Adam(tensors()), range(1))
+    optimizer.param_groups[0][option] = value
+    with pytest.raises(ValueError, match=f"{option} must be"):
+        train(optimizer, range(1))
+
+
+def test_storage_may_be_freed_and_filled_again_between_steps():
+    def scenario(make):
+        optimizer = train(make(tensors()), range(2))
+        for _ in range(3):
+            for tensor in (t.detach() for p in parameters(optimizer)[:3] for t in (p, p.grad)):
+                kept, size = tensor.clone(), tensor.untyped_storage().nbytes()
+                tensor.untyped_storage().resize_(0)
+                tensor.untyped_storage().resize_(size)
+                tensor.copy_(kept)
+            optimizer.step()
+        return optimizer
+
+    assert_agrees(scenario, "Adam")
+
+
+@pytest.mark.parametrize(("which", "size"), [("data", 0), ("data", 8), ("grad", 0)])
+def test_storage_that_is_too_small_is_refused(which, size):
+    p = torch.ones(1000)
+    optimizer = train(fastada.torch.Adam([p]), range(2))
+    getattr(p, which).untyped_storage().resize_(size)
+    with pytest.raises(RuntimeError, match=f"resized to {size}"):
+        optimizer.step()
 
 
 def test_precisions_may_mix_in_a_group():

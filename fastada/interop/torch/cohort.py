@@ -9,13 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastada.interop.torch.memory import as_numpy, require_memory
 from fastada.interop.torch.sweep import TensorSweep
 from fastada.optimizers import Optimizer
 from fastada.optimizers.settings import Settings
+from fastada.rules.options import AnySign
 
 # A torch optimizer's `state`: from a parameter, and then torch's name for a state, to that state.
 State = dict[Tensor, dict[str, Any]]
 
+_REALS = (float, int, np.floating)
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
@@ -23,7 +26,8 @@ class Cohort(Optimizer):
     """An optimizer object on the memory of some tensors, of one device, dtype and step count.
 
     It takes over their entries in `state`, and leaves views of its own state in their place.
-    `names` gives torch's name for each state that the rule may keep.
+    `names` gives torch's name for each state that the rule may keep. `turns` says when in its
+    group's step it runs: see `memory.take_turns`.
     """
 
     _host_sweep = TensorSweep
@@ -35,9 +39,11 @@ class Cohort(Optimizer):
         members: Mapping[int | str, Tensor],
         state: State,
         names: Mapping[str, str],
+        turns: tuple[int, ...],
     ) -> None:
+        self.turns = turns
         arrays = {key: _as_array(_checked(key, p)) for key, p in members.items()}
-        super().__init__(method, arrays, None, **options)
+        super().__init__(method, arrays, None, **_any_sign(options))
         self.tensors, self._keys, self._given = list(members.values()), list(members), options
         self.ids = dict.fromkeys(map(id, self.tensors))
         self._names = [names[name] for name in self._settings.rule.state]
@@ -59,7 +65,7 @@ class Cohort(Optimizer):
         """Take the group's options of the moment. Return False if they need other states."""
         if options != self._given:
             rule = self._settings.rule
-            settings = Settings.configure(rule.name, self._structure, options)
+            settings = Settings.configure(rule.name, self._structure, _any_sign(options))
             if settings.rule.update is not rule.update:
                 return False
             self._adopt(settings, self.t)
@@ -111,9 +117,17 @@ def steps_taken(state: State, p: Tensor) -> int:
     return int(state[p].get("step", 0))
 
 
+def _any_sign(options: dict[str, Any]) -> dict[str, Any]:
+    """torch checks options only in its constructors, and a schedule may round to below zero."""
+    below = {k: AnySign(v) for k, v in options.items() if isinstance(v, _REALS) and v < 0}
+    below.pop("eps", None)  # It alone keeps a divisor from zero.
+    return options | below
+
+
 def _as_array(tensor: Tensor) -> Any:
     """Return a tensor's memory as the optimizer objects take it, and keep that memory alive."""
-    return tensor.detach() if tensor.is_cuda else tensor.numpy(force=True)
+    require_memory(tensor)
+    return tensor.detach() if tensor.is_cuda else as_numpy(tensor)
 
 
 def _checked(key: int | str, p: Tensor) -> Tensor:

@@ -1,14 +1,16 @@
 """The step that replaces torch's, whatever the rule."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from fastada.interop.torch.cohort import Cohort, steps_taken
+from fastada.interop.torch.memory import take_turns
 
 Group = dict[str, Any]
 Work = tuple[Cohort, Any]  # A cohort, and its gradients.
@@ -81,33 +83,60 @@ class Fused(torch.optim.Optimizer):
         """From a tensor's id to a token of its last cohort, even if that has been dropped."""
         return {}
 
+    @cached_property
+    def _lengths(self) -> list[int]:
+        """The groups' lengths at the last step. Nothing else shows a tensor listed once more."""
+        return []
+
     def _plan(self) -> list[Work]:
         """Prepare all the work first, so that nothing has stepped if any is refused."""
         work: list[Work] = []
         first, known = 0, self._cohorts.copy()
+        lengths = [len(group["params"]) for group in self.param_groups]
+        relisted = lengths != self._lengths
         for group in self.param_groups:
-            work += self._plan_group(group, first)
+            work += self._plan_group(group, first, relisted)
             first += len(group["params"])
+        self._lengths[:] = lengths
         if self._cohorts != known:
             self._drop_stale_cohorts()
         return work
 
-    def _plan_group(self, group: Group, first: int) -> Iterator[Work]:
+    def _plan_group(self, group: Group, first: int, relisted: bool) -> list[Work]:
         options = self._options(group)
         waiting = {id(p): g for p in group["params"] if (g := p.grad) is not None}
+        work: list[Work] = []
         for cohort in [self._cohorts[key] for key in waiting if key in self._cohorts]:
             present = waiting.keys() >= cohort.ids.keys()
             if present and cohort.is_intact(self.state) and cohort.retune(options):
-                yield cohort, cohort.gradients(list(map(waiting.pop, cohort.ids)))
-        if not waiting:
-            return
+                work.append((cohort, cohort.gradients(list(map(waiting.pop, cohort.ids)))))
+        if waiting or relisted:
+            work = self._complete(work, group, first, options)
+        for cohort, _ in work:
+            if cohort.turns != (0,):
+                timed = [(turn, each) for each in work for turn in each[0].turns]
+                return [each for _, each in sorted(timed, key=itemgetter(0))]
+        return work
+
+    def _complete(
+        self, work: list[Work], group: Group, first: int, options: dict[str, Any]
+    ) -> list[Work]:
+        """Keep the work that is still in turn, and add cohorts for the group's other gradients."""
+        turns = take_turns(group["params"])
+        for first_id, cohort in [(key, self._cohorts[key]) for key in turns.keys() & self._cohorts]:
+            if any(turns.get(key, cohort.turns) != cohort.turns for key in cohort.ids):
+                del self._cohorts[first_id]
+        work = [each for each in work if id(each[0].tensors[0]) in self._cohorts]
+        busy = {key for cohort, _ in work for key in cohort.ids}
+        wanted = {key: turns[key] for key in turns if key not in busy}
         # Only tensors without a cohort to step in get a new one. Where gradients come and go,
         # cohorts therefore split until each is always present or absent as a whole.
-        for members in self._alike(group, first, waiting):
-            cohort = Cohort(self._method, options, members, self.state, self._state_names)
+        for (*_, turn), members in self._alike(group, first, wanted).items():
+            cohort = Cohort(self._method, options, members, self.state, self._state_names, turn)
             self._cohorts[id(cohort.tensors[0])] = cohort
             self._lineage.update(dict.fromkeys(cohort.ids, object()))
-            yield cohort, cohort.gradients([waiting[key] for key in cohort.ids])
+            work.append((cohort, cohort.gradients([p.grad for p in members.values()])))
+        return work
 
     def _options(self, group: Group) -> dict[str, Any]:
         _refuse_unsupported(group)
@@ -115,17 +144,17 @@ class Fused(torch.optim.Optimizer):
         options |= self._own_options(group)
         return {name: v.item() if isinstance(v, Tensor) else v for name, v in options.items()}
 
-    def _alike(self, group: Group, first: int, wanted: Mapping[int, Any]) -> list[dict[Any, Any]]:
-        """Divide the wanted tensors into cohorts' members, under names or numbers."""
+    def _alike(self, group: Group, first: int, wanted: dict[int, Any]) -> dict[Any, Any]:
+        """Divide the wanted tensors with gradients into cohorts' members, by name or number."""
         numbers = range(first, first + len(group["params"]))
         names = group.get("param_names", ())
         keys = names if len(set(names)) == len(numbers) else numbers
         divided: dict[Any, dict[Any, Tensor]] = defaultdict(dict)
         for key, p in zip(keys, group["params"], strict=True):
-            if id(p) in wanted:
+            if (turns := wanted.pop(id(p), None)) and p.grad is not None:
                 kind = p.device, p.dtype, steps_taken(self.state, p), self._lineage.get(id(p))
-                divided[kind][key] = p
-        return list(divided.values())
+                divided[(*kind, turns)][key] = p
+        return divided
 
     def _drop_stale_cohorts(self) -> None:
         """Let go of the memory of those whose tensors have moved on, or left the optimizer."""

@@ -10,6 +10,7 @@ from fastada.backends.checks import layout_check
 from fastada.backends.cpu import loops, openmp
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.sweep import Sweep
+from fastada.interop.torch.memory import as_numpy, require_memory
 from fastada.rules import Rule
 
 _TORCHS_GRAIN = 32_768  # It works on a tensor of up to this many elements in one thread.
@@ -34,7 +35,9 @@ class TensorSweep(Sweep):
             if _can_read_all(group.table, self._edges):
                 return gradients
         self._look_familiar = None
-        held = super()._enter([g.numpy(force=True) for g in gradients])
+        for g in gradients:
+            require_memory(g)
+        held = super()._enter([as_numpy(g) for g in gradients])
         if (column == addresses)[group.table[:, loops.SIZE] > 0].all():  # None was copied.
             self._look_familiar = layout_check(gradients)
         return held
