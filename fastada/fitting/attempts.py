@@ -12,9 +12,18 @@ import numpy as np
 
 from fastada.backends.linking import marked
 from fastada.fitting.covariance import invert_curvature
-from fastada.solvers.points import clip
-from fastada.solvers.quadratic import DIAGONAL, SPARE, variables
-from fastada.solvers.state import LOWER, TRIAL, UPPER, Run, Work, X
+from fastada.numerics.scalars import clip
+from fastada.solvers.levenberg.state import (
+    DIAGONAL,
+    LOWER,
+    SPARE,
+    TRIAL,
+    UPPER,
+    Run,
+    Work,
+    X,
+    variables,
+)
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, NOT_FINITE, STALLED
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.

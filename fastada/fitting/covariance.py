@@ -8,8 +8,17 @@ import numpy as np
 from fastada.backends.linking import marked
 from fastada.fitting.losses import POISSON
 from fastada.fitting.sums import BENDS, SLOPES, WEIGHTS
-from fastada.solvers.quadratic import DIAGONAL, FACTOR, SPARE, copy_at, told_size, variables
-from fastada.solvers.state import Run, Work, X
+from fastada.solvers.levenberg.state import (
+    DIAGONAL,
+    FACTOR,
+    SPARE,
+    Run,
+    Work,
+    X,
+    copy_at,
+    told_size,
+    variables,
+)
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.
 

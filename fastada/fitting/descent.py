@@ -11,9 +11,7 @@ from fastada.fitting.kernels import inverter
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
 from fastada.rules import RULES
-from fastada.solvers.gauss_newton import fit_record
-from fastada.solvers.quadratic import FACTOR
-from fastada.solvers.state import Work, X
+from fastada.solvers.levenberg.state import FACTOR, Work, X, fit_record
 from fastada.solvers.status import BAD_START
 
 

@@ -17,8 +17,7 @@ from fastada.fitting.losses import LOG_DENSITY
 from fastada.fitting.objective import Objective, Runs, Summand
 from fastada.fitting.points import Floats, clean
 from fastada.fitting.sums import ONE_POINT, add_costs, add_products, weigh_derivatives, weight_of
-from fastada.solvers.quadratic import VALUE, constant_variables, work_rows
-from fastada.solvers.state import TRIAL, Work
+from fastada.solvers.levenberg.state import TRIAL, VALUE, Work, constant_variables, work_rows
 from fastada.tracing import ScalarCode
 
 # Each thread keeps all the sums, so more blocks would only add to the partial sums.

@@ -12,7 +12,7 @@ from fastada.backends.linking import Function, marked
 from fastada.fitting.models import CalledModel
 from fastada.fitting.noise import WideDifferences, clear_of_noise
 from fastada.fitting.points import Floats
-from fastada.solvers.state import EPS
+from fastada.numerics.scalars import EPS
 
 # A step is suspect if it changes the values this many times more, or less, than intended.
 _LEEWAY = 1e3

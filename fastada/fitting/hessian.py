@@ -15,8 +15,17 @@ from fastada.fitting.kernels import RUNS
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
 from fastada.fitting.sums import second_at
-from fastada.solvers.quadratic import GRADIENT, NOTE, VALUE, curvature_at, told_size
-from fastada.solvers.state import LOWER, TRIAL, UPPER, Work
+from fastada.solvers.levenberg.state import (
+    GRADIENT,
+    LOWER,
+    NOTE,
+    TRIAL,
+    UPPER,
+    VALUE,
+    Work,
+    curvature_at,
+    told_size,
+)
 
 # The flags in a run's note. The control was told the Hessian; or the Hessian bends downwards;
 # it differs from the scores' products, as a true model's does not; all the events pull one way.

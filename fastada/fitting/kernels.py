@@ -21,9 +21,8 @@ from fastada.fitting.covariance import covariance_at, variance_scale
 from fastada.fitting.losses import LINEAR, LOG_DENSITY
 from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
 from fastada.rules import RULES
-from fastada.solvers.gauss_newton import advance_fit, fit_record
-from fastada.solvers.quadratic import VALUE, constant_variables
-from fastada.solvers.state import TRIAL
+from fastada.solvers.levenberg.control import advance_fit
+from fastada.solvers.levenberg.state import TRIAL, VALUE, constant_variables, fit_record
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import ScalarCode
 from fastada.tracing.interpreter import CONSTANTS, FILL, PROGRAM, REGISTERS, copy

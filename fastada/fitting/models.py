@@ -11,7 +11,7 @@ from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, Points, is_finite
 from fastada.fitting.remote import RemotePoints
 from fastada.fitting.traced import TracedObjective
-from fastada.solvers.state import EPS
+from fastada.numerics.scalars import EPS
 from fastada.tracing import Trace, Untraceable
 from fastada.tracing.check import require_agreement, require_agreement_at
 from fastada.tracing.derivatives import with_logarithms

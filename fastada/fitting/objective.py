@@ -10,7 +10,8 @@ from fastada.backends.cpu.entries import Entry
 from fastada.fitting.kernels import compiled_fill
 from fastada.fitting.points import Floats
 from fastada.fitting.sums import sums_size
-from fastada.solvers.state import EPS, Work
+from fastada.numerics.scalars import EPS
+from fastada.solvers.levenberg.state import Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
 from fastada.tracing.interpreter import assemble, interpreter

@@ -25,8 +25,7 @@ from fastada.fitting.descent import Descent, ending
 from fastada.fitting.objective import Loss, Objective
 from fastada.fitting.points import Floats
 from fastada.fitting.search import Search
-from fastada.solvers.quadratic import variables
-from fastada.solvers.state import TRIAL, X
+from fastada.solvers.levenberg.state import TRIAL, X, variables
 from fastada.solvers.status import CONVERGED
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.

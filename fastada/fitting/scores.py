@@ -15,9 +15,8 @@ from fastada.fitting.models import CalledModel
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
 from fastada.fitting.sums import second_at
-from fastada.solvers.points import clip
-from fastada.solvers.quadratic import GRADIENT, MAGNITUDE, VALUE, curvature_at
-from fastada.solvers.state import TRIAL, Work
+from fastada.numerics.scalars import clip
+from fastada.solvers.levenberg.state import GRADIENT, MAGNITUDE, TRIAL, VALUE, Work, curvature_at
 
 # The rows of a plan: the bounds; the step for next time; a centre far enough inside the bounds,
 # and the step now to either side of it. Then the cost's second differences: along each

@@ -21,8 +21,17 @@ from fastada.fitting.noise import WideDifferences
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats
-from fastada.solvers.quadratic import DIAGONAL, STEP, VALUE, work_rows
-from fastada.solvers.state import LOWER, TRIAL, UPPER, Work, X
+from fastada.solvers.levenberg.state import (
+    DIAGONAL,
+    LOWER,
+    STEP,
+    TRIAL,
+    UPPER,
+    VALUE,
+    Work,
+    X,
+    work_rows,
+)
 from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, NOT_SMOOTH, STALLED
 
 # A model may refuse a probe, such as a negative width, which is no reason to lose the fit.

@@ -10,7 +10,7 @@ from fastada.fitting.kernels import copier, sweep
 from fastada.fitting.objective import Loss, Objective, Runs, work_space
 from fastada.fitting.points import NO_SIGMA, Floats
 from fastada.fitting.sums import sums_size
-from fastada.solvers.state import TRIAL, Work
+from fastada.solvers.levenberg.state import TRIAL, Work
 
 MAX_STORED = 2**31
 # Stored rows go through the same sweep as a traced model's, and leave these parts of a job empty.

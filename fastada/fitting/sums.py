@@ -24,17 +24,17 @@ from fastada.fitting.losses import (
     robust,
     squared,
 )
-from fastada.solvers.quadratic import (
+from fastada.solvers.levenberg.state import (
     GRADIENT,
     MAGNITUDE,
     NOTE,
     VALUE,
+    Work,
     basis_at,
     curvature_at,
     told_size,
     variables,
 )
-from fastada.solvers.state import Work
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.
 reordered = marked(reorder_sums=True)

@@ -10,7 +10,7 @@ from fastada.backends.cpu.threads import map_ranges, thread_count
 from fastada.fitting.kernels import drive, sweep
 from fastada.fitting.objective import Objective, Runs, Summand
 from fastada.fitting.points import Floats, Points
-from fastada.solvers.state import Work
+from fastada.solvers.levenberg.state import Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing.compiled import MAX_COMPILED_NODES
 from fastada.tracing.graph import Expression

@@ -14,7 +14,7 @@ from fastada.fitting.many.rows import fitter, new_space
 from fastada.fitting.many.stack import Chunk
 from fastada.fitting.objective import Summand
 from fastada.fitting.traced import Workload
-from fastada.solvers.quadratic import told_size, work_rows
+from fastada.solvers.levenberg.state import told_size, work_rows
 from fastada.tracing import Trace
 
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**13  # In points.

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from fastada.fitting import messages
 from fastada.fitting.covariance import covariance_at
-from fastada.solvers.quadratic import variables
-from fastada.solvers.state import LOWER, UPPER, Run, Work, X
+from fastada.solvers.levenberg.state import LOWER, UPPER, Run, Work, X, variables
 from fastada.solvers.status import CONVERGED, RAISED
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.

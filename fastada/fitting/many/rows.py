@@ -17,7 +17,7 @@ from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, scre
 from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, fit_series
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.objective import Summand
-from fastada.solvers.quadratic import work_rows
+from fastada.solvers.levenberg.state import work_rows
 from fastada.solvers.status import EVALUATE
 
 _CUBE, _INT = types.float64[:, :, ::1], types.intp

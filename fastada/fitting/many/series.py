@@ -32,16 +32,20 @@ from fastada.fitting.many.results import (
     store_status,
 )
 from fastada.fitting.robust import clings, widen
-from fastada.solvers.gauss_newton import MAX_REBASINGS, advance_fit
-from fastada.solvers.quadratic import (
+from fastada.solvers.levenberg.control import MAX_REBASINGS, advance_fit
+from fastada.solvers.levenberg.factors import factorise
+from fastada.solvers.levenberg.state import (
     GRADIENT,
+    LOWER,
+    TRIAL,
+    UPPER,
     VALUE,
+    Work,
+    X,
     basis_at,
     curvature_at,
-    factorise,
     variables,
 )
-from fastada.solvers.state import LOWER, TRIAL, UPPER, Work, X
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.

@@ -20,9 +20,13 @@ from fastada.fitting.sums import (
     weight_of,
 )
 from fastada.rules import RULES
-from fastada.solvers.gauss_newton import fit_record
-from fastada.solvers.quadratic import constant_variables, variables, work_rows
-from fastada.solvers.state import TRIAL
+from fastada.solvers.levenberg.state import (
+    TRIAL,
+    constant_variables,
+    fit_record,
+    variables,
+    work_rows,
+)
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import ScalarCode
 

@@ -15,7 +15,7 @@ from fastada.fitting.observations import NoPointsLeft, require_valid
 from fastada.fitting.points import Floats, Points
 from fastada.fitting.traced import TracedObjective, sample_sizes
 from fastada.interop.dask.chunks import Chunks
-from fastada.solvers.state import Work
+from fastada.solvers.levenberg.state import Work
 from fastada.tracing import Untraceable
 from fastada.tracing.check import require_agreement
 from fastada.tracing.model import MAX_CHECKED_POINTS

@@ -12,9 +12,16 @@ from fastada.fitting.covariance import invert_curvature
 from fastada.fitting.losses import LINEAR
 from fastada.fitting.sums import add_costs, add_products, sums_size
 from fastada.rules import RULES
-from fastada.solvers.gauss_newton import advance_fit, fit_record
-from fastada.solvers.quadratic import constant_variables, work_rows
-from fastada.solvers.state import LOWER, TRIAL, UPPER, X
+from fastada.solvers.levenberg.control import advance_fit
+from fastada.solvers.levenberg.state import (
+    LOWER,
+    TRIAL,
+    UPPER,
+    X,
+    constant_variables,
+    fit_record,
+    work_rows,
+)
 from fastada.solvers.status import CONVERGED, EVALUATE
 
 T = np.linspace(0, 4, 30)

@@ -1,14 +1,13 @@
-"""The "gauss-newton" control: ``(J'J + damping/rate) step = -J'r``, with the rule's rate.
+"""Levenberg-Marquardt steps: ``(J'J + damping/rate) step = -J'r``, with the rule's rate.
 
-The damping keeps the step within a trust radius, as in More's Levenberg-Marquardt method.
+The damping keeps the step within a trust radius (More, The Levenberg-Marquardt algorithm, 1978).
 The caller sets a record and the rows TRIAL, LOWER and UPPER, then repeats: evaluate at TRIAL,
 in the basis if `run.rebased`, and call `advance_fit` while that returns EVALUATE. Derivatives
 are not used if the value exceeds `run.ceiling`.
 
-That is the protocol of `machine.advance`, but this control does not run under it. It is told a
-curvature, which `advance` has no place for, and needs none of what `advance` adds: differences,
-the watch for noise, `maximize` and weight decay. Its own record is a fifth of the size, and
-comes in float32 too, so that a whole fit can stay in a GPU thread's registers.
+That is the protocol of `machine.advance`, but fits do not run under it. They supply a curvature,
+and need none of its differences or options. Their own record is small, and comes in float32 too,
+so that a whole fit can stay in a GPU thread's registers.
 """
 
 import math
@@ -17,26 +16,32 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.linking import marked
-from fastada.rules.element import VECTOR_SIZE, read_state, rule_moments, unpack, write_state
-from fastada.solvers.points import clip
-from fastada.solvers.quadratic import (
+from fastada.numerics.scalars import clip
+from fastada.rules.element import read_state, rule_moments, unpack, write_state
+from fastada.solvers.levenberg.factors import damp, factorise, pin, predict, shortening, solve_step
+from fastada.solvers.levenberg.state import (
     DAMPING,
     DIAGONAL,
     HELD,
+    LOWER,
     MAGNITUDE,
     NOTE,
+    RULE_STATE,
+    SIZE,
+    START,
     STEP,
+    TRIAL,
+    UPPER,
     VALUE,
-    damp,
-    factorise,
-    pin,
-    predict,
-    shortening,
-    solve_step,
+    G,
+    Reals,
+    Run,
+    Runs,
+    Work,
+    X,
     told_size,
     variables,
 )
-from fastada.solvers.state import LOWER, RULE_STATE, SIZE, START, TRIAL, UPPER, G, Run, Work, X
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, FLAT, LIMIT, NOT_FINITE, STALLED
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.
@@ -47,29 +52,9 @@ _NEAR_ENOUGH = 0.01
 _MAX_CRAWLS = 5
 
 
-def fit_record(dtype: Any) -> np.dtype:
-    """Return the type of the control's record. All but the settings start at zero."""
-    reals = (
-        # Settings. `tol` is in standard errors, for a variance of 2 value/freedom, or
-        # `max_variance` if that is less. Derivatives are good to `resolution` of their size.
-        "tol freedom max_variance precision resolution "
-        "value note variance ceiling noise gain radius length slope predicted"
-    )
-    return np.dtype(
-        [
-            *[(name, dtype) for name in reals.split()],
-            ("coefficients", dtype, VECTOR_SIZE),
-            *[(name, "i4") for name in ("maxfun", "nfev", "nit", "rebasings", "pressed", "crawls")],
-            # Flags: settings, then state. `relative` measures steps against x, not by curvature.
-            *[(name, "i4") for name in ("relative", "may_rebase", "rebased", "damped")],
-        ],
-        align=True,
-    )
-
-
-def advance_fit(runs: Run, w: Work, told: Any) -> int:
-    """Take the sums at the trial (see `quadratic`). Return EVALUATE or a final status."""
-    run = runs[0]
+def advance_fit(runs: Runs, w: Work, told: Reals) -> int:
+    """Take the sums at the trial (see `state`). Return EVALUATE or a final status."""
+    run: Run = runs[0]
     run.nfev += 1
     action = _take(run, w, told)
     if action == EVALUATE and run.crawls >= _MAX_CRAWLS and not run.rebasings:
@@ -78,7 +63,7 @@ def advance_fit(runs: Run, w: Work, told: Any) -> int:
 
 
 @marked(inline=True)
-def _take(run: Run, w: Work, told: Any) -> int:
+def _take(run: Run, w: Work, told: Reals) -> int:
     value = _checked_value(w, told)
     if run.nfev == 1 or run.rebasings:
         if value == math.inf:
@@ -102,7 +87,7 @@ def _take(run: Run, w: Work, told: Any) -> int:
 
 
 @marked(inline=True)
-def _checked_value(w: Work, told: Any) -> float:
+def _checked_value(w: Work, told: Reals) -> float:
     zero = real(0)
     for k in range(told_size(variables(w))):
         zero *= told[k]

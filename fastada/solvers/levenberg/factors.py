@@ -1,4 +1,4 @@
-"""The quadratic model of the "gauss-newton" control, kept as triangular factors.
+"""The quadratic model of the cost, kept as triangular factors.
 
 A factor is n + 1 rows of the work array: a unit lower triangle L with the pivots d on its
 diagonal, then a row t. The model of a step s is ``sum(d * (L's + t)**2) / 2``, so it is the
@@ -10,72 +10,33 @@ iterated Cholesky QR: as accurate as Householder's, yet every pass is a plain su
 """
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fastada.backends.linking import Function, marked
-from fastada.solvers.state import RULE_STATE, G, Run, Work
+from fastada.backends.linking import marked
+from fastada.solvers.levenberg.state import (
+    DAMPING,
+    DIAGONAL,
+    FACTOR,
+    GRADIENT,
+    HELD,
+    SPARE,
+    STEP,
+    G,
+    Reals,
+    Run,
+    Work,
+    basis_at,
+    copy_at,
+    curvature_at,
+    variables,
+)
 
 real: Any = np.float64  # Bound to the working precision when the code is linked.
 
-# The rows up to SIZE, and the rule's state, are those of `state`.
-DAMPING = RULE_STATE - 1  # One over the rule's rate.
-STEP = RULE_STATE + 3
-DIAGONAL = STEP + 1  # Of the curvature matrix.
-HELD = STEP + 2  # 1 for a variable that the step may not move freely, else 0.
-SPARE = STEP + 3
-FACTOR = STEP + 4  # The model at X, then a copy to change, then the basis.
 
-# The vector that the control is told: the value; the squared length of the model's values,
-# which sets their rounding; a note about this point, which is only kept for the caller; the
-# gradient; then the curvature's lower triangle, row by row.
-VALUE, MAGNITUDE, NOTE, GRADIENT = range(4)
-
-
-@marked(inline=True)
-def variables(w: Work) -> int:
-    """Return the number of variables. Bind `constant_variables`, and the loops unroll."""
-    return w.shape[1]
-
-
-@cache
-def constant_variables(n: int) -> Function:
-    """Return a replacement for `variables` that the compiler can see through."""
-
-    @marked(inline=True)
-    def constant(w: Work) -> int:
-        return n
-
-    return constant
-
-
-@marked(inline=True)
-def told_size(n: int) -> int:
-    return GRADIENT + n + n * (n + 1) // 2
-
-
-@marked(inline=True)
-def curvature_at(n: int, i: int, j: int) -> int:
-    return GRADIENT + n + i * (i + 1) // 2 + j
-
-
-@marked(inline=True)
-def copy_at(n: int) -> int:
-    return FACTOR + n + 1
-
-
-@marked(inline=True)
-def basis_at(n: int) -> int:
-    return FACTOR + 2 * (n + 1)
-
-
-def work_rows(n: int) -> int:
-    return basis_at(n) + n
-
-
-def factorise(run: Run, w: Work, told: Any) -> bool:
+def factorise(run: Run, w: Work, told: Reals) -> bool:
     """Set FACTOR, DIAGONAL and G from what was told. Did the pivots keep enough digits?"""
     n, zero = variables(w), real(0)
     enough, accurate, needed = math.sqrt(run.precision), True, False
@@ -106,7 +67,7 @@ def factorise(run: Run, w: Work, told: Any) -> bool:
 
 
 @marked(inline=True)
-def _eliminate(w: Work, told: Any, first: int, i: int) -> None:
+def _eliminate(w: Work, told: Reals, first: int, i: int) -> None:
     """Find row i of the factor of what was told. A zero pivot takes no part."""
     f = copy_at(variables(w))
     for j in range(i):
