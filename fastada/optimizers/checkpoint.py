@@ -36,7 +36,7 @@ def decode(name: str, saved: Any, current: Any) -> Any:
         return current
     if isinstance(saved, Mapping):
         fields = dict(saved)
-        if (kind := fields.pop("schedule", None)) not in SCHEDULES:
+        if (kind := str(fields.pop("schedule", None))) not in SCHEDULES:
             raise ValueError(f"the checkpoint's {name} is an unknown schedule, {kind!r}")
         return SCHEDULES[kind](**fields)
     return saved

@@ -167,7 +167,9 @@ class Optimizer:
         path : str or path-like
             The file. Nothing in it is unpickled.
         """
-        self.load_state_dict(archive.read(path))
+        saved = archive.read(path)
+        with archive.as_damage(path, TypeError):
+            self.load_state_dict(saved)
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
