@@ -12,6 +12,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 from scipy import sparse
 
@@ -49,6 +50,9 @@ class ChunkedTable(Table):
         shares = np.split(distinct, np.searchsorted(distinct, starts[1:]))
         parts = self.chunks.map(_read, [s - start for s, start in zip(shares, starts, strict=True)])
         return tuple(_stacked(column)[order] for column in zip(*parts, strict=True))
+
+    def glimpse(self, count: int) -> Batch:
+        return Table(dask.compute(*(a[:count] for a in self._arrays))).read(slice(count))
 
     def checksum(self) -> int:
         return zlib.crc32(repr(self.chunks.map(_checksum)).encode())

@@ -5,23 +5,21 @@ the counts. The other is the solver's memory, by the names of its fields and row
 file lacks starts afresh. A solver that has no place for them all goes on from the point.
 """
 
-import json
 import math
 import time
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastada.optimize.inputs import as_reals
+from fastada.optimize.inputs import FloatArray, as_reals
 from fastada.optimize.session import Session
 from fastada.optimize.sums.distance import Point
+from fastada.optimize.sums.identity import LIMITS, describe, fingerprint, on_all_rows, on_few_rows
 from fastada.optimize.sums.job import COUNTS, Job, Progress
-from fastada.optimize.sums.sampling import spread_rows
 from fastada.optimizers import archive
-from fastada.optimizers.checkpoint import encode
 from fastada.solvers import state
+from fastada.solvers.controls import CONTROLS
 
 FORMAT, VERSION = "fastada.minimize_sum", 1
 
@@ -33,8 +31,6 @@ _ROWS = (
 )
 # The numbers that the record's fields hold, such as phases.
 _CODES = {k: v for k, v in vars(state).items() if type(v) is int and k not in _ROWS}
-_LIMITS = ("maxiter", "maxfun")
-_MAY_CHANGE = {*_LIMITS, "disp", "history"}
 _PLACE = ("size", "began", "restarted", "status", "minibatches")
 
 
@@ -44,7 +40,10 @@ class Checkpoint:
     def __init__(self, path: archive.PathLike, job: Job, seed: int | None, interval: float) -> None:
         """`seed` is the user's, if they gave one that they could give again."""
         self._path, self._job, self._interval = Path(path), job, interval
-        self._problem = _describe(job) | {"rng": seed}
+        self._problem = describe(job) | {"rng": seed}
+        self._args = [fingerprint(arg) for arg in job.mean.args]
+        #: A point, and the mean there over all rows. It tells one `fun` from another.
+        self._landmark: dict[str, FloatArray] = {}
         self._saved_at = -math.inf
 
     def save_if_due(self, progress: Progress) -> None:
@@ -53,16 +52,33 @@ class Checkpoint:
 
     def save(self, progress: Progress) -> None:
         session, reached = progress.session, progress.reached()
+        witness = [on_few_rows(self._job, reached, session) for _ in range(2)]
+        self._write(progress, witness)  # First, since a pass may take hours.
+        if witness[0] == witness[1] and self._wants_landmark(reached):
+            value = on_all_rows(self._job, reached, session)
+            self._landmark = {"x": reached.copy(), "value": np.array(value)}
+            self._write(progress, witness)
+        self._saved_at = time.monotonic()
+
+    def _write(self, progress: Progress, witness: list[float]) -> None:
+        job, session, reached = self._job, progress.session, progress.reached()
         arrays = {
             "lasting": {"x": reached, "anchor": progress.anchor},
             "previous": progress.previous._asdict() if progress.previous else {},
             **_memory(session),
+            "landmark": self._landmark,
         }
         header = {
             "format": FORMAT,
             "version": VERSION,
             "problem": self._problem,
-            "witness": self._witness(reached, session),
+            "witness": witness,
+            # An argument that has changed during the run is the user's log or scratch space.
+            "args": [
+                first if fingerprint(arg) == first else None
+                for arg, first in zip(job.mean.args, self._args, strict=True)
+            ],
+            "shapes": {part: dict(sorted(_shapes(members))) for part, members in arrays.items()},
             "seed": self._job.seed,
             "rows_read": self._job.mean.rows_read,
             "control": session.control,
@@ -72,16 +88,18 @@ class Checkpoint:
             **{name: int(session.runs[name][0]) for name in COUNTS},
         }
         archive.write(self._path, header | {"state": arrays})
-        self._saved_at = time.monotonic()
 
     def load(self) -> Progress | None:
         """Return the saved progress, if any, and give the job the seed that goes with it."""
         if not self._path.exists():
             return None
         job, saved = self._job, archive.read(self._path, self._check)
+        with archive.as_damage(self._path):
+            _check_whole(saved, job.x0)
         lasting, previous = saved["state"]["lasting"], saved["state"]["previous"]
         session = job.new_session(lasting["x"], saved["control"], counts=saved)
-        self._check_witness(saved["witness"], lasting["x"], session)
+        self._landmark = saved["state"].get("landmark", {})
+        self._check_objective(saved, session)
         job.seed, job.mean.rows_read = saved["seed"], saved["rows_read"]
         progress = Progress(session, anchor=lasting["anchor"], **{k: saved[k] for k in _PLACE})
         fresh = session.runs[0].copy()
@@ -90,34 +108,56 @@ class Checkpoint:
         else:
             progress.status, progress.restarted = -1, saved["nit"]
         if saved["limits"] != self._limits():
-            for name in _LIMITS:
+            for name in LIMITS:
                 session.runs[name] = fresh[name]
+            if session.runs["closing"][0]:  # It was about to evaluate its answer, and stop.
+                session.runs["closing"] = False
+                session.work[state.TRIAL] = session.work[state.PENDING]
         return progress
 
     def _limits(self) -> list[float]:
-        return [float(self._job.settings.options.get(name, -1)) for name in _LIMITS]
+        return [float(self._job.settings.options.get(name, -1)) for name in LIMITS]
 
     def _check(self, header: Any) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise ValueError(f"{self._path} is not a checkpoint of minimize_sum")
-        if header["version"] != VERSION:
+        if header.get("version") != VERSION:
             raise ValueError(
-                f"{self._path} has format version {header['version']!r}; "
+                f"{self._path} has format version {header.get('version')!r}; "
                 f"this release of fastada reads version {VERSION}"
             )
-        if changed := [k for k, v in header["problem"].items() if self._problem.get(k) != v]:
+        with archive.as_damage(self._path):
+            changed = [k for k, v in header["problem"].items() if self._problem.get(k) != v]
+            args = header.get("args", self._args)
+            pairs = zip(args, self._args, strict=False)
+            if len(args) != len(self._args) or any(old not in (None, new) for old, new in pairs):
+                changed.append("args")
+        if changed:
             raise self._another_problem(", ".join(changed))
 
-    def _witness(self, x: Any, session: Session) -> list[float]:
-        """Return two values of `fun` on a few rows. They tell one `fun` from another."""
-        job = self._job
-        rows = spread_rows(job.table.rows, min(job.rows_a_step, 32))
-        return [float(job.mean.of_batch(job.table.read(rows), x, session)[0]) for _ in range(2)]
+    def _wants_landmark(self, reached: FloatArray) -> bool:
+        """One serves for the whole run, unless it is the start, where many terms are zero."""
+        if not self._landmark:
+            return True
+        point, value = self._landmark["x"], self._landmark["value"]
+        is_poor = np.array_equal(point, self._job.x0) or not np.isfinite(value)
+        return is_poor and not np.array_equal(point, reached)
 
-    def _check_witness(self, saved: list[float], x: Any, session: Session) -> None:
-        now, noisy = self._witness(x, session)[0], saved[0] != saved[1]
-        if not (noisy or math.isclose(now, saved[0], rel_tol=session.runs["precision"][0] ** 0.5)):
-            raise self._another_problem("fun or args")
+    def _check_objective(self, saved: dict[str, Any], session: Session) -> None:
+        """Compare `fun` on a few rows at the point reached, and on all of them at the landmark."""
+        before, again = saved["witness"]
+        if before != again:  # It is random.
+            return
+        checks = [(on_few_rows, saved["state"]["lasting"]["x"], before)]
+        if self._landmark and np.isfinite(self._landmark["value"]):
+            checks.append((on_all_rows, self._landmark["x"], float(self._landmark["value"])))
+        for mean, x, expected in checks:
+            now = mean(self._job, x, session)
+            if math.isclose(now, expected, rel_tol=session.runs["precision"][0] ** 0.5):
+                continue
+            # It may be random only on rare rows.
+            if mean is on_few_rows or not abs(mean(self._job, x, session) - now) > 0.0:
+                raise self._another_problem("fun or args")
 
     def _another_problem(self, changed: str) -> ValueError:
         return ValueError(
@@ -126,23 +166,32 @@ class Checkpoint:
         )
 
 
-def _describe(job: Job) -> dict[str, Any]:
-    options = job.settings.options
-    description = {
-        "data": job.table.checksum(),
-        "x0": [job.x0.shape, _checksum(as_reals(job.x0))],
-        "bounds": job.bounds and _checksum(job.bounds),
-        "method": job.settings.method,
-        "jac": job.jac,
-        "tol": job.tol,
-        "batch_size": job.batch_size,
-        "options": {k: encode(v) for k, v in options.items() if k not in _MAY_CHANGE},
+def _check_whole(saved: dict[str, Any], x0: FloatArray) -> None:
+    """Raise unless every entry is there, with the type and the shape that it must have."""
+    parts, size = saved["state"], as_reals(x0).size
+    counts = [saved[name] for name in (*_PLACE, *COUNTS, "seed", "rows_read")]
+    pairs = np.array([saved["witness"], saved["limits"]], float)
+    if {type(count) for count in counts} != {int} or pairs.shape != (2, 2):
+        raise ValueError("its counts are not all numbers")
+    if saved["control"] not in CONTROLS or not isinstance(saved["codes"], dict):
+        raise ValueError("it names no solver")
+    shapes = {
+        "lasting": {"x": x0.shape, "anchor": x0.shape},
+        "previous": dict(zip(Point._fields, [(size,), (), (size,)], strict=True)),
+        "landmark": {"x": x0.shape, "value": ()},
+        "fields": {name: (1, *array.shape[1:]) for name, array in parts["fields"].items()},
+        "rows": {name: (len(array), size) for name, array in parts["rows"].items()},
     }
-    return json.loads(json.dumps(description, default=np.generic.item))
-
-
-def _checksum(numbers: Any) -> int:
-    return zlib.crc32(np.ascontiguousarray(numbers, "<f8").data)
+    for part, expected in shapes.items():
+        arrays, written = parts.get(part, {}), saved.get("shapes", {}).get(part, {})
+        if (arrays or part == "lasting") and _shapes(arrays) != set(expected.items()):
+            raise ValueError(f"its {part} arrays do not have the shapes {expected}")
+        for name, array in arrays.items():
+            shape = tuple(written.get(name, array.shape))
+            if array.dtype.kind not in "biufc" or array.shape != shape:
+                raise ValueError(f"its array {name} is not the one that was written")
+    if not (np.isfinite(parts["lasting"]["x"]).all() and "previous" in parts):
+        raise ValueError("it has no point to go on from")
 
 
 def _memory(session: Session) -> dict[str, dict[str, Any]]:

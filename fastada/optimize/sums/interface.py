@@ -16,12 +16,14 @@ from fastada.optimize.observers import Observer
 from fastada.optimize.session import Session
 from fastada.optimize.settings import read_settings, whole_number
 from fastada.optimize.sums.checkpoint import Checkpoint
+from fastada.optimize.sums.homogeneity import Copies
 from fastada.optimize.sums.job import Job, Progress
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.stages import Stages, begin
 from fastada.optimize.sums.table import Table
 from fastada.optimizers.archive import PathLike
 from fastada.rules.options import NON_NEGATIVE
+from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, LIMIT, MESSAGES
 
 _AT_LIMIT = "Reached the limit on iterations or evaluations. Raise maxiter or maxfun."
@@ -91,8 +93,8 @@ def minimize_sum(
     Raises
     ------
     ValueError
-        If the mean is not finite at `x0`, an argument cannot be used, or the checkpoint is
-        that of another problem.
+        If `fun` returns a sum, the mean is not finite at `x0`, an argument cannot be used, or
+        the checkpoint is damaged or is that of another problem.
 
     Examples
     --------
@@ -145,6 +147,9 @@ def _run(
     pause: Callable[[Progress], None],
     end: Callable[[Progress], None] = lambda progress: None,
 ) -> OptimizeResult:
+    copies = Copies(job)
+    if progress.session.control != "fixed":  # There `fun` sees just the rule's batches, in order.
+        copies.require_mean(progress.session.view(X), progress.session)
     stages = Stages(job, progress, pause)
     watched = callback is not None or job.settings.disp or job.settings.history
     with closing(Observer(callback, job.settings)) if watched else nullcontext() as observer:
@@ -152,6 +157,8 @@ def _run(
     if status == BAD_START:
         raise ValueError(f"{MESSAGES[BAD_START]} Check the data for NaN too.")
     end(progress)
+    # At the start a sum or a penalty may well be zero.
+    copies.require_mean(progress.reached(), progress.session)
     result = stages.result(status)
     if status == LIMIT:
         result["message"] = _AT_LIMIT

@@ -16,13 +16,13 @@ class Mean:
     """Evaluates ``fun(x, *batch, *args)``, giving a vector: the value, then any gradient."""
 
     def __init__(self, fun: Any, jac: Any, args: tuple[Any, ...]) -> None:
-        self._fun, self._jac, self._args = fun, jac, args
+        self._fun, self._jac, self.args = fun, jac, args
         self.has_gradient = jac is True or callable(jac)
         self.rows_read = 0
 
     def over(self, batches: Iterable[Batch], x: Any, session: Session) -> FloatArray:
         """Return the mean over all the rows of `batches`."""
-        total = _Total(self._length(x))
+        total = _Total(self.length(x))
         for batch in batches:
             if not total.add(*self.of_batch(batch, x, session), batch):
                 break
@@ -37,8 +37,8 @@ class Mean:
         A block's random halves differ by sampling error alone, however the rows are sorted.
         There is one contrast for each of `signs`; further blocks are added onto these.
         """
-        total, count = _Total(self._length(x)), len(signs)
-        contrasts = np.zeros((count, self._length(x)))
+        total, count = _Total(self.length(x)), len(signs)
+        contrasts = np.zeros((count, self.length(x)))
         for k, (left, right) in enumerate(halves):
             first, second = self.of_batch(left, x, session), self.of_batch(right, x, session)
             if not (total.add(*first, left) and total.add(*second, right)):
@@ -56,7 +56,7 @@ class Mean:
         """Return the value, and a flat copy of the gradient or None."""
         # `fun` may overwrite what it is given.
         given = [part.copy() for part in batch] if callable(self._jac) else batch
-        value = self._fun(x.copy(), *given, *self._args)
+        value = self._fun(x.copy(), *given, *self.args)
         if self._jac is True:
             value, gradient = read_pair(value)
         if not isinstance(value, float):
@@ -64,13 +64,13 @@ class Mean:
         if not (self.has_gradient and math.isfinite(value)):
             return value, None
         if self._jac is not True:
-            gradient = self._jac(x.copy(), *batch, *self._args)
+            gradient = self._jac(x.copy(), *batch, *self.args)
         clean = type(gradient) is np.ndarray and gradient.dtype is x.dtype
         if not (clean and gradient.shape == x.shape):
             gradient = read_gradient(gradient, session).astype(x.dtype)
         return value, gradient.flatten().view(np.float64)
 
-    def _length(self, x: Any) -> int:
+    def length(self, x: Any) -> int:
         return 1 + x.nbytes // 8 * self.has_gradient
 
 

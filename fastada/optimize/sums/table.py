@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from fastada.optimize.masks import with_masks
+
 Batch = tuple[Any, ...]
 Indices = NDArray[np.intp]
 
@@ -42,6 +44,10 @@ class Table:
         """Return a copy of these rows, C-ordered and in native byte order."""
         return pick(self._arrays, rows)
 
+    def glimpse(self, count: int) -> Batch:
+        """Return any `count` rows, at little cost."""
+        return self.read(np.arange(count) * self.rows // count)
+
     def checksum(self) -> int:
         """Return a CRC of the data's shapes and contents."""
         crc = zlib.crc32(repr([array.shape for array in self._arrays]).encode())
@@ -60,7 +66,7 @@ def pick(arrays: Sequence[Any], rows: slice | Indices) -> Batch:
 def _as_rows(name: str, member: Any) -> Any:
     if issparse(member):
         return member.tocsr()
-    if np.ma.is_masked(member):
+    if np.ma.is_masked(with_masks(member)):
         raise ValueError(f"{name} has masked elements: fill them or leave those rows out")
     try:
         array = np.asarray(member)

@@ -1,5 +1,6 @@
 """A run goes on from its file as if it had never stopped."""
 
+import json
 import multiprocessing
 import os
 import shutil
@@ -145,3 +146,68 @@ def test_format_version_1_keeps_the_solvers_memory(tmp_path, control, options):
     unbroken = fastada.minimize_sum(squares, [0, 0], data, **call)
     np.testing.assert_allclose(resumed.x, unbroken.x, rtol=1e-12)
     assert resumed.nit == 4
+
+
+@pytest.mark.parametrize("control", ["anneal", "fixed"])
+def test_a_raised_maxiter_goes_on_as_an_unbroken_run(tmp_path, control):
+    for limit in (1, 32, 50, 120):
+        result = solve(tmp_path / "run.npz", options={"control": control, "maxiter": limit})
+        assert_identical(result, solve(None, options={"control": control, "maxiter": limit}))
+
+
+@pytest.mark.parametrize("control", ["anneal", "fixed", "secant"])
+def test_a_raised_maxfun_goes_on(tmp_path, control):
+    path = tmp_path / "run.npz"
+    steps = [solve(path, options={"control": control, "maxfun": n}).nit for n in (3, 7, 12)]
+    assert steps[0] < steps[1] < steps[2]
+
+
+def weighted(path, weight_of, *args):
+    """Fit a mean in which the weight matters on one row only."""
+    y = np.where(np.arange(20_000) == 4321, 50.0, np.cos(np.arange(20_000)))
+
+    def fun(m, y, *args):
+        return np.mean(np.where(y > 9, weight_of(*args), 1.0) * (y - m) ** 2)
+
+    return fastada.minimize_sum(
+        fun, [0.0], y, args=args, rng=0, checkpoint=path, options={"maxiter": 20}
+    )
+
+
+def test_a_change_on_one_row_is_seen_wherever_it_is_held(tmp_path):
+    weighted(tmp_path / "closure", lambda: 1.0)
+    with pytest.raises(ValueError, match="different fun or args"):
+        weighted(tmp_path / "closure", lambda: 1.1)
+
+    def noisy(given):
+        return given["w"][1] * rng.uniform(0.5, 1.5)
+
+    rng = np.random.default_rng(0)
+    for weights in np.ones(2), np.ones(2, int):
+        weighted(tmp_path / "noisy", noisy, {"w": weights, "rng": rng})
+    with pytest.raises(ValueError, match="different args"):
+        weighted(tmp_path / "noisy", noisy, {"w": np.array([1, 1 + 1e-12]), "rng": rng})
+
+
+def test_an_argument_that_fun_writes_to_may_differ(tmp_path):
+    log = []
+    first, again = (weighted(tmp_path / "run", lambda log: log.append(0) or 2, log) for _ in "ab")
+    assert_identical(again, first)
+
+
+def test_a_missing_or_misshapen_part_is_damage(tmp_path):
+    path = tmp_path / "run.npz"
+    solve(path, options={"maxiter": 3})
+    with np.load(path) as file:
+        members = dict(file)
+    header = json.loads(str(members["header"]))
+    spoiled = [{k: v for k, v in members.items() if k != name} for name in members]
+    spoiled += [members | {name: np.append(v, v)} for name, v in members.items()]
+    for name in header.keys() - {"format", "version", "args", "shapes"}:
+        spoiled.append(members | {"header": json.dumps(header | {name: None})})
+    for arrays in spoiled[::5] + spoiled[-15:]:
+        np.savez(path, **arrays)
+        before = path.read_bytes()
+        with pytest.raises(ValueError, match="damaged"):
+            solve(path)
+        assert path.read_bytes() == before

@@ -78,6 +78,7 @@ def test_memory_is_set_by_the_batch(tmp_path, order):
         ((A, 2.0), {}, "args"),
         (([A, Y],), {}, "as a tuple"),
         ((A, np.ma.masked_less(Y, 0.0)), {}, "masked"),
+        ((list(np.ma.masked_less(A, -8.0)), Y), {}, "masked"),
         ((A, np.where(np.arange(len(Y)) == 777, np.nan, Y)), {}, "NaN"),
         ((A, Y), {"batch_size": 0}, "batch_size"),
         ((A, Y), {"tol": -1.0}, "tol"),
