@@ -12,6 +12,7 @@ from fastada.fitting.points import Floats, Points, is_finite
 from fastada.fitting.remote import RemotePoints
 from fastada.fitting.traced import TracedObjective
 from fastada.numerics.scalars import EPS
+from fastada.optimize.masks import masked_as_nan
 from fastada.tracing import Trace, Untraceable
 from fastada.tracing.check import require_agreement, require_agreement_at
 from fastada.tracing.derivatives import with_logarithms
@@ -84,8 +85,8 @@ class CalledModel:
     """
 
     def __init__(self, model: Model, x: Any, parameters: Parameters, size: int, keep: Any) -> None:
-        self.parameters, self._model, self._x = parameters, model, x
-        self._size, self._keep, self._free = size, keep, parameters.free.tolist()
+        self.parameters, self._model, self.x = parameters, model, x
+        self._size, self.keep, self._free = size, keep, parameters.free.tolist()
         start = parameters.start
         self._arguments = [start[i] for i in range(len(start))]  # Iterating is slower.
         self._start = [start.item(i) for i in self._free]
@@ -101,12 +102,12 @@ class CalledModel:
     def __call__(self, free: Floats) -> Any:
         if free.tolist() == self._start:
             return self.first
-        result = self._model(self._x, *self.arguments(free))
+        result = self._model(self.x, *self.arguments(free))
         return result if self._is_plain else self._tidied(result)
 
     def with_each_moved(self, free: Floats, targets: Floats, out: Floats) -> None:
         """Fill row k of `out` with the values when only parameter k moves, to its target."""
-        model, x, arguments = self._model, self._x, self.arguments(free)
+        model, x, arguments = self._model, self.x, self.arguments(free)
         for k, i in enumerate(self._free):
             kept, arguments[i] = arguments[i], targets[k]
             result = model(x, *arguments)
@@ -126,11 +127,11 @@ class CalledModel:
             raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
 
     def _tidied(self, result: Any) -> Any:
-        values = np.ma.filled(result, np.nan) if np.ma.is_masked(result) else np.asarray(result)
+        values = masked_as_nan(result)
         if values.size not in (1, self._size) or values.squeeze().ndim > 1:
             raise ValueError(
                 f"the model returned shape {values.shape} for {self._size} points: "
                 "check that the data have matching lengths"
             )
         values = np.broadcast_to(values.reshape(-1), self._size)
-        return values if self._keep is None else values[self._keep]
+        return values if self.keep is None else values[self.keep]

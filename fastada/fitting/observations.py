@@ -1,7 +1,7 @@
 """Read `curve_fit`'s data in the forms that users hold it, and say what is wrong with it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cholesky
 
 from fastada.fitting.points import NO_SIGMA, Floats, Points, clean
+from fastada.optimize.masks import mask_of, with_masks
 
 
 class NoPointsLeft(ValueError):
@@ -22,12 +23,26 @@ class Observations(NamedTuple):
     points: Points  # Its x has no rows if xdata is not one value, or one column, for each y.
     xdata: Any
     factor: Floats | None  # The Cholesky factor of a covariance matrix, over the kept points.
+    is_known: Any = None  # Where xdata is valid, if that is not everywhere.
 
-    def model_input(self) -> tuple[Any, Any]:
-        """Return what to call the model on, and an index of its results that count."""
+    def model_input(self, kept_only: bool = False) -> tuple[Any, Any]:
+        """Return what to call the model on, and flags for those of its results that count.
+
+        A convolution or a running sum needs its whole grid, so the model is given the points
+        that are left out too, wherever their x is valid.
+        """
         xdata, keep = self.xdata, self.points.keep
-        if keep is not None and len(self.points.x) and xdata.shape[-1] == len(keep):
-            return self.points.model_x().reshape(*xdata.shape[:-1], -1), None
+        shown = keep if kept_only else self.is_known
+        axis = None if keep is None else _axis_of_points(xdata, len(keep))
+        if axis is not None and (len(self.points.x) or isinstance(xdata, np.ndarray)):
+            xdata = np.asarray(xdata)
+            if shown is not None:
+                xdata, keep = xdata.compress(shown, axis), keep[shown]
+            keep = None if keep.all() else keep
+        elif self.is_known is not None:  # No axis can be shortened.
+            xdata = np.where(
+                self.is_known.reshape(_shape_of_points(xdata, len(keep))), xdata, np.nan
+            )
         plain = isinstance(xdata, np.ndarray) and xdata.dtype.kind in "biuf"
         return clean(xdata) if plain else xdata, keep
 
@@ -36,6 +51,7 @@ def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Ob
     """Arrange the data without copying them. `require_valid` checks their values."""
     if sigma is nan_policy is None and _is_plain(xdata) and _is_plain(ydata, xdata.shape[-1:]):
         return Observations(Points(xdata, ydata), xdata, None)  # A tenth of a small fit is saved.
+    xdata, ydata, sigma = map(with_masks, (xdata, ydata, sigma))
     y = as_real_array("ydata", ydata)
     if not y.size:
         raise ValueError("`ydata` must not be empty!")
@@ -44,10 +60,15 @@ def read_observations(xdata: Any, ydata: Any, sigma: Any, nan_policy: Any) -> Ob
     y = y.reshape(-1)
     given, x = _read_x(xdata, len(y))
     spread, matrix = _read_sigma(sigma, len(y))
-    maskable = [ydata, xdata if len(x) else None, sigma if matrix is None else None]
-    keep = kept_points(len(y), maskable, chain([y], x.reshape(-1, len(y))), nan_policy)
-    points = Points(x, y, spread, keep)
-    return Observations(points, given, None if matrix is None else _factor(matrix, keep))
+    rows = _by_point(given, len(y))
+    x_mask = _mask_of_x(xdata, len(y))
+    masks = [mask_of(ydata), x_mask, _mask_of_sigma(sigma, matrix is not None)]
+    keep = kept_points(len(y), masks, chain([y], rows), nan_policy)
+    factor = None if matrix is None else _factor(matrix, mask_of(sigma), keep)
+    is_known = None if keep is None else keep | (np.isfinite(rows).all(axis=0) & ~x_mask)
+    if is_known is not None and is_known.all():
+        is_known = None
+    return Observations(Points(x, y, spread, keep), given, factor, is_known)
 
 
 def _is_plain(value: Any, shape: tuple[int, ...] | None = None) -> bool:
@@ -71,8 +92,8 @@ def as_real_array(name: str, value: Any) -> NDArray[Any]:
         raise type(error)(f"{name} must hold numbers: {error}") from None
 
 
-def kept_points(size: int, given: list[Any], rows: Iterable[Any], nan_policy: Any) -> Any:
-    """Flag the points that are not masked in `given`, nor omitted as NaN in `rows`.
+def kept_points(size: int, masks: list[Any], rows: Iterable[Any], nan_policy: Any) -> Any:
+    """Flag the points that are not in any of `masks`, nor omitted as NaN in `rows`.
 
     Return None if that is all of them.
     """
@@ -81,21 +102,57 @@ def kept_points(size: int, given: list[Any], rows: Iterable[Any], nan_policy: An
     if nan_policy not in (None, "raise", "omit"):
         raise ValueError("nan_policy must be one of {None, 'raise', 'omit'}")
     omitted = None
-    for flags in chain(_masks(size, given), map(np.isnan, rows) if nan_policy == "omit" else ()):
+    for flags in chain(masks, map(np.isnan, rows) if nan_policy == "omit" else ()):
         if np.count_nonzero(flags):
+            flags = np.broadcast_to(flags.reshape(-1), size)
             omitted = flags if omitted is None else omitted | flags
     if omitted is not None and np.count_nonzero(omitted) == size:
         raise NoPointsLeft("no points are left: all are masked or NaN")
     return None if omitted is None else ~omitted
 
 
-def _masks(size: int, given: list[Any]) -> Iterator[Any]:
-    for array in given:
-        if isinstance(array, np.ma.MaskedArray):
-            if array.mask.size >= size:
-                yield array.mask.reshape(-1, size).any(axis=0)
-        elif isinstance(array, (tuple, list)) and len(array) < size:
-            yield from _masks(size, list(array))
+def _shape_of_points(x: Any, size: int) -> tuple[int, ...] | None:
+    """Return a shape with an element for each point, which broadcasts to that of `x`."""
+    shape = x.shape
+    if shape[-1:] == (size,):
+        return (size,)
+    if len(shape) > 1 and math.prod(shape[1:]) == size:
+        return shape[1:]  # Variables, each an image.
+    if shape[:1] == (size,):
+        return (size, *[1] * (len(shape) - 1))
+    return shape if x.size == size else None
+
+
+def _axis_of_points(x: Any, size: int) -> int | None:
+    if not (isinstance(x, np.ndarray) or getattr(x, "ndim", 0) == 1):
+        return None
+    shape = _shape_of_points(x, size)
+    return -1 if shape == (size,) else 0 if shape and shape[0] == size == len(x) else None
+
+
+def _by_point(x: Any, size: int) -> NDArray[Any]:
+    """Return the numbers of `x` with a column for each point: no rows, if it has no such form."""
+    x = np.asarray(x) if getattr(x, "ndim", 0) == 1 and hasattr(x, "__array__") else x
+    is_numeric = isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and x.size
+    if not (is_numeric and _shape_of_points(x, size)):
+        return np.empty((0, size))
+    return x.reshape(size, -1).T if _axis_of_points(x, size) == 0 else x.reshape(-1, size)
+
+
+def _mask_of_x(xdata: Any, size: int) -> Any:
+    if not mask_of(xdata).any():
+        return np.ma.nomask
+    if not len(flags := _by_point(xdata.mask, size)):
+        raise ValueError(
+            f"xdata has masked elements, but its shape {xdata.shape} does not say which of the "
+            f"{size} points they belong to: fill them, and mask ydata instead"
+        )
+    return flags.any(axis=0)
+
+
+def _mask_of_sigma(sigma: Any, is_matrix: bool) -> Any:
+    mask = mask_of(sigma)
+    return mask.diagonal() if is_matrix and mask.ndim else mask
 
 
 def _read_x(xdata: Any, size: int) -> tuple[Any, NDArray[Any]]:
@@ -121,8 +178,11 @@ def _read_sigma(sigma: Any, size: int) -> tuple[NDArray[Any], NDArray[Any] | Non
     return NO_SIGMA, array
 
 
-def _factor(matrix: NDArray[Any], keep: Any) -> Floats:
-    matrix = clean(matrix if keep is None else matrix[np.ix_(keep, keep)])
+def _factor(matrix: NDArray[Any], mask: Any, keep: Any) -> Floats:
+    kept = ... if keep is None else np.ix_(keep, keep)
+    if mask.ndim and mask[kept].any():
+        raise ValueError("`sigma` has a masked covariance between two points that are kept")
+    matrix = clean(matrix[kept])
     if not np.isfinite(matrix).all():
         raise ValueError("`sigma` must not contain infs or NaNs")
     try:

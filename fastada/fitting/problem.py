@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,10 +17,12 @@ from fastada.fitting.observations import Observations, read_observations, requir
 from fastada.fitting.options import Options
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, clean, is_finite
+from fastada.fitting.pointwise import is_pointwise
 from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.robust import Support, UnderLoss, supported
 from fastada.fitting.search import Search
 from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective, whitened
+from fastada.optimize.masks import masked_as_nan
 from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
@@ -131,19 +134,31 @@ class Problem:
             raise BadStart("a Poisson loss needs a model that is positive at p0")
 
     def _called(self, start: Floats | None = None) -> CalledModel:
-        (x, keep), points = self.data.model_input(), self.data.points
-        size = points.count if keep is None else points.size
         parameters = self.parameters if start is None else self.parameters._replace(start=start)
-        return CalledModel(self.model, x, parameters, size, keep)
+
+        def on(x: Any, keep: Any) -> CalledModel:
+            size = self.data.points.count if keep is None else len(keep)
+            return CalledModel(self.model, x, parameters, size, keep)
+
+        try:
+            return on(*self.data.model_input())
+        except Exception:
+            # Points may have been left out for being outside the model's domain.
+            with suppress(Exception):
+                x, keep = self.data.model_input(kept_only=True)
+                is_table = self.data.points.keep is not None and len(self.data.points.x)
+                if is_table and is_pointwise(lambda x: self.model(x, *parameters.start), x):
+                    return on(x, keep)
+            raise
 
     def _rows_of(self, jac: Model, model: CalledModel) -> Callable[[Floats], Floats]:
-        (x, keep), parameters = self.data.model_input(), self.parameters
+        x, keep, parameters = model.x, model.keep, self.parameters
         shape = len(parameters.start), self.data.points.count if keep is None else len(keep)
         free = parameters.free if len(parameters.free) < shape[0] else slice(None)
         by_columns = self.options.col_deriv
 
         def rows(p: Floats) -> Floats:
-            matrix = np.asarray(jac(x, *model.arguments(p)))
+            matrix = masked_as_nan(jac(x, *model.arguments(p)))
             matrix = matrix if by_columns else matrix.T
             if matrix.shape != shape and (matrix := np.atleast_2d(matrix)).shape != shape:
                 wanted = shape if by_columns else shape[::-1]

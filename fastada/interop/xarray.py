@@ -7,9 +7,12 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.devices import is_lazy
 from fastada.fitting.many.interface import curve_fit_many
+from fastada.fitting.many.maps import stack_parameters
 from fastada.fitting.many.results import Results
 from fastada.fitting.parameters import parameter_names, sides_of
+from fastada.optimize.masks import mask_of, with_masks
 
 # The names that `DataArray.curvefit` uses.
 _PARAM = "param"
@@ -35,6 +38,8 @@ def fit_labelled(given: dict[str, Any]) -> OptimizeResult:
         ),
     }
     result = curve_fit_many(**given | plain)
+    if (shape := result.status.shape) != plain["ydata"].shape[:-1]:
+        raise ValueError(f"p0 and bounds make fits of shape {shape}: broadcast ydata to name them")
     result.update({k: layout.labelled(k, result[k]) for k in Results._fields if k in result})
     return result
 
@@ -85,8 +90,18 @@ class _Layout:
     def variables(self, x: Any) -> Any:
         """Return xdata, in a shape that leaves no doubt which axis is which."""
         if isinstance(x, tuple):
-            rows = [np.asanyarray(v) if isinstance(v, list) else v for v in x]
-            return np.stack(np.broadcast_arrays(*(self.at_points("xdata", v) for v in rows)), -2)
+            given = [np.asanyarray(with_masks(v)) if isinstance(v, list) else v for v in x]
+            rows = [self.at_points("xdata", variable) for variable in given]
+            table = np.stack(np.broadcast_arrays(*rows), -2)
+            if not any(mask_of(row).any() for row in rows):
+                return table
+            shape = np.broadcast_shapes(*map(np.shape, rows))
+            mask = np.stack([np.broadcast_to(mask_of(row), shape) for row in rows], -2)
+            if is_lazy(table):
+                from dask.array import ma
+
+                return ma.masked_array(table, mask)
+            return np.ma.array(table, mask=mask)
         return self.at_points("xdata", x)
 
     def at_fits(self, name: str, value: Any) -> Any:
@@ -108,8 +123,7 @@ class _Layout:
                 raise ValueError(f"{name} names {unknown}, but the parameters are {names}")
             value = [value.get(key, default) for key in names]
         if isinstance(value, tuple | list) and any(isinstance(v, xr.DataArray) for v in value):
-            columns = (self.at_fits(name, entry) for entry in value)
-            return np.stack(np.broadcast_arrays(*columns), axis=-1)
+            return stack_parameters([self.at_fits(name, entry) for entry in value])
         return value
 
     def labelled(self, name: str, array: Any) -> xr.DataArray:

@@ -16,9 +16,20 @@ def with_masks(value: Any) -> Any:
     return np.ma.array([*map(np.ma.getdata, parts)], mask=[*map(np.ma.getmaskarray, parts)])
 
 
+def mask_of(value: Any) -> Any:
+    """Return a masked array's mask, or else False. `np.ma.getmask` would take a pandas column."""
+    return value.mask if isinstance(value, np.ma.MaskedArray) else np.ma.nomask
+
+
+def masked_as_nan(value: Any) -> Any:
+    """Return an array with NaN for each masked element."""
+    array, mask = np.asarray(value), mask_of(value)
+    return array if mask is np.ma.nomask else np.where(mask, np.nan, array)
+
+
 def _holds_mask(value: Any) -> bool:
     if not isinstance(value, list | tuple):
-        return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+        return bool(mask_of(value).any())
     kinds = set(map(type, value))  # Much quicker than a look at each number.
     may = any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds)
     return may and any(map(_holds_mask, value))

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.devices import is_device_array, on_host
-from fastada.fitting.many.stack import Chunk, Shape, Stack, Table, broadcasts
+from fastada.backends.devices import is_device_array, is_lazy, on_host
+from fastada.fitting.many.maps import stacked_maps
+from fastada.fitting.many.stack import Chunk, Shape, Stack, Table, broadcasts, common_shape
 from fastada.fitting.models import Model
 from fastada.fitting.observations import as_real_array
 from fastada.fitting.parameters import (
@@ -17,6 +18,7 @@ from fastada.fitting.parameters import (
     read_parameters,
     sides_of,
 )
+from fastada.optimize.masks import mask_of, masked_as_nan, with_masks
 
 _MAX_VARIABLES = 100  # An xdata with more rows than this, one for each fit, is not tried whole.
 _NO_SIGMA, _NO_MASK = Table("sigma", np.ones(1), (), (1,)), Table("mask", np.ones(()), (), ())
@@ -36,17 +38,19 @@ def read_stack(
     y = _array("ydata", ydata)
     if not y.ndim or not y.shape[-1]:
         raise ValueError(f"ydata must have its points along the last axis, got shape {y.shape}")
-    fits, points = y.shape[:-1], y.shape[-1]
-    typical, start, lower, upper = _read_parameters(model, *parameters, fits)
+    series, points = y.shape[:-1], y.shape[-1]
+    fits, typical, start, lower, upper = _read_parameters(model, *parameters, series)
     tables = Chunk(
-        _read_x(model, xdata, y.shape, typical),
+        _read_x(model, xdata, y.shape, fits, typical),
         Table("ydata", y, fits, (points,)),
-        _NO_SIGMA if sigma is None else _read_sigma(sigma, y.shape),
+        _NO_SIGMA if sigma is None else _read_sigma(sigma, (*fits, points)),
         start,
         lower,
         upper,
-        _NO_MASK if mask is None else _read_mask(mask, fits),
+        _NO_MASK if mask is None else _read_mask(mask, series, fits),
     )
+    if not tables.x.item[0] and isinstance(xdata, list | tuple):  # As in `curve_fit`.
+        xdata = _array("xdata", tuple(on_host("xdata", row) for row in xdata))
     return Stack(fits, tables, xdata, typical.free, nan_policy == "omit")
 
 
@@ -59,14 +63,16 @@ def _array(name: str, value: Any) -> Any:
         if (view := view_of(name, value)).dtype.kind == "c":
             raise TypeError(f"{name} must be real")
         return view
-    if isinstance(value, list | tuple) and any(map(np.ma.is_masked, value)):
-        value = np.ma.array(value)
-    array = as_real_array(name, value)
-    return np.ma.array(array, mask=value.mask) if np.ma.is_masked(value) else array
+    if is_lazy(value):  # `np.asarray` would drop the masks of its chunks.
+        from fastada.interop.dask.chunks import as_array
+
+        value = as_array(value).compute()
+    array = as_real_array(name, value := with_masks(value))
+    return np.ma.array(array, mask=value.mask) if mask_of(value).any() else array
 
 
-def _read_x(model: Model, xdata: Any, shape: Shape, typical: Parameters) -> Table:
-    fits, points = shape[:-1], shape[-1]
+def _read_x(model: Model, xdata: Any, shape: Shape, fits: Shape, typical: Parameters) -> Table:
+    points = shape[-1]
     if isinstance(xdata, tuple):
         xdata = tuple(on_host("xdata", row) for row in xdata)
     is_array = isinstance(xdata, list | tuple) or hasattr(xdata, "__array__")
@@ -82,7 +88,7 @@ def _read_x(model: Model, xdata: Any, shape: Shape, typical: Parameters) -> Tabl
         return Table("xdata", np.empty((0, points)), fits, (0, points))
     if isinstance(xdata, tuple) and x.ndim == len(shape) + 1:
         x = np.moveaxis(x, 0, -2)  # Each variable was given in the shape of ydata.
-    if x.ndim == 2 and len(shape) > 1 and broadcasts(x.shape, shape):
+    if x.ndim == 2 and fits and broadcasts(x.shape, (*fits, points)):
         # Are the rows of x the model's variables, or does each belong to one fit?
         has_rows = _shape_of_model(model, x, typical) == x.shape[1:]
     else:
@@ -104,62 +110,48 @@ def _shape_of_model(model: Model, x: Any, typical: Parameters) -> Shape | None:
 def _read_sigma(sigma: Any, shape: Shape) -> Table:
     spread = _array("sigma", sigma)
     if not spread.ndim:
-        spread = on_host("sigma", spread).reshape(1)
+        spread = masked_as_nan(on_host("sigma", spread)).reshape(1)
         if not spread[0] > 0:
             raise ValueError(f"sigma must be positive, got {spread[0]}")
     return Table("sigma", spread, shape[:-1], (1,) if spread.shape[-1] == 1 else shape[-1:])
 
 
 def _read_parameters(
-    model: Model, p0: Any, bounds: Any, fixed: Any, fits: Shape
-) -> tuple[Parameters, Table, Table, Table]:
-    """Return a fit's parameters, checked as far as they are shared; then the starts and bounds."""
-    start = None if p0 is None else _per_parameter("p0", p0, fits)
+    model: Model, p0: Any, bounds: Any, fixed: Any, series: Shape
+) -> tuple[Shape, Parameters, Table, Table, Table]:
+    """Return the fits' shape; a fit's parameters, checked if shared; the starts and bounds."""
+    start = None if p0 is None else _per_parameter(model, "p0", p0, series)
     sides = []
     if (bounds := sides_of(bounds)) is not UNBOUNDED:
-        sides = [_per_parameter("bounds", side, fits) for side in bounds]
+        sides = [_per_parameter(model, "bounds", side, series) for side in bounds]
         is_shared = all(side.ndim < 2 for side in sides)
         if p0 is None and not is_shared:
             raise ValueError("bounds for each fit need a p0")
         bounds = [on_host("bounds", side) for side in sides] if is_shared else UNBOUNDED
+    fits = series
+    for array in (start, *sides):
+        if array is not None and array.ndim > 1:  # `Table` names an array that does not fit.
+            fits = common_shape(fits, array.shape[:-1]) or fits
     if start is not None and start.ndim > 1:
         inside = feasible_start(*(np.resize(side, start.shape[-1]) for side in bounds))
         typical = read_parameters(model, inside, bounds, fixed)
-        start = np.ma.filled(start.astype(float), np.nan) if np.ma.is_masked(start) else start
+        start = masked_as_nan(start) if mask_of(start).any() else start
     else:
         typical = read_parameters(model, on_host("p0", start), bounds, fixed)
         start = typical.start
     item = typical.start.shape
     lower, upper = [_side(side, fits, item) for side in sides] or _unbounded(item)
-    return typical, Table("p0", start, fits, item), lower, upper
+    return fits, typical, Table("p0", start, fits, item), lower, upper
 
 
-def _per_parameter(name: str, value: Any, fits: Shape) -> Any:
+def _per_parameter(model: Model, name: str, value: Any, fits: Shape) -> Any:
     if isinstance(value, list | tuple) and {float, int}.issuperset(map(type, value)):
         return np.array(value, np.float64)  # The usual case, without the searches below.
-    return _array(name, stacked_maps(name, value, fits))
-
-
-def stacked_maps(name: str, value: Any, fits: Shape) -> Any:
-    """Return (..., p) for a list with a number or a map for each parameter, and else `value`.
-
-    A list that can be read as the rows of an array of shape (..., p) is left to be so read.
-    """
-    if not isinstance(value, list | tuple):
-        return value
-    shapes = {tuple(np.shape(entry)) for entry in value}
-    if len(shapes) < 2 and (shapes != {fits} or broadcasts((len(value), *fits)[:-1], fits)):
-        return value
-    if odd := shapes - {(), fits}:
-        raise ValueError(
-            f"each entry of {name} must be a number, or have a value for each fit, "
-            f"in shape {fits}; got {min(odd)}"
-        )
-    maps = (np.ma.filled(v * 1.0, np.nan) if np.ma.is_masked(v) else v for v in value)
-    return np.stack(np.broadcast_arrays(*(on_host(name, entry) for entry in maps)), axis=-1)
+    return _array(name, stacked_maps(model, name, value, fits))
 
 
 def _side(limit: Any, fits: Shape, item: Shape) -> Table:
+    limit = masked_as_nan(limit) if mask_of(limit).any() else limit
     limit = limit if limit.ndim > 1 else np.full(item, on_host("bounds", limit))
     return Table("bounds", limit, fits, item)
 
@@ -169,9 +161,11 @@ def _unbounded(item: Shape) -> list[Table]:
     return [_side(np.array(limit), (), item) for limit in UNBOUNDED]
 
 
-def _read_mask(mask: Any, fits: Shape) -> Table:
+def _read_mask(mask: Any, series: Shape, fits: Shape) -> Table:
     flags = _array("mask", mask)
-    if flags.ndim and (flags.ndim != len(fits) or not broadcasts(flags.shape, fits)):
+    if flags.ndim and (
+        flags.ndim not in (len(series), len(fits)) or not broadcasts(flags.shape, fits)
+    ):
         raise ValueError(
             f"mask must have one flag for each fit, in shape {fits}; got {flags.shape}. "
             "To leave out points, pass ydata as a masked array"

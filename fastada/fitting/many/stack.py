@@ -148,3 +148,11 @@ class Stack:
 def broadcasts(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(own in (1, wanted) for own, wanted in pairs)
+
+
+def common_shape(*shapes: Shape) -> Shape | None:
+    """Return the shape that these broadcast to, if there is one."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from fastada.backends.cpu.threads import one_thread
 from fastada.backends.devices import is_lazy
+from fastada.optimize.masks import with_masks
 
 MAX_GATHERED_BYTES = 2**27  # Dask's own size for one chunk.
 
@@ -101,10 +102,14 @@ def as_array(value: Any) -> Any:
     if not is_lazy(value):
         return value
     if isinstance(value, tuple | list):
-        return da.stack([da.asanyarray(as_array(row)) for row in value])
+        return da.stack([_lazy(as_array(row)) for row in value])
     array = value.to_dask_array() if hasattr(value, "to_dask_array") else da.asanyarray(value)
     # The sizes are set in place, and the array is the user's.
     return copy(array).compute_chunk_sizes() if np.isnan(array.size) else array
+
+
+def _lazy(array: Any) -> da.Array:
+    return array if isinstance(array, da.Array) else cut(with_masks(array), {})
 
 
 def cut(array: Any, cuts: dict[int, tuple[int, ...]]) -> da.Array:
@@ -116,11 +121,15 @@ def cut(array: Any, cuts: dict[int, tuple[int, ...]]) -> da.Array:
     return da.from_array(array, chunks, name=False, asarray=False)
 
 
+def may_gather(size: int) -> bool:
+    return size <= MAX_GATHERED_BYTES
+
+
 def gathered(values: Sequence[Any], reason: str) -> tuple[Any, ...]:
     """Return `values` in memory, unless they are too large."""
     arrays = [as_array(value) for value in values]
     size = sum(array.nbytes for array in arrays if isinstance(array, da.Array))
-    if size > MAX_GATHERED_BYTES:
+    if not may_gather(size):
         raise ValueError(
             f"{reason}, so the data cannot be fitted chunk by chunk, and {size >> 20} MiB are "
             "too many to gather unasked: compute() them first if they fit in memory"

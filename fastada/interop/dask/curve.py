@@ -11,14 +11,16 @@ from fastada.backends.devices import is_lazy
 from fastada.fitting.losses import POISSON
 from fastada.fitting.models import Model
 from fastada.fitting.objective import Loss, Objective
-from fastada.fitting.observations import read_observations
+from fastada.fitting.observations import as_real_array, read_observations
 from fastada.fitting.options import Options
 from fastada.fitting.parameters import Parameters
-from fastada.fitting.points import Floats, Points
+from fastada.fitting.points import Floats, Points, clean
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.robust import UnderLoss
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
+from fastada.interop.dask.frozen import frozen
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
+from fastada.optimize.masks import mask_of, masked_as_nan, with_masks
 
 
 def chunked_problem(model: Model, given: tuple[Any, ...], *settings: Any) -> Problem:
@@ -32,7 +34,9 @@ def chunked_problem(model: Model, given: tuple[Any, ...], *settings: Any) -> Pro
 
 def _table(x: Any, y: Any, sigma: Any) -> tuple[Any, Any, Any] | str:
     """Return arrays whose last axis runs over the points, or the reason why there are none."""
-    x, y, sigma = (np.ma.array(a) if isinstance(a, tuple | list) else a for a in (x, y, sigma))
+    x, y, sigma = (
+        np.asanyarray(with_masks(a)) if isinstance(a, tuple | list) else a for a in (x, y, sigma)
+    )
     shape, size = getattr(x, "shape", ()), math.prod(np.shape(y))
     if np.ndim(y) != 1 or size < 2:
         return f"ydata has shape {np.shape(y)}, not (m,)"
@@ -41,7 +45,7 @@ def _table(x: Any, y: Any, sigma: Any) -> tuple[Any, Any, Any] | str:
     elif shape[-1:] != (size,) or len(shape) > 2 or (len(shape) > 1 and hasattr(x, "columns")):
         return f"xdata has shape {shape}, not ({size},) or (k, {size})"
     if math.prod(np.shape(sigma)) == 1:
-        sigma = np.asarray(sigma).item()
+        sigma = masked_as_nan(sigma.compute() if is_lazy(sigma) else sigma).item()
     elif np.shape(sigma) != (size,):
         return f"sigma has shape {np.shape(sigma)}, not ({size},)"
     return (x, y, sigma) if any(map(is_lazy, (x, y, sigma))) else "only sigma is a Dask array"
@@ -73,18 +77,16 @@ class ChunkedProblem(Problem):
         self._require_valid()
         if self._is_pointwise(jac, self.parameters.start):
             fit = super().fit_called(jac, reason)
-            if self._is_pointwise(jac, self.parameters.with_free(fit.found.x)):
+            if self._is_pointwise(jac, self.parameters.with_free(fit.found.x), is_answer=True):
                 return fit
         self._in_memory = self._pose(*gathered(self._given[:3], NOT_POINTWISE))
         return self._in_memory.fit_called(jac, reason)
 
-    def _is_pointwise(self, jac: Any, parameters: Floats) -> bool:
-        def summed_jac(*arguments: Any) -> Any:
-            matrix = np.asarray(jac(*arguments))
-            return np.atleast_2d(matrix if self.options.col_deriv else matrix.T).sum(axis=0)
-
-        functions = [self.model, summed_jac] if jac else [self.model]
-        return all(self.points.is_pointwise(function, parameters) for function in functions)
+    def _is_pointwise(self, jac: Model | None, parameters: Floats, is_answer: bool = False) -> bool:
+        functions = [self.model]
+        if jac:
+            functions.append(jac if self.options.col_deriv else partial(_transposed, jac))
+        return self.points.is_pointwise(functions, parameters, _grid, is_answer)
 
     def called_objective(self, jac: Model | None) -> UnderLoss:
         return lambda loss: CalledInChunks(self.points, partial(_called, self._pose, jac, loss))
@@ -95,12 +97,24 @@ class ChunkedProblem(Problem):
     def weighted_residuals(self, free: Floats) -> Any:
         if self._in_memory:
             return self._in_memory.weighted_residuals(free)
-        task = partial(_residuals, self._pose, free.copy())
+        task = partial(_residuals, frozen(self._pose), free.copy())
         return self.points.chunks.joined(task, self.points.counts)
 
 
 def _read(nan_policy: Any, x: Any, y: Any, sigma: Any) -> Points:
     return read_observations(x, y, sigma, nan_policy).points
+
+
+def _grid(x: Any, y: Any, sigma: Any) -> Floats | None:
+    """Return the x that is valid in a chunk, even if none of its points count."""
+    rows = np.atleast_2d(as_real_array("xdata", x))
+    is_known = (np.isfinite(rows) & ~mask_of(x)).all(axis=0)
+    known = clean(rows if is_known.all() else rows[:, is_known])
+    return (known[0] if np.ndim(x) == 1 else known) if known.size else None
+
+
+def _transposed(jac: Model, *arguments: Any) -> Any:
+    return masked_as_nan(jac(*arguments)).T
 
 
 def _pose(model: Model, nan_policy: Any, settings: Any, x: Any, y: Any, sigma: Any) -> Problem:

@@ -31,13 +31,15 @@ def fit_chunked_events(
 
     def called() -> Objective:
         points.require_valid(x_name="data")
-        if not points.is_pointwise(logpdf, parameters.start):
+        if not points.is_pointwise([logpdf], parameters.start):
             raise _NeedsAllEvents
         return CalledInChunks(points, partial(_differenced, logpdf, read, parameters))
 
     try:
         result = fit_traced_or_called(logpdf, points, called, parameters, settings)
-        if result.derivatives == "traced" or points.is_pointwise(logpdf, result.x):
+        if result.derivatives == "traced" or points.is_pointwise(
+            [logpdf], result.x, is_answer=True
+        ):
             return result
     except _NeedsAllEvents:
         pass

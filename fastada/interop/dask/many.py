@@ -12,14 +12,17 @@ from dask.highlevelgraph import HighLevelGraph
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.threads import map_ranges, one_thread
-from fastada.backends.devices import asks_for_gpu, is_lazy
+from fastada.backends.devices import asks_for_gpu, is_lazy, on_host
 from fastada.fitting.many.driver import fit_in_memory
 from fastada.fitting.many.looped import raise_if_none_ran, require_callable
-from fastada.fitting.many.reading import read_stack, stacked_maps
+from fastada.fitting.many.maps import stacked_maps
+from fastada.fitting.many.reading import read_stack
 from fastada.fitting.many.results import Results, summary
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.parameters import sides_of
 from fastada.interop.dask.chunks import as_array, blocks_of, cut, task_name
+from fastada.interop.dask.frozen import frozen
+from fastada.optimize.masks import with_masks
 
 Arguments = dict[str, Any]
 _TABLES = "xdata", "ydata", "sigma", "p0", "lower", "upper", "mask"  # As in `Stack.tables`.
@@ -45,6 +48,9 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
 
     def __dask_graph__(self) -> HighLevelGraph:
         return HighLevelGraph.merge(*(part.__dask_graph__() for part in self._parts()))
+
+    def __dask_layers__(self) -> list[str]:
+        return [layer for part in self._parts() for layer in part.__dask_layers__()]
 
     def __dask_keys__(self) -> list[Any]:
         return [part.__dask_keys__() for part in self._parts()]
@@ -77,7 +83,7 @@ def _computed(
 
     errors, *arrays = map_ranges(join, len(blocks), len(blocks))
     fields = dict(zip(names, arrays, strict=True))
-    status = np.asarray(fields["status"])
+    status = np.asarray(on_host("status", fields["status"]))
     raise_if_none_ran(next((e for e in np.ravel(errors) if e is not None), None), status)
     return OptimizeResult(message=summary(status), **fields, reason=reason)
 
@@ -91,10 +97,12 @@ def fit_lazily(given: Arguments) -> LazyResult:
     stack = _read_shapes(given)
     shared, own = _divided(given, stack)
     example = _fit_nothing(given, stack)
-    if example.reason and not is_lazy(given["xdata"]) and not is_lazy(given["p0"]):
+    is_known = not (is_lazy(given["xdata"]) or is_lazy(given["p0"]))
+    may_have_gaps = any(np.ma.isMA(getattr(array, "_meta", None)) for array in own.values())
+    if example.reason and is_known and not may_have_gaps:
         require_callable(given["f"], stack)
     y = own.pop("ydata")
-    fits = _fit_chunks(shared, {"ydata": _whole_series(y), **own}, len(stack.shape))
+    fits = _fit_chunks(frozen(shared), {"ydata": _whole_series(y), **own}, stack.shape)
     fields = {k: _field(fits, k, example[k]) for k in Results._fields if k in example}
     errors = fits.map_blocks(getitem, "errors", chunks=(1,) * fits.ndim, meta=fits._meta)
     message = "The fits have not been computed."
@@ -106,7 +114,7 @@ def _with_arrays(given: Arguments) -> Arguments:
     given["lower"], given["upper"] = sides_of(given.pop("bounds"))
     given["ydata"] = as_array(given["ydata"])
     for name, label in (("p0", "p0"), ("lower", "bounds"), ("upper", "bounds")):
-        given[name] = stacked_maps(label, given[name], given["ydata"].shape[:-1])
+        given[name] = stacked_maps(given["f"], label, given[name], given["ydata"].shape[:-1])
     arrays = {name: as_array(given[name]) for name in _TABLES}
     x = arrays["xdata"]
     if isinstance(given["xdata"], tuple) and np.ndim(x) == arrays["ydata"].ndim + 1:
@@ -135,7 +143,7 @@ def _divided(given: Arguments, stack: Stack) -> tuple[Arguments, Arguments]:
         if name == "xdata" and not stack.x_rows:
             continue
         if is_lazy(value) or np.ndim(value) > min(len(table.item), 1):
-            array = value if is_lazy(value) else np.asanyarray(value)
+            array = value if is_lazy(value) else np.asanyarray(with_masks(value))
             own[name] = array[(None,) * (len(stack.shape) + len(table.item) - array.ndim)]
     return {name: value for name, value in given.items() if name not in own}, own
 
@@ -153,14 +161,19 @@ def _whole_series(y: da.Array) -> da.Array:
     return y if y.numblocks[-1] == 1 else y.rechunk((*["auto"] * (y.ndim - 1), -1))
 
 
-def _fit_chunks(shared: Arguments, own: Arguments, axes: int) -> da.Array:
+def _fit_chunks(shared: Arguments, own: Arguments, shape: tuple[int, ...]) -> da.Array:
     """Return an array that is cut like the fits, and whose blocks are results."""
+    axes = len(shape)
     y, operands, index = own["ydata"], [], tuple(f"fits.{axis}" for axis in range(axes))
     for name, array in own.items():
         cuts = {axis: y.chunks[axis] for axis in range(axes) if array.shape[axis] == y.shape[axis]}
         operands += [cut(array, cuts), (*index, *(f"{name}.{k}" for k in range(axes, array.ndim)))]
     task, meta = partial(_fit_chunk, shared, tuple(own)), np.empty((0,) * axes, object)
-    return da.blockwise(task, index, *operands, name=task_name(), meta=meta, align_arrays=False)
+    # Where one series has many starts, they are all in its chunk.
+    added = {index[axis]: size for axis, size in enumerate(shape) if size != y.shape[axis]}
+    return da.blockwise(
+        task, index, *operands, name=task_name(), meta=meta, align_arrays=False, adjust_chunks=added
+    )
 
 
 def _fit_chunk(shared: Arguments, names: tuple[str, ...], *blocks: Any) -> Arguments:

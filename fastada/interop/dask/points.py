@@ -12,16 +12,16 @@ import numpy as np
 from fastada.fitting.models import Model
 from fastada.fitting.objective import Objective, Runs, Summand
 from fastada.fitting.observations import NoPointsLeft, require_valid
-from fastada.fitting.points import Floats, Points
+from fastada.fitting.points import Floats, Points, clean
+from fastada.fitting.pointwise import OfPoints, is_pointwise, is_same_in_pieces
 from fastada.fitting.traced import TracedObjective, sample_sizes
-from fastada.interop.dask.chunks import Chunks
+from fastada.interop.dask.chunks import Chunks, may_gather
 from fastada.solvers.levenberg.state import Work
-from fastada.tracing import Untraceable
-from fastada.tracing.check import require_agreement
 from fastada.tracing.model import MAX_CHECKED_POINTS
 
 NOT_POINTWISE = "the model's value at a point depends on more than that point"
 _SMALLEST_SAMPLE = 16
+_NEARBY = 0.01
 
 
 class _Census(NamedTuple):
@@ -50,7 +50,9 @@ class ChunkedPoints:
         self._sample = _joined([census.sample for census in found])
 
     def glimpse(self, size: int) -> Floats:
-        return self._glimpse[:, :: -(-self._glimpse.shape[1] // size)].copy()
+        """Include the extremes, so that a model that hides `x.min()` from its trace is seen."""
+        outline = _outline(self._glimpse, max(size - 2 * len(self._glimpse) - 2, 0))
+        return outline[:, :size].copy()
 
     def objective(self, summand: Summand) -> Objective:
         build = partial(_traced, summand, self._read)
@@ -69,26 +71,72 @@ class ChunkedPoints:
         """Name the first point that cannot be fitted. A traced pass only notices that one is."""
         self.chunks.map(partial(_require_valid, self._read, checks))
 
-    def is_pointwise(self, model: Model, parameters: Floats) -> bool:
-        """Whether the model gives the same values when the points are dealt into other groups."""
-        rows = self.glimpse(MAX_CHECKED_POINTS)
-        x, size = rows[0] if self.is_vector else rows, rows.shape[1]
-        hands = np.array_split(np.random.default_rng(0).permutation(size), 3)
+    def is_pointwise(
+        self,
+        functions: Sequence[Model],
+        parameters: Floats,
+        grid: Callable[..., Floats | None] | None = None,
+        is_answer: bool = False,
+    ) -> bool:
+        """Whether, at every point, the functions have the values that the whole data would give.
 
-        def in_groups(p: Floats) -> Floats:
-            values = np.empty((1, size))
-            for hand in hands:
-                try:
-                    values[0, hand] = model(x[..., hand], *p)
-                except Exception as error:
-                    raise Untraceable(NOT_POINTWISE) from error
-            return values
+        `grid` returns the x that they see in a chunk, if that is more than the kept points.
+        A model that raises there is called on the kept points alone, and is checked on those.
+        """
+        # A start at zero or one can hide a whole term.
+        nearby = parameters + np.where(parameters, parameters, 1.0) * _NEARBY / np.arange(
+            2, len(parameters) + 2
+        )
+        bound = [partial(_at, function, p) for function in functions for p in (parameters, nearby)]
+        for read in filter(None, [grid, partial(_kept_x, self._read)]):
+            if (verdict := self._check(bound, read, is_answer)) is not None:
+                return verdict
+        return False
 
-        try:
-            require_agreement(model, in_groups, x, parameters)
-        except Untraceable:
-            return False
-        return size > 2 * len(hands)
+    def _check(self, functions: Sequence[OfPoints], read: Any, is_answer: bool) -> bool | None:
+        """Return None if a function raised."""
+        width = len(self._glimpse) * self._glimpse.itemsize
+        if is_answer and may_gather(width * sum(self.chunks.sizes)):
+            pieces = [x for x in self.chunks.map(partial(_piece, read, None)) if x is not None]
+            return _all(is_same_in_pieces, functions, pieces)
+        share = MAX_CHECKED_POINTS // len(self.chunks.sizes)
+        found = [x for x in self.chunks.map(partial(_piece, read, share)) if x is not None]
+        company = _outline(np.concatenate(found, axis=-1), MAX_CHECKED_POINTS)
+        verdicts = self.chunks.map(partial(_check_chunk, functions, read, company))
+        return False if False in verdicts else None if None in verdicts else True
+
+
+def _at(function: Model, parameters: Floats, x: Floats) -> Any:
+    return function(x, *parameters)
+
+
+def _kept_x(read: Callable[..., Points], *arrays: Any) -> Floats | None:
+    with suppress(NoPointsLeft):
+        return read(*arrays).model_x()
+    return None
+
+
+def _piece(read: Any, share: int | None, start: int, *arrays: Any) -> Floats | None:
+    x = read(*arrays)
+    return x if x is None or share is None else _outline(x, share)
+
+
+def _outline(x: Floats, size: int) -> Floats:
+    """Return about `size` points, in order, and the two ends and each variable's extremes."""
+    rows, last = np.atleast_2d(x), x.shape[-1] - 1
+    spread = np.linspace(0, last, size + 2).astype(np.intp)
+    return x[..., np.unique([*spread, *rows.argmin(axis=1), *rows.argmax(axis=1)])]
+
+
+def _check_chunk(functions: Any, read: Any, company: Floats, _: int, *arrays: Any) -> bool | None:
+    x = read(*arrays)
+    return x is None or _all(is_pointwise, functions, x, company)
+
+
+def _all(test: Callable[..., bool], functions: Sequence[OfPoints], *arguments: Any) -> bool | None:
+    with suppress(Exception):
+        return all(test(function, *arguments) for function in functions)
+    return None
 
 
 def _census(read: Any, shares: Any, start: int, *arrays: Any) -> _Census | None:
@@ -99,7 +147,11 @@ def _census(read: Any, shares: Any, start: int, *arrays: Any) -> _Census | None:
     glimpsed, sampled = (math.ceil(share * points.size) for share in shares)
     sample = points.sample(sampled) if sampled >= _SMALLEST_SAMPLE else points.take(slice(sampled))
     sample.is_vector = points.is_vector
-    return _Census(points.count, points.glimpse(glimpsed), sample)
+    return _Census(points.count, _glimpse(points, glimpsed), sample)
+
+
+def _glimpse(points: Points, size: int) -> Floats:
+    return clean(_outline(points.x if points.keep is None else points.cleaned().x, size))
 
 
 def _require_valid(read: Any, checks: Any, start: int, *arrays: Any) -> None:

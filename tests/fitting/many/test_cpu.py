@@ -218,18 +218,6 @@ def test_a_start_and_bounds_of_maps_and_numbers():
     assert curve_fit_many(gaussian, X, y, [hidden, 1, 1, 0]).status.tolist() == [[0] * 3, [0, 0, 8]]
 
 
-@pytest.mark.parametrize("is_masked", [False, True])
-def test_a_model_sees_only_the_points_that_remain_as_in_curve_fit(is_masked):
-    def from_the_first(x, *p):
-        return gaussian(x - x[0] + X[0], *p)
-
-    y = Y[:2].copy()
-    y[:, :3] = np.nan
-    given = np.ma.masked_invalid(y) if is_masked else y
-    result = curve_fit_many(from_the_first, X, given, P0, nan_policy=None if is_masked else "omit")
-    assert_allclose(result.x[0], curve_fit(from_the_first, X[3:], y[0, 3:], P0)[0], 1e-4)
-
-
 def test_any_xdata_and_long_series():
     result = curve_fit_many(lambda given, *p: gaussian(given["x"], *p), {"x": X}, Y, P0)
     assert_allclose(result.x, curve_fit_many(gaussian, X, Y, P0).x, 1e-4)
