@@ -36,6 +36,12 @@ ODD = 1_000_003
 SWEEP: dict[str, tuple[Any, Any, dict[str, Any]]] = {
     "33": (_arrays(33), None, {}),
     "70,001 float64": (_arrays(70_001, "d"), None, {}),
+    "21,504, the gradient a row of two": (
+        _arrays(21_504),
+        _arrays((2, 21_504), view=lambda rows: rows[1]),
+        {},
+    ),
+    "21,504": (_arrays(21_504), None, {}),
     "2,000 x 13": (_arrays(13, count=2000), None, {}),
     "300 x 3,001": (_arrays(3001, count=300), None, {}),
     "1e6 complex64": (_arrays(ODD, "F"), None, {}),

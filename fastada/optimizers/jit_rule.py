@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from fastada.backends.checks import as_parameter
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.loops import step_array
+from fastada.backends.cpu.loops import UNIFORM, bindings, step_array
 from fastada.backends.cuda.inside_kernel import link_step
 from fastada.rules import RULES
 from fastada.rules.options import choice
@@ -45,7 +45,7 @@ class JitRule:
 
     def __init__(self, method: str, **options: Any) -> None:
         self._rule = rule = RULES[choice("method", str(method).lower(), tuple(RULES))](**options)
-        self.step = kernel(step_array, STATE_COUNT=len(rule.state), **rule.bindings)
+        self.step = kernel(step_array, STATE_COUNT=len(rule.state), **bindings(rule, UNIFORM))
 
     def device_step(self, cuda: Any) -> Any:
         """Return the step as a device function, for one thread of a CUDA kernel to call.

@@ -6,7 +6,7 @@ arXiv:1711.05101. The papers' beta1 is `momentum` here, and their beta2 is `rho`
 
 from math import sqrt
 
-from fastada.rules.element import Floats
+from fastada.rules.element import Floats, select
 from fastada.rules.options import BELOW_ONE, POSITIVE, Schedule, flag, shared_options
 from fastada.rules.rule import Options, Rule
 
@@ -20,7 +20,7 @@ def plain(x: float, g: float, state: Floats, c: Floats) -> tuple[float, Floats]:
 def with_maximum(x: float, g: float, state: Floats, c: Floats) -> tuple[float, Floats]:
     """Divide the gradient's mean by the largest root mean square so far."""
     v, m = _averages(g, state, c)
-    v_max = v if v > state[2] else state[2]
+    v_max = select(v > state[2], v, state[2])
     return _step(x, v_max, m, c), (v, m, v_max)
 
 

@@ -28,21 +28,29 @@ def advance(
     If the gradient's square, the step or the new state is not finite, return `x` and
     False, and leave the state as it was.
     """
-    lr, sign, weight_decay, tiny, c = coefficients
+    step, new, check = propose(x, g, read_state(states, i), coefficients)
+    finite, tiny = not math.isnan(check), coefficients[3]
+    write_state(states, i, new, finite, tiny)
+    moved = x - select(finite, step, tiny - tiny)  # Not a choice of `x`: see `_kept_or_new`.
+    return select(finite, clip(moved, lower, upper), moved), finite
+
+
+def propose(
+    x: float, g: float, state: Floats, coefficients: Coefficients
+) -> tuple[float, Floats, float]:
+    """Return the step, the new state, and a number that is NaN if `advance` must refuse them."""
+    lr, sign, weight_decay, _, c = coefficients
     g = sign * g
     if weight_decay:
         g += weight_decay * x
-    step, new = rule_update(x, g, read_state(states, i), c)
+    step, new = rule_update(x, g, state, c)
     step *= lr
 
     # One test for all: zero times a finite number is zero, and times any other is NaN.
     zero = g * g - g * g
     for k in range(len(new)):
         zero *= new[k]
-    finite = not math.isnan(zero * step)
-    write_state(states, i, new, finite, tiny)
-    moved = x - _select(finite, step, tiny - tiny)  # Not a choice of `x`: see `_kept_or_new`.
-    return _select(finite, _clip(moved, lower, upper), moved), finite
+    return step, new, zero * step
 
 
 def rule_update(x: float, g: float, state: Floats, c: Floats) -> tuple[float, Floats]:
@@ -105,8 +113,8 @@ STATE_ACCESS = {
 }
 
 
-def _select(condition: bool, if_true: float, if_false: float) -> float:
-    # As a call, this leaves no branch in the way of vectorising the loop around it.
+def select(condition: bool, if_true: float, if_false: float) -> float:
+    """Choose without a branch. Rules must, since a back end may give them SIMD vectors."""
     return if_true if condition else if_false
 
 
@@ -114,11 +122,12 @@ def _kept_or_new(old: float, new: float, accept: bool, tiny: float) -> float:
     # The choice must not come last. LLVM would make it and the store into a masked store,
     # which with AVX2 takes AMD's processors longer than all the rest of a step.
     zero = tiny - tiny
-    value, least = _select(accept, new, old), _select(accept, tiny, zero)
+    value, least = select(accept, new, old), select(accept, tiny, zero)
     # Under zero gradients an average would stay denormal, and slow, for good.
-    return zero if math.fabs(value) < least else value
+    return select(math.fabs(value) < least, zero, value)
 
 
-def _clip(value: float, lower: float, upper: float) -> float:
-    value = lower if value < lower else value
-    return upper if value > upper else value
+def clip(value: float, lower: float, upper: float) -> float:
+    """Return the nearest number within the bounds."""
+    value = select(value < lower, lower, value)
+    return select(value > upper, upper, value)

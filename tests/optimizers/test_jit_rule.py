@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from fastada import AdaDelta, JitRule, RMSProp, schedules
 from tests.optimizers.cases import draw, run
@@ -48,3 +48,16 @@ def test_bad_set_up_is_refused():
         JitRule("adagrad").initial_state(np.zeros((2, 2)))
     with pytest.raises(ValueError, match="pass t"):
         JitRule("adagrad", lr_decay=0.1).coefficients(np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gradient"), [("float32", "float64"), ("float64", "float32"), ("float64", "int64")]
+)
+def test_strided_arrays_and_other_gradients_step_as_contiguous_ones_do(dtype, gradient):
+    rule = JitRule("adam", amsgrad=True, weight_decay=0.1)
+    g = (9 * draw(37, "float64", seed=1)).astype(gradient)
+    dense, strided = draw(37, dtype), draw(37, dtype).repeat(2)[::2]
+    for x in dense, strided:
+        rule.step(x, g, rule.initial_state(x), rule.coefficients(x, 1))
+    assert_array_equal(dense, strided)
+    assert_allclose(dense, draw(37, dtype) - 0.001 * np.sign(g + 0.1 * dense), atol=1e-6)

@@ -6,8 +6,19 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.cpu.intrinsics import array_at, stack_bytes
+from fastada.backends.cpu.lanes import any_nan, blend, in_lanes, lane_count, viewed_like
 from fastada.backends.linking import marked
-from fastada.rules.element import VECTOR_SIZE, Coefficients, advance, unpack
+from fastada.rules import Rule
+from fastada.rules.element import (
+    VECTOR_SIZE,
+    Coefficients,
+    advance,
+    clip,
+    propose,
+    read_state,
+    unpack,
+    write_state,
+)
 
 # The columns of a table that has a row for each array: four addresses, two sizes in reals, and
 # one in bytes, which tells the gradient's precision.
@@ -22,8 +33,13 @@ BOUNDS = UNIFORM
 STATE_COUNT = 1
 OTHER_REAL = np.float64
 
-BLOCK = 16384
 CONVERTED_BYTES = 4096
+
+
+def bindings(rule: Rule, bounds: int) -> dict[str, Any]:
+    """Return what `kernel` must bind to compile these loops for a rule and a kind of bounds."""
+    own = {"BOUNDS": bounds, "bounds_at": _BOUND_READERS[bounds], "select": blend}
+    return own | rule.bindings
 
 
 def sweep_array(
@@ -31,11 +47,11 @@ def sweep_array(
 ) -> int:
     """Update the 1-D array `x`. Return the index of the first element skipped, or its size."""
     lr, sign, weight_decay, _, c = coefficients
-    tiny = np.finfo(x.dtype).tiny  # As a constant, it turns three blends into cheaper masks.
+    tiny = np.finfo(x.dtype).tiny  # As a constant, it turns blends into cheaper masks.
     if sign > 0 and not weight_decay:  # The usual case gets a loop with these compiled away.
         usual = lr, x.dtype.type(1), x.dtype.type(0), tiny, c
-        return _sweep_blocks(x, g, states, usual, lower, upper)
-    return _sweep_blocks(x, g, states, (lr, sign, weight_decay, tiny, c), lower, upper)
+        return _sweep(x, g, states, usual, lower, upper)
+    return _sweep(x, g, states, (lr, sign, weight_decay, tiny, c), lower, upper)
 
 
 def step_array(
@@ -136,35 +152,49 @@ def _sweep_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficient
 
 
 @marked(inline=True)
-def _sweep_blocks(
-    x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any
-) -> int:
-    # Tracking the skipped index in the inner loop would cost a fifth; noting a byte costs little.
-    stepped = stack_bytes(BLOCK)
-    first_skipped = len(x)
-    for start in range(0, len(x), BLOCK):
-        all_stepped = True
-        for k in range(min(BLOCK, len(x) - start)):
-            i = max(start, 0) + k  # Shows LLVM that the index never counts from the end.
-            low, high = _bounds_at(i, lower, upper, x)
-            x[i], finite = advance(x[i], g[i], states, i, coefficients, low, high)
-            stepped[k] = finite
-            all_stepped &= finite
-        if not all_stepped:
-            first_skipped = min(first_skipped, start + _first_zero(stepped))
+def _sweep(x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any) -> int:
+    """Take a vector of elements at a time, until the end or a lane that is not finite."""
+    xs = in_lanes(x, (g, states))
+    gs, rows, width = viewed_like(g, xs), viewed_like(states, xs), lane_count(xs)
+    tiny, first_skipped, start = coefficients[3], len(x), 0
+    while start < len(x):
+        while start + width <= len(x):
+            old = xs[start]
+            step, new, check = propose(old, gs[start], read_state(rows, start), coefficients)
+            # A branch is predicted. With a blend, every store would wait for the root.
+            if any_nan(check):
+                break
+            low, high = bounds_at(start, lower, upper, xs, tiny)
+            write_state(rows, start, new, True, tiny)
+            xs[start] = clip(old - step, low, high)
+            start += width
+        for i in range(start, min(start + width, len(x))):
+            least, most = bounds_at(i, lower, upper, x, tiny)
+            x[i], finite = advance(x[i], g[i], states, i, coefficients, least, most)
+            if not finite:
+                first_skipped = min(first_skipped, i)
+        start += width
     return first_skipped
 
 
+def bounds_at(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+    """Stand in for the reader in `_BOUND_READERS` that fits the array."""
+    raise NotImplementedError("compile with loops.bindings")
+
+
 @marked(inline=True)
-def _bounds_at(i: int, lower: Any, upper: Any, like: Any) -> tuple[float, float]:
-    if BOUNDS == UNBOUNDED:  # Constants, so that the clipping compiles away.
-        return like.dtype.type(-math.inf), like.dtype.type(math.inf)
-    at = i if BOUNDS == ELEMENTWISE else 0
-    return lower[at], upper[at]
+def _no_bounds(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+    return type(real)(-math.inf), type(real)(math.inf)  # Constants: the clipping compiles away.
 
 
-def _first_zero(flags: Any) -> int:
-    k = 0
-    while flags[k]:
-        k += 1
-    return k
+@marked(inline=True)
+def _shared_bounds(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+    return lower[0], upper[0]
+
+
+@marked(inline=True)
+def _own_bounds(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+    return viewed_like(lower, x)[i], viewed_like(upper, x)[i]
+
+
+_BOUND_READERS = {UNBOUNDED: _no_bounds, UNIFORM: _shared_bounds, ELEMENTWISE: _own_bounds}

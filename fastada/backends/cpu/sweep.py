@@ -109,7 +109,7 @@ class _Group:
         self.size = size = sum(p.size for p in parameters)
 
         arguments = self.table, self.lr_scales, self.vector, size
-        bindings = {"BOUNDS": bounds, "OTHER_REAL": OTHER_PRECISION[dtype.type], **rule.bindings}
+        bindings = loops.bindings(rule, bounds) | {"OTHER_REAL": OTHER_PRECISION[dtype.type]}
         threads = min(thread_count(), size * dtype.itemsize // BYTES_PER_THREAD)
         self.run: Callable[[], int]
         if threads > 1:

@@ -1,19 +1,19 @@
 """Instructions that Python has no spelling for."""
 
-import re
-from functools import cache
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from fastada.backends.cpu.target import has_instruction
 
 
 @intrinsic
 def muladd(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """Return `a*b + c` in the type of `a`: rounded once where `is_native("fma")`, else twice."""
-    return a(a, a, a), lambda context, builder, signature, args: _muladd(context, builder, *args)
+    return a(a, a, a), lambda context, builder, signature, args: _muladd(builder, *args)
 
 
 @intrinsic(prefer_literal=True)
@@ -24,7 +24,7 @@ def is_native(typing: Any, name: Any) -> Any:
     """
 
     def constant(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.true_bit if _is_native(context, name.literal_value) else cgutils.false_bit
+        return cgutils.true_bit if has_instruction(name.literal_value) else cgutils.false_bit
 
     return types.boolean(name), constant
 
@@ -40,14 +40,14 @@ def horner(typing: Any, x: Any, coefficients: Any) -> Any:
         # speed. The low terms set the accuracy, and are taken one at a time.
         at, low, high = args[0], terms[:3], terms[3:]
         if high:
-            pairs = [nest(context, builder, at, high[k : k + 2]) for k in range(0, len(high), 2)]
-            low.append(nest(context, builder, builder.fmul(at, at), pairs))
-        return nest(context, builder, at, low)
+            pairs = [nest(builder, at, high[k : k + 2]) for k in range(0, len(high), 2)]
+            low.append(nest(builder, builder.fmul(at, at), pairs))
+        return nest(builder, at, low)
 
-    def nest(context: Any, builder: Any, at: Any, terms: list[Any]) -> Any:
+    def nest(builder: Any, at: Any, terms: list[Any]) -> Any:
         *lower, total = terms
         for term in reversed(lower):
-            total = _muladd(context, builder, total, at, term)
+            total = _muladd(builder, total, at, term)
         return total
 
     return x(x, coefficients), unroll
@@ -79,27 +79,10 @@ def prefetch(typing: Any, vector: Any, index: Any) -> Any:
     return types.none(vector, types.intp), hint
 
 
-def _muladd(context: Any, builder: Any, a: Any, b: Any, c: Any) -> Any:
-    if _is_native(context, "fma"):
+def _muladd(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    if has_instruction("fma"):
         return builder.fma(a, b, c)
     return builder.fadd(builder.fmul(a, b), c)
-
-
-def _is_native(context: Any, name: str) -> bool:
-    return _assembles_inline(name, *context.codegen().magic_tuple())
-
-
-@cache
-def _assembles_inline(name: str, triple: str, processor: str, features: str) -> bool:
-    """Ask LLVM, since a processor's name implies features that the list leaves out."""
-    real, module = ir.DoubleType(), ir.Module()
-    kind = ir.FunctionType(real, [real] * {"fma": 3, "rint": 1}[name])
-    probe = ir.Function(module, kind, "probe")
-    builder = ir.IRBuilder(probe.append_basic_block())
-    builder.ret(builder.call(module.declare_intrinsic(f"llvm.{name}", [real], kind), probe.args))
-    machine = binding.Target.from_triple(triple).create_target_machine(processor, features)
-    assembly = machine.emit_assembly(binding.parse_assembly(str(module)))
-    return not re.search(rf"\b_?{name}\b", assembly)
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
