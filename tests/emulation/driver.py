@@ -1,11 +1,12 @@
 """The part of `cuda.bindings.driver` that the back end calls, with host memory behind it.
 
 It is as unhelpful as a real one may be. Work waits on its stream until something forces it,
-so a missing dependency gives a wrong answer; fresh memory holds NaN; and a call without a
-context, or one that would break a graph's capture, fails.
+so a missing dependency gives a wrong answer; fresh and freed memory hold NaN; and a call
+without a context, on a destroyed stream, or that would break a graph's capture, fails.
 """
 
 import ctypes
+import gc
 import mmap
 import threading
 from collections import defaultdict, deque
@@ -18,6 +19,22 @@ import numpy as np
 
 CAPABILITY = (9, 0)
 POISONED = 2**26  # Larger blocks stay untouched, and so take no memory.
+
+
+def poison(memory):
+    if memory.size <= POISONED:
+        memory[:] = 0xFF
+
+
+@contextmanager
+def _no_collection():
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Thread(threading.local):
@@ -42,7 +59,8 @@ class Driver:
         self.launches = self.waits = 0
         #: If set, only this many of a grid's last blocks run.
         self.last_blocks = None
-        self.blocks = {}
+        self.blocks, self.capacity = {}, 2**36
+        self.destroyed = set()
         self._thread, self._running = _Thread(), threading.RLock()
         self._queues, self._graphs, self._events = defaultdict(deque), {}, {}
         self._modules, self._handles = [], iter(range(1000, 2**31))
@@ -71,10 +89,33 @@ class Driver:
 
     # What a user's own library would do.
 
+    def ordinal(self):
+        assert self._thread.contexts, "there is no current context"
+        return self._thread.contexts[-1] - 100
+
+    def reserve(self, size, ordinal):
+        # The flag is Linux's MAP_NORESERVE.
+        memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | 0x4000), np.uint8)
+        poison(memory)
+        self.blocks[memory.ctypes.data] = memory, ordinal
+        return memory
+
+    def unreserve(self, memory):
+        """Its pages last until the work now queued has run, but force none to run."""
+        del self.blocks[memory.ctypes.data]
+        for queue in list(self._queues.values()):
+            if queue:
+                queue.append(lambda: memory)
+
+    def reuse(self, stream, work):
+        """Do `work` as soon as its stream allows."""
+        self._queues[stream].append(work) if self._queues[stream] else work()
+
     def new_stream(self):
         return next(self._handles)
 
     def enqueue(self, stream, work):
+        assert stream not in self.destroyed, "the stream has been destroyed"
         self._graphs.get(stream, self._queues[stream or 1]).append(work)
 
     @contextmanager
@@ -82,13 +123,14 @@ class Driver:
         """Record the work on `stream`. Yield a function that queues it again."""
         self._graphs[stream] = graph = []
         try:
-            yield lambda: self._queues[stream].extend(graph)
+            yield lambda target=stream: self._queues[target].extend(graph)
         finally:
             del self._graphs[stream]
 
     def finish(self, stream=None):
         for queue in [self._queues[stream or 1]] if stream else list(self._queues.values()):
-            with self._running:  # The simulator can run only one kernel at a time.
+            # The simulator can run only one kernel at a time, so its threads must release nothing.
+            with self._running, _no_collection():
                 while queue:
                     queue.popleft()()
 
@@ -120,7 +162,7 @@ class Driver:
         return 0, self._thread.contexts[-1] if self._thread.contexts else 0
 
     def cuCtxGetDevice(self):
-        return 0, self._device()
+        return 0, self.ordinal()
 
     def cuCtxSynchronize(self):
         assert not self._graphs, "a wait for the device breaks a capture"
@@ -131,59 +173,58 @@ class Driver:
     def cuMemAlloc(self, size):
         self._require_relaxed()
         assert size > 0
-        if size > 2**36:
+        if size > self.capacity:
             return self.CUresult.CUDA_ERROR_OUT_OF_MEMORY, 0
-        # The flag is Linux's MAP_NORESERVE.
-        memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | 0x4000), np.uint8)
-        if size <= POISONED:
-            memory[:] = 0xFF
-        self.blocks[memory.ctypes.data] = memory, self._device()
-        return 0, memory.ctypes.data
+        return 0, self.reserve(size, self.ordinal()).ctypes.data
 
     def cuMemFree(self, address):
         self._require_relaxed()
-        # Its memory lasts until the work now queued has run, but forces none to run.
-        block = self.blocks.pop(address)
-        for queue in list(self._queues.values()):
-            if queue:
-                queue.append(lambda: block)
+        memory, _ = self.blocks[address]
+        poison(memory)  # It need not wait for the work that is queued.
+        self.unreserve(memory)
         return (0,)
 
-    cuMemAllocHost, cuMemFreeHost = cuMemAlloc, cuMemFree
+    def cuMemAllocHost(self, size):
+        self._require_relaxed()
+        return 0, self.reserve(size, self.ordinal()).ctypes.data
+
+    cuMemFreeHost = cuMemFree
 
     def cuPointerGetAttribute(self, attribute, address):
         assert attribute == 9
         return 0, self._owner(address, 0)
 
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
-        assert self._owner(target, size) == self._device() and stream not in self._graphs
+        assert self._owner(target, size) == self.ordinal() and stream not in self._graphs
         self.enqueue(stream, partial(ctypes.memmove, target, ctypes.string_at(source, size), size))
         return (0,)
 
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
-        assert self._owner(source, size) == self._device() and stream not in self._graphs
+        assert self._owner(source, size) == self.ordinal() and stream not in self._graphs
         self.enqueue(stream, partial(ctypes.memmove, target, source, size))
         return (0,)
 
     # Streams, events and graphs.
 
     def cuStreamCreate(self, flags):
-        self._device()
+        self.ordinal()
         return 0, self.new_stream()
 
     def cuStreamDestroy(self, stream):
-        self._device()
+        self.ordinal()
+        self.destroyed.add(stream)
         return (0,)
 
     def cuStreamSynchronize(self, stream):
-        self._device()
+        self.ordinal()
+        assert stream not in self.destroyed, "the stream has been destroyed"
         assert stream not in self._graphs, "a wait for its stream breaks a capture"
         self.waits += 1
         self.finish(stream)
         return (0,)
 
     def cuStreamIsCapturing(self, stream):
-        self._device()
+        self.ordinal()
         return 0, int(stream in self._graphs)
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
@@ -191,7 +232,7 @@ class Driver:
         return 0, type(mode)(before)
 
     def cuEventCreate(self, flags):
-        self._device()
+        self.ordinal()
         return 0, next(self._handles)
 
     def cuEventRecord(self, event, stream):
@@ -219,7 +260,7 @@ class Driver:
 
     def cuModuleLoadData(self, code):
         self._require_relaxed()
-        self._modules.append((self.programs[code], self._device()))
+        self._modules.append((self.programs[code], self.ordinal()))
         return 0, len(self._modules)
 
     def cuModuleGetFunction(self, module, name):
@@ -228,7 +269,7 @@ class Driver:
 
     def cuLaunchKernel(self, function, blocks, gy, gz, threads, by, bz, shared, stream, args, more):
         program, device = self._modules[function - 1]
-        assert device == self._device() and 0 < blocks < 2**31 and 0 < threads <= 1024
+        assert device == self.ordinal() and 0 < blocks < 2**31 and 0 < threads <= 1024
         assert (gy, gz, by, bz, shared, more) == (1, 1, 1, 1, 0, 0)
         pointers = (ctypes.c_void_p * program.parameters).from_address(args)
         words = b"".join(ctypes.string_at(pointer, 8) for pointer in pointers)
@@ -237,12 +278,8 @@ class Driver:
         self.launches += 1
         return (0,)
 
-    def _device(self):
-        assert self._thread.contexts, "there is no current context"
-        return self._thread.contexts[-1] - 100
-
     def _require_relaxed(self):
-        self._device()
+        self.ordinal()
         assert self._thread.mode == 2 or not self._graphs, "this call breaks a capture"
 
     def _owner(self, address, size):

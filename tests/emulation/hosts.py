@@ -1,9 +1,17 @@
 """What tests of the back end do as its users: hold arrays and streams, real or imitated."""
 
-import ctypes
+import math
+import sys
+import threading
+import weakref
+from collections import ChainMap
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+
+from tests.emulation.driver import poison
 
 
 class Hardware:
@@ -50,10 +58,24 @@ class Hardware:
 
 
 class Emulated:
-    """The same, on the imitation of the driver."""
+    """The same, on the imitation of the driver. To the back end it poses as CuPy."""
 
     def __init__(self, driver):
-        self.driver, self.current_stream = driver, 1
+        from fastada.backends.cuda import libraries
+
+        self.driver, self._thread = driver, threading.local()
+        #: The bytes that have been asked of the pool.
+        self.pooled = 0
+        current = SimpleNamespace(
+            get_current_stream=lambda ordinal: SimpleNamespace(ptr=self.current_stream)
+        )
+        cupy = SimpleNamespace(ndarray=Array, empty=self.from_pool, cuda=current)
+        cupy.is_available = lambda: True
+        libraries.modules = ChainMap({"cupy": cupy}, sys.modules)
+
+    @property
+    def current_stream(self):
+        return getattr(self._thread, "stream", 1)
 
     def array(self, values, ordinal=0):
         values = np.array(values)
@@ -66,12 +88,21 @@ class Emulated:
         return self.empty((size,), dtype)
 
     def empty(self, shape, dtype, strides=None, ordinal=0):
-        from fastada.backends.cuda.driver import device_named
-        from fastada.backends.cuda.memory import empty
+        """Return an array that is free at once, and lasts as long as the work queued on it."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        block = self.driver.reserve(max(size, 1), ordinal)
+        array = Array(self, np.ndarray(shape, dtype, block, strides=strides), _Lease(ordinal))
+        weakref.finalize(array.lease, self.driver.unreserve, block).atexit = False
+        return array
 
-        owner = empty(device_named(f"cuda:{ordinal}"), shape, dtype)
-        memory = np.ndarray(shape, dtype, _bytes_at(owner.address, owner.nbytes), strides=strides)
-        return Array(self, memory, owner)
+    def from_pool(self, shape, dtype):
+        """Allocate as CuPy and torch do: others use the bytes before and after, on this stream."""
+        array, stream = self.empty(shape, dtype, ordinal=self.driver.ordinal()), self.current_stream
+        scribble = partial(poison, array.memory.reshape(-1).view(np.uint8))
+        self.driver.enqueue(stream, scribble)
+        weakref.finalize(array.lease, self.driver.reuse, stream, scribble).atexit = False
+        self.pooled += array.memory.nbytes
+        return array
 
     def host(self, array):
         interface = array.__cuda_array_interface__
@@ -86,7 +117,7 @@ class Emulated:
         self.driver.enqueue(self.current_stream, lambda: np.copyto(array.memory, source.memory))
 
     def stream(self):
-        return _Stream(self)
+        return _Stream(self.driver, self._thread)
 
     def capture(self, work):
         with self.driver.capture(self.current_stream) as replay:
@@ -100,9 +131,10 @@ class Emulated:
 class Array:
     """Offers what a CuPy array does: views, the interface, and no reading from the host."""
 
-    def __init__(self, gpu, memory, owner):
-        self.gpu, self.memory, self._owner = gpu, memory, owner
-        self.shape, self.dtype = memory.shape, memory.dtype
+    def __init__(self, gpu, memory, lease):
+        self.gpu, self.memory, self.lease = gpu, memory, lease
+        self.shape, self.dtype, self.strides = memory.shape, memory.dtype, memory.strides
+        self.data = SimpleNamespace(ptr=memory.ctypes.data, device_id=lease.ordinal)
 
     @property
     def __cuda_array_interface__(self):
@@ -110,24 +142,34 @@ class Array:
 
     @property
     def T(self):
-        return Array(self.gpu, self.memory.T, self._owner)
+        return Array(self.gpu, self.memory.T, self.lease)
 
     def __getitem__(self, index):
-        return Array(self.gpu, self.memory[index], self._owner)
+        return Array(self.gpu, self.memory[index], self.lease)
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
 
+class _Lease:
+    """What the views of one allocation share."""
+
+    def __init__(self, ordinal):
+        self.ordinal = ordinal
+
+
 class _Stream:
-    def __init__(self, gpu):
-        self._gpu, self._handle = gpu, gpu.driver.new_stream()
+    """As in CuPy, the stream is destroyed with this object."""
+
+    def __init__(self, driver, thread):
+        self._thread, self.handle = thread, driver.new_stream()
+        weakref.finalize(self, driver.destroyed.add, self.handle)
 
     def __enter__(self):
-        self._before, self._gpu.current_stream = self._gpu.current_stream, self._handle
+        self._before, self._thread.stream = getattr(self._thread, "stream", 1), self.handle
 
     def __exit__(self, *exception):
-        self._gpu.current_stream = self._before
+        self._thread.stream = self._before
 
 
 class _Exposed:
@@ -135,31 +177,63 @@ class _Exposed:
         self.__array_interface__ = interface
 
 
-def _bytes_at(address, size):
-    return (ctypes.c_char * size).from_address(address)
-
-
 def real_tensors(torch):
+    def capture(work):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            work()
+        return graph.replay
+
     return SimpleNamespace(
         new=lambda values: torch.tensor(values, device="cuda"),
         host=lambda tensor: tensor.detach().cpu().numpy(),
         stream=lambda: torch.cuda.stream(torch.cuda.Stream()),
+        capture=capture,
     )
 
 
 def emulated_tensors(torch, gpu, monkeypatch):
-    """Return the same, with CPU tensors that claim to be on the GPU. The rest is torch's own."""
+    """Return the same, with CPU tensors that claim to be on the GPU. The rest is torch's own.
+
+    The current stream is not CuPy's, and no stream is ever destroyed.
+    """
+    streams, empty = [0], torch.empty
+
+    def on_gpu(size, dtype=None, device=None, **options):
+        if not str(device).startswith("cuda"):
+            return empty(size, dtype=dtype, device=device, **options)
+        tensors.pooled += size
+        return empty(size, dtype=dtype)
+
+    def is_capturing():
+        return streams[-1] in gpu.driver._graphs
+
+    monkeypatch.setattr(torch, "empty", on_gpu)
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
-    monkeypatch.setattr(
-        torch._C, "_cuda_getCurrentRawStream", lambda _: gpu.current_stream, raising=False
-    )
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", is_capturing)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: streams[-1], raising=False)
     monkeypatch.setattr(gpu.driver, "_owner", lambda address, size: 0)
     # No allocator keeps the memory of a temporary until its stream is done with it.
     resolve, kept = torch.Tensor.resolve_neg, []
     monkeypatch.setattr(torch.Tensor, "resolve_neg", lambda t: kept.append(resolve(t)) or kept[-1])
 
     def host(tensor):
-        gpu.driver.finish(gpu.current_stream)
+        gpu.driver.finish(streams[-1] or 1)
         return tensor.detach().numpy().copy()
 
-    return SimpleNamespace(new=torch.tensor, host=host, stream=gpu.stream)
+    @contextmanager
+    def stream():
+        streams.append(gpu.driver.new_stream())
+        try:
+            yield
+        finally:
+            streams.pop()
+
+    def capture(work):
+        with stream(), gpu.driver.capture(streams[-1]) as replay:
+            work()
+        return lambda: replay(streams[-1] or 1)
+
+    tensors = SimpleNamespace(new=torch.tensor, host=host, stream=stream, capture=capture, pooled=0)
+    return tensors

@@ -212,7 +212,7 @@ def test_an_unwritable_cache_costs_only_time(tmp_path, monkeypatch):
 
 def test_the_least_recently_used_are_evicted(tmp_path, monkeypatch):
     monkeypatch.setenv("FASTADA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(store, "MAX_BYTES", 3 * store._LEAST_BYTES)
+    monkeypatch.setattr(store.disk, "MAX_BYTES", 3 * store.disk._LEAST_BYTES)
     (tmp_path / "models" / "not-ours").mkdir(parents=True)
     for age, number in enumerate([0, 1, 2, 0, 3]):
         module = store.load(f"number = {number}")

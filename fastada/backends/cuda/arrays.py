@@ -1,12 +1,12 @@
 """Take the device arrays of CuPy, torch, Numba and others as they are, and give them back."""
 
-import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastada.backends.cuda.driver import DEFAULT_STREAM, Device, device_holding
+from fastada.backends.cuda.driver import Device, device_holding
+from fastada.backends.cuda.libraries import DEFAULT_STREAM, TORCH, is_tensor, library_of, new_array
 from fastada.backends.cuda.memory import DeviceArray, Shape, dense_strides, empty
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
@@ -34,7 +34,7 @@ def view_of(label: str, value: Any, device: Device | None = None) -> DeviceArray
         raise ValueError(f"{label} is not aligned to its elements; pass a copy")
     if is_tensor(value):
         read_only = value.is_conj() or value.is_neg()
-    home = device_holding(address) if address or device is None else device
+    home = device_holding(address, library_of(value)) if address or device is None else device
     if device not in (None, home):
         raise ValueError(f"{label} is on {home}, but must be on {device}")
     with home:  # CuPy has a current stream for each device.
@@ -44,35 +44,19 @@ def view_of(label: str, value: Any, device: Device | None = None) -> DeviceArray
 
 def stream_of(value: Any) -> int:
     """Return the stream in whose order the array's library would now work on it."""
-    if is_tensor(value):
-        # The interface omits it. This is the quick way that torch's own compiler uses.
-        stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(value.get_device())
-    else:
-        stream = value.__cuda_array_interface__.get("stream")
-    return stream or DEFAULT_STREAM
+    if is_tensor(value):  # Its interface omits the stream.
+        return TORCH.current_stream(value.get_device())
+    return value.__cuda_array_interface__.get("stream") or DEFAULT_STREAM
 
 
 def empty_like(like: DeviceArray, shape: Shape, dtype: Any) -> tuple[Any, DeviceArray]:
     """Allocate an array of the library that `like` came from. Return it, and its view."""
-    if is_tensor(like.owner):
-        kind = getattr(sys.modules["torch"], np.dtype(dtype).name)
-        array = like.owner.new_empty(shape, dtype=kind)
-    elif is_cupy(like.owner):
-        with like.owner.device:
-            array = sys.modules["cupy"].empty(shape, dtype)
-    else:
-        view = empty(like.device, shape, dtype, like.stream)
-        with like.device:
+    with like.device:
+        if library_of(like.owner) is None:
+            view = empty(like.device, shape, dtype, like.stream)
             return cuda.as_cuda_array(view, sync=False), view
+        array = new_array(like.owner, shape, np.dtype(dtype).name)
     return array, view_of("the result", array, like.device)
-
-
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def is_cupy(value: Any) -> bool:
-    return "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray)
 
 
 def as_reals(array: DeviceArray) -> DeviceArray:

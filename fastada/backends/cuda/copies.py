@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from fastada.backends.cuda.kernels import Kernel, Pointer
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
+
+CAST: Any = np.float64  # Bound when compiling: the type that a copy writes.
 
 
 def copy(source: DeviceArray, target: DeviceArray, stream: int) -> None:
@@ -26,7 +29,7 @@ def copy(source: DeviceArray, target: DeviceArray, stream: int) -> None:
     if source.size:
         shape, reads, writes = zip(*_merged_axes(source, target), strict=True)
         arguments = Pointer(source), Pointer(target), source.size, shape, reads, writes
-        _COPY(target.device, stream, source.size, *arguments)
+        _copier(target.dtype)(target.device, stream, source.size, *arguments)
 
 
 def fill(target: DeviceArray, value: float, stream: int) -> None:
@@ -105,7 +108,13 @@ def _copy(source: Any, target: Any, size: int, shape: Any, reads: Any, writes: A
         for k in range(len(shape) - 1):
             index = rest % shape[k]
             rest, read, write = rest // shape[k], read + index * reads[k], write + index * writes[k]
-        target[write + rest * writes[-1]] = source[read + rest * reads[-1]]
+        # Left to the store, numba-cuda-mlir would convert without regard to sign.
+        target[write + rest * writes[-1]] = CAST(source[read + rest * reads[-1]])
+
+
+@cache
+def _copier(dtype: np.dtype[Any]) -> Kernel:
+    return Kernel(_copy, CAST=dtype.type)
 
 
 def _fill(target: Any, value: float) -> None:
@@ -123,4 +132,4 @@ def _move(whole: Any, part: Any, rows: Any, takes: bool) -> None:
             whole[rows[row], k] = part[row, k]
 
 
-_COPY, _FILL, _MOVE = Kernel(_copy), Kernel(_fill), Kernel(_move)
+_FILL, _MOVE = Kernel(_fill), Kernel(_move)

@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from fastada.backends.cuda.libraries import DEFAULT_STREAM, Library, current_streams
 from fastada.backends.cuda.package import api
-
-# A stream is its handle. This one is the legacy default stream, which is also known as 0.
-DEFAULT_STREAM = 1
 
 
 def check(returned: tuple[Any, ...]) -> Any:
@@ -21,10 +19,13 @@ def check(returned: tuple[Any, ...]) -> Any:
 
 
 class Device:
-    """A GPU. Entered, it is the current one, with the context that torch and CuPy use too."""
+    """A GPU. Entered, it is the current one, with the context that torch and CuPy use too.
 
-    def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
+    Memory comes from the pool of `library`, if there is one. That does not affect equality.
+    """
+
+    def __init__(self, ordinal: int, library: Library | None) -> None:
+        self.ordinal, self.library = ordinal, library
         self._handle = check(api.cuDeviceGet(ordinal))
         self._context = check(api.cuDevicePrimaryCtxRetain(self._handle))
         self.capability = (
@@ -38,6 +39,12 @@ class Device:
 
     def __exit__(self, *exception: object) -> None:
         check(api.cuCtxPopCurrent())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self.ordinal == other.ordinal
+
+    def __hash__(self) -> int:
+        return self.ordinal
 
     def __str__(self) -> str:
         return f"cuda:{self.ordinal}"
@@ -56,6 +63,23 @@ class Device:
             return False
         with self:
             return bool(check(api.cuStreamIsCapturing(stream)))
+
+    def sees_capture(self) -> bool:
+        """Whether torch or CuPy is recording a graph in this thread. The driver cannot be asked."""
+        return any(map(self.is_capturing, current_streams(self.ordinal)))
+
+    def require_one_capture(self, streams: set[int]) -> None:
+        """Raise if a graph is being recorded, but would miss work on one of `streams`."""
+        known = streams | current_streams(self.ordinal)
+        if len(known) == 1:
+            return
+        recording = set(filter(self.is_capturing, known))
+        if recording and not streams <= recording:
+            raise RuntimeError(
+                "a CUDA graph is being captured, but not on the current stream of every "
+                "parameter and gradient, so its replays would miss this step; capture "
+                "with the library that holds the arrays"
+            )
 
     def order(self, earlier: int, later: int) -> None:
         """Make one stream wait for the work now on another. The host does not wait."""
@@ -106,28 +130,29 @@ class Device:
         return check(api.cuDeviceGetAttribute(attribute, self._handle))
 
 
-def device_named(name: Any = "cuda") -> Device:
+def device_named(name: Any = "cuda", library: Library | None = None) -> Device:
     """Return a GPU by a name like "cuda:1". Plain "cuda" is this thread's current one."""
     _device_count()
     if ordinal := str(name).partition(":")[2]:
-        return _device(int(ordinal))
-    return _device(int(check(api.cuCtxGetDevice())) if int(check(api.cuCtxGetCurrent())) else 0)
+        return _device(int(ordinal), library)
+    current = check(api.cuCtxGetDevice()) if int(check(api.cuCtxGetCurrent())) else 0
+    return _device(int(current), library)
 
 
-def device_holding(address: int) -> Device:
+def device_holding(address: int, library: Library | None) -> Device:
     """Return the GPU whose memory this is. An empty array's address, 0, is anywhere."""
     if not address:
-        return device_named()
+        return device_named(library=library)
     _device_count()
     ordinal = api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return _device(int(check(api.cuPointerGetAttribute(ordinal, address))))
+    return _device(int(check(api.cuPointerGetAttribute(ordinal, address))), library)
 
 
 @cache
-def _device(ordinal: int) -> Device:
+def _device(ordinal: int, library: Library | None) -> Device:
     if ordinal >= _device_count():
         raise ValueError(f"there is no cuda:{ordinal}; the number of GPUs is {_device_count()}")
-    return Device(ordinal)
+    return Device(ordinal, library)
 
 
 @cache

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import byte_bounds
 
 from fastada.backends.checks import layout_check
-from fastada.backends.cuda.arrays import is_cupy, is_tensor, stream_of
+from fastada.backends.cuda.arrays import stream_of
+from fastada.backends.cuda.libraries import is_cupy, is_tensor
 from fastada.backends.cuda.memory import DeviceArray
 from fastada.backends.cuda.parameter import Parameter, extent
 
@@ -68,8 +69,9 @@ class Locator:
         # A resolved conjugate is a temporary, and not writeable: it must be held for the copy.
         plain = view.is_contiguous and view.dtype == parameter.dtype and view.writeable
         if not (plain and self._is_usable(k, view.address)):
-            located.copies.append((view, parameter.staging()))
-            located.addresses[k] = parameter.staging().address
+            staging = parameter.staging(view)
+            located.copies.append((view, staging))
+            located.addresses[k] = staging.address
             return
         located.addresses[k] = view.address
         if look := _look_at_tensor if is_tensor(g) else _look_at_cupy if is_cupy(g) else None:

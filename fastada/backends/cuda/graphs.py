@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastada.backends.cuda.coefficients import Coefficients, Words
 from fastada.backends.cuda.kernels import THREADS, Kernel
 from fastada.backends.cuda.memory import DeviceArray, mapped_zeros
 from fastada.backends.cuda.package import IS_MLIR, cuda
@@ -25,11 +25,9 @@ REFILL_SECONDS = 0.01
 PATIENCE = 2**19
 
 # The words that host and device share: steps taken, the last step that the ring provides
-# for, the rows of it in use, whether a step has been refused for want of a row, and whether
-# the schedule has raised, so that no more will come.
-COUNT, LIMIT, PERIOD, REFUSED, ENDED = BOARD = range(5)
-
-Row = Callable[[int], NDArray[np.int64]]
+# for, the rows and columns of it in use, whether a step has been refused for want of a row,
+# and whether the schedule has raised, so that no more will come.
+COUNT, LIMIT, PERIOD, WIDTH, REFUSED, ENDED = BOARD = range(6)
 
 
 class Clock:
@@ -39,9 +37,10 @@ class Clock:
         device = words.device
         self._board, board = mapped_zeros(device, (len(BOARD),), np.int64)
         self._ring, ring = mapped_zeros(device, (RING, len(words)), np.int64)
-        self._tick = _TICK.bind(device, board, ring, enabled, words, PATIENCE)
+        self._rest, rest = mapped_zeros(device, (len(words),), np.int64)
+        self._tick = _TICK.bind(device, board, ring, rest, enabled, words, PATIENCE)
         self._lock = threading.Lock()
-        self._row: Row | None = None
+        self._row: Callable[[int], Words] | None = None
         self._error: Exception | None = None
         self._refiller: threading.Thread | None = None
 
@@ -50,21 +49,27 @@ class Clock:
         """The number of the last step that has begun to run."""
         return int(self._board[COUNT])
 
-    def start(self, t: int, row: Row, varies: bool) -> None:
-        """Go on from step `t`, with the words that `row` gives. No step may be under way."""
+    def start(self, t: int, coefficients: Coefficients) -> None:
+        """Go on from step `t`. No step may be under way."""
+        row, width, varies = coefficients.row, coefficients.width, coefficients.vary
+        self.hold(coefficients.rest)
         with self._lock:
             self._row, self._error = row if varies else None, None
-            self._board[ENDED] = 0
+            self._board[WIDTH], self._board[ENDED] = width, 0
             self._board[COUNT], self._board[PERIOD] = t, RING if varies else 1
             self._board[LIMIT] = t if varies else np.iinfo(np.int64).max
             if not varies:
-                self._ring[0] = row(t + 1)
+                self._ring[0, :width] = row(t + 1)
         self.refill()
         if varies and self._refiller is None:
             self._refiller = threading.Thread(
                 target=_keep_filled, args=(weakref.ref(self),), name="fastada schedule", daemon=True
             )
             self._refiller.start()
+
+    def hold(self, rest: Words) -> None:
+        """Set the words that follow every row. No step may be under way."""
+        self._rest[len(self._rest) - len(rest) :] = rest
 
     def tick(self, stream: int) -> None:
         self._tick(1, THREADS, stream)
@@ -74,9 +79,10 @@ class Clock:
         with self._lock:
             if self._row is None or self._error is not None:
                 return
+            ring = self._ring[:, : self._board[WIDTH]]
             try:
                 for t in range(int(self._board[LIMIT]) + 1, self.count + RING + 1):
-                    self._ring[t % RING] = self._row(t)
+                    ring[t % RING] = self._row(t)
                     self._board[LIMIT] = t
             except Exception as error:  # It matters only if the steps get that far.
                 self._error, self._board[ENDED] = error, 1
@@ -97,7 +103,7 @@ def _keep_filled(reference: "weakref.ref[Clock]") -> None:
         time.sleep(REFILL_SECONDS)
 
 
-def _take_row(board: Any, ring: Any, enabled: Any, words: Any, patience: int) -> None:
+def _take_row(board: Any, ring: Any, rest: Any, enabled: Any, words: Any, patience: int) -> None:
     chosen = cuda.shared.array(2, np.int64)
     if cuda.threadIdx.x == 0:  # One reading for all, as the host may be raising the limit.
         t, period, limit = board[COUNT] + 1, board[PERIOD], board[LIMIT]
@@ -109,7 +115,7 @@ def _take_row(board: Any, ring: Any, enabled: Any, words: Any, patience: int) ->
     cuda.syncthreads()
     if chosen[1] >= 0:
         for k in range(cuda.threadIdx.x, len(words), cuda.blockDim.x):
-            words[k] = ring[chosen[1], k]
+            words[k] = ring[chosen[1], k] if k < board[WIDTH] else rest[k]
     cuda.syncthreads()
     if cuda.threadIdx.x == 0:
         enabled[0] = 1 if chosen[1] >= 0 else 0

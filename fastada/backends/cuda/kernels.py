@@ -5,7 +5,7 @@ does. So the true kernel takes only those, and rebuilds the arguments from them.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -23,6 +23,8 @@ THREADS = 256
 # Per multiprocessor, in a grid whose threads loop: enough to fill it several times.
 BLOCKS_PER_PROCESSOR = 32
 MAX_WORDS = 512  # A kernel's parameters are limited to 4 KB.
+# The driver reserves a kernel's local memory for every thread that the GPU can hold at once.
+MAX_LOCAL_BYTES = 12 * 2**10
 
 _WORD = 8
 _FORMATS = {"b1": "?7x", "f4": "f4x", "f8": "d", "i8": "q", "u8": "Q"}
@@ -83,6 +85,11 @@ class Launch:
 def blocks_for(device: Device, size: int) -> int:
     """Return the number of blocks of `THREADS` for a grid-stride loop over `size` items."""
     return min(-(-size // THREADS), BLOCKS_PER_PROCESSOR * device.processors)
+
+
+def largest_local(nbytes: Callable[[int], int]) -> int:
+    """Return the largest size of problem whose `nbytes` of state one thread may hold."""
+    return next(size for size in count() if nbytes(size + 1) > MAX_LOCAL_BYTES)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastada.backends.cuda.kernels import THREADS
 from fastada.backends.cuda.package import cuda
-from fastada.rules.element import VECTOR_SIZE, advance, unpack
+from fastada.rules.element import advance, unpack
 
 # The columns of a table that has a row for each array. X is an address; the rest count reals.
 X, SIZE, STATES, BOX, BOX_STEP, FIRST_TILE, NUMBER = COLUMNS = range(7)
@@ -32,11 +32,12 @@ def sweep_tiles(
     enabled: Any,
     gradients: Any,
     vector: Any,
+    rates: Any,
     report: Any,
 ) -> None:
     """Update this block's tile. `memory` points to the address `origin`, and reaches all others.
 
-    `vector` holds the rule's coefficients, and then each array's factor on the learning rate.
+    `vector` holds the rule's coefficients at a learning rate of 1, and `rates` each array's own.
     """
     if not enabled[0]:
         return
@@ -53,7 +54,7 @@ def sweep_tiles(
     )
     first = (cuda.blockIdx.x - table[j, FIRST_TILE]) * TILE + cuda.threadIdx.x
     lr, sign, weight_decay, tiny, c = unpack(vector)
-    coefficients = lr * vector[VECTOR_SIZE + j], sign, weight_decay, tiny, c
+    coefficients = lr * rates[j], sign, weight_decay, tiny, c
     lower, upper = boxes[0, box_at], boxes[1, box_at]
 
     # All loads come first: the compiler cannot move one above a store that might overlap it.

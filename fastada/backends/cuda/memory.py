@@ -3,14 +3,15 @@
 import ctypes
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cuda.driver import DEFAULT_STREAM, Device, check
+from fastada.backends.cuda.driver import Device, check
+from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.package import api
 
 Shape = tuple[int, ...]
@@ -112,9 +113,18 @@ def dense_strides(shape: Sequence[int], dtype: np.dtype[Any]) -> Shape:
 
 
 def empty(device: Device, shape: Shape, dtype: Any, stream: int = DEFAULT_STREAM) -> DeviceArray:
-    """Allocate a contiguous array."""
+    """Allocate a contiguous array, ready for work on `stream`."""
     dtype = np.dtype(dtype)
-    block = _Block(device, math.prod(shape) * dtype.itemsize, api.cuMemAlloc, api.cuMemFree)
+    size = max(math.prod(shape) * dtype.itemsize, 1)
+    if device.library:  # It keeps what it frees, so the driver may have nothing left to give.
+        with device.beside_capture():
+            owner, address = device.library.allocate(size, device.ordinal)
+            freed_on = device.library.current_stream(device.ordinal)
+        block = _Block(device, address, [owner].clear)
+        if freed_on != stream:
+            device.order(freed_on, stream)
+    else:
+        block = _from_driver(device, size, api.cuMemAlloc, api.cuMemFree)
     strides = dense_strides(shape, dtype)
     return DeviceArray(device, block.address, tuple(shape), strides, dtype, block, stream)
 
@@ -131,7 +141,7 @@ def mapped_zeros(device: Device, shape: Shape, dtype: Any) -> tuple[NDArray[Any]
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
     # Addressing is unified on every 64-bit platform: both sides use one address.
-    block = _Block(device, size, api.cuMemAllocHost, api.cuMemFreeHost)
+    block = _from_driver(device, max(size, 1), api.cuMemAllocHost, api.cuMemFreeHost)
     buffer = (ctypes.c_char * size).from_address(block.address)
     vars(buffer)["owner"] = block
     host = np.ndarray(shape, dtype, memoryview(buffer))
@@ -140,14 +150,29 @@ def mapped_zeros(device: Device, shape: Shape, dtype: Any) -> tuple[NDArray[Any]
 
 
 class _Block:
-    """An allocation. The driver's release waits for any work that may still use it."""
+    """An allocation, which is released once no work on any stream can still be using it."""
 
-    def __init__(self, device: Device, size: int, allocate: Any, release: Any) -> None:
-        with device.beside_capture():
-            self.address = int(check(allocate(max(size, 1))))
-        weakref.finalize(self, _release, device, release, self.address).atexit = False
+    def __init__(self, device: Device, address: int, release: Callable[[], object]) -> None:
+        self.address = address
+        weakref.finalize(self, _retire, device, release).atexit = False
 
 
-def _release(device: Device, release: Any, address: int) -> None:
+def _from_driver(device: Device, size: int, allocate: Any, free: Any) -> _Block:
     with device.beside_capture():
-        check(release(address))
+        address = int(check(allocate(size)))
+    return _Block(device, address, lambda: check(free(address)))
+
+
+def _retire(device: Device, release: Callable[[], object]) -> None:
+    # A pool waits for no stream but one, and the driver's own release only "may" wait.
+    if device.sees_capture():  # A wait would break it.
+        _postponed.setdefault(device, []).append(release)
+        return
+    releases = [release, *_postponed.pop(device, ())]
+    with device.beside_capture():
+        device.synchronize()
+        for each in releases:
+            each()
+
+
+_postponed: dict[Device, list[Callable[[], object]]] = {}

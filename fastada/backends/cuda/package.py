@@ -5,6 +5,7 @@ same under both and does far less work for each launch.
 """
 
 import re
+from functools import partial
 from importlib.util import find_spec
 from threading import Lock
 from types import SimpleNamespace
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+
+from fastada.backends.cuda.cache import cached
 
 IS_MLIR = find_spec("numba_cuda_mlir") is not None
 
@@ -47,7 +50,14 @@ class Assembled(NamedTuple):
 
 def assemble(entry: Any, signature: tuple[Any, ...], capability: tuple[int, int]) -> Assembled:
     """Compile a plain function as a kernel. Any records that it meets must be aligned."""
-    ptx, cubin = (_with_mlir if IS_MLIR else _with_numba_cuda)(entry, signature, capability)
+    build = partial(_with_mlir if IS_MLIR else _with_numba_cuda, entry, signature, capability)
+    ptx, cubin = cached(entry, f"{[str(kind) for kind in signature]} {capability}", build)
+    # numba-cuda-mlir never frees, and the context dies when its small heap runs out.
+    if re.search(r"\.extern\s+\.func[^;]*\bmalloc\b", ptx):
+        raise TypeError(
+            "a function on a GPU cannot make arrays, as `x - t` or `2 * x` does: "
+            "loop over the elements, and return a gradient as a tuple"
+        )
     return Assembled(re.findall(r"\.entry\s+([\w$]+)", ptx)[0].encode(), cubin, ptx)
 
 

@@ -1,6 +1,7 @@
 """One parameter array on a GPU, and the gradients that arrive for it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastada.backends import checks
 from fastada.backends.cuda.arrays import view_of
+from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.memory import DeviceArray, empty
 from fastada.backends.layout import Layout
 
@@ -42,8 +44,9 @@ class Parameter(Layout):
 
     def __init__(self, label: str, array: DeviceArray) -> None:
         super().__init__(label, array)
-        self.array = array.transpose(self._axes)
-        self.dense = self.array if self.array.is_contiguous else self._new_buffer()
+        # The stream that is current now may be gone by the first step.
+        self.array = array = replace(array.transpose(self._axes), stream=DEFAULT_STREAM)
+        self.dense = array if array.is_contiguous else self._new_buffer(array)
         self._staging: DeviceArray | None = None
 
     def gradient(self, g: Any) -> DeviceArray:
@@ -52,17 +55,17 @@ class Parameter(Layout):
         checks.check_gradient(self.label, g, view, self)
         return view.transpose(self._axes)
 
-    def staging(self) -> DeviceArray:
+    def staging(self, gradient: DeviceArray) -> DeviceArray:
         """Return a place for gradients that cannot be read where they are. A graph may keep it."""
         if self._staging is None:
-            self._staging = self._new_buffer()
+            self._staging = self._new_buffer(gradient)
         return self._staging
 
     def unflatten_on_device(self, flat: DeviceArray) -> DeviceArray:
         return flat.recast(self._lengths).transpose(self._inverse)
 
-    def _new_buffer(self) -> DeviceArray:
-        return empty(self.array.device, self.array.shape, self.dtype)
+    def _new_buffer(self, like: DeviceArray) -> DeviceArray:
+        return empty(like.device, like.shape, self.dtype, like.stream)
 
 
 class State:

@@ -1,23 +1,23 @@
 """One fused pass of a rule over any number of arrays on a GPU. It never waits for the GPU."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, Protocol
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.cuda import loops
-from fastada.backends.cuda.arrays import is_cupy, is_tensor, stream_of
+from fastada.backends.cuda.arrays import stream_of
+from fastada.backends.cuda.coefficients import Coefficients, Timetable
 from fastada.backends.cuda.copies import copy, fill
-from fastada.backends.cuda.driver import DEFAULT_STREAM
 from fastada.backends.cuda.gradients import Locator
 from fastada.backends.cuda.graphs import Clock
 from fastada.backends.cuda.kernels import THREADS, Kernel, Pointer
+from fastada.backends.cuda.libraries import DEFAULT_STREAM, library_of
 from fastada.backends.cuda.memory import DeviceArray, empty, mapped_zeros, to_device
 from fastada.backends.cuda.parameter import Parameter, State
 from fastada.rules import Rule
-from fastada.rules.element import VECTOR_SIZE
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
 
@@ -26,20 +26,12 @@ ALIGNMENT = 32  # Each array's state starts on a cache line.
 FEW_WORDS, MANY_WORDS = 16, 256
 
 
-class Timetable(Protocol):
-    """The coefficients of every step."""
-
-    rule: Rule
-    varies: bool
-
-    def lr_scales(self, t: int) -> list[float] | None: ...
-
-
 class DeviceSweep:
     """The state of a rule on some device arrays, and the pass that updates both.
 
     What changes between steps is in a row of words on the device: a flag that enables the
-    pass, the gradients' addresses, and the coefficients. It serves one caller at a time.
+    pass, the gradients' addresses, the rule's coefficients, and the learning rates. It serves
+    one caller at a time.
     """
 
     def __init__(
@@ -53,28 +45,33 @@ class DeviceSweep:
 
         reals = dict.fromkeys(p.real for p in parameters)
         self._groups = [_Group(timetable.rule, real, parameters, bounds) for real in reals]
-        self._words = np.ones(1 + len(parameters) + sum(g.words for g in self._groups), np.int64)
+        self._first_coefficient = 1 + len(parameters)
+        self._coefficients = self._lay_out(timetable)
+        edges = list(accumulate(self._coefficients.lengths, initial=self._first_coefficient))
+        self._words = np.ones(edges[-1], np.int64)
         self._sent = empty(device, self._words.shape, np.int64)
-        self._first_coefficient = at = 1 + len(parameters)
         self._report, report = mapped_zeros(device, (1,), np.int64)
-        for group in self._groups:
-            group.bind(self._sent[:1], self._sent[1:], self._sent[at : at + group.words], report)
-            at += group.words
+        parts = [self._sent[start:stop] for start, stop in pairwise(edges)]
+        for k, group in enumerate(self._groups):
+            group.bind(self._sent[:1], self._sent[1:], parts[k :: len(reals)], report)
         self._width = FEW_WORDS if len(self._words) <= FEW_WORDS else MANY_WORDS
         self._write = _WRITE_WORDS.bind(device, self._sent, 0, 0, (0,) * self._width)
         device.synchronize(DEFAULT_STREAM)
 
         self._addresses: list[int] = []
         self._clock: Clock | None = None
-        self.follow(timetable, 0)
+        self._t, self._is_current = 0, False
 
     def follow(self, timetable: Timetable, t: int) -> None:
         """Take other coefficients or another count of steps. Call `count_steps` first."""
-        self._row = partial(_coefficient_words, self._groups, timetable)
-        self._varies = timetable.varies
+        before, self._coefficients = self._coefficients, self._lay_out(timetable)
         self._t, self._is_current = t, False
-        if self._clock:
-            self._clock.start(t, self._row, self._varies)
+        if self._clock is None:
+            return
+        if t == self._clock.count and self._coefficients.has_the_rows_of(before):
+            self._clock.hold(self._coefficients.rest)
+        else:
+            self._clock.start(t, self._coefficients)
 
     def count_steps(self) -> int:
         """Return the number of steps taken. That waits for the GPU if a graph may hold some."""
@@ -96,6 +93,7 @@ class DeviceSweep:
             addresses, copies, streams = self._locate(gradients)
             stream = stream_of(self._owners[0])
             streams.update(map(stream_of, self._owners[1:]), (stream,))
+        self._device.require_one_capture(streams)
         if len(streams) == 1:
             self._queue(addresses, copies, stream)
         else:
@@ -112,18 +110,22 @@ class DeviceSweep:
         number, position = divmod(word - 1, 2**loops.POSITION_BITS)
         return self._parameters[number].label, self._parameters[number].index_of(position)
 
+    def _lay_out(self, timetable: Timetable) -> Coefficients:
+        return Coefficients(timetable, {group.real: group.numbers for group in self._groups})
+
     def _queue(self, addresses: list[int], copies: list[Any], stream: int) -> None:
         if self._clock is None and self._device.is_capturing(stream):
             self._clock = Clock(self._sent[:1], self._sent[self._first_coefficient :])
-            self._clock.start(self._t, self._row, self._varies)
+            self._clock.start(self._t, self._coefficients)
         if self._clock:  # From now on any step may be a replay, which the host knows nothing of.
             self._send(addresses, self._first_coefficient, stream)
             self._clock.tick(stream)
         elif not self._is_current or addresses != self._addresses:
             if not self._is_current:
-                self._words[self._first_coefficient :] = self._row(self._t + 1)
+                parts = self._coefficients.row(self._t + 1), self._coefficients.rest
+                np.concatenate(parts, out=self._words[self._first_coefficient :])
             self._send(addresses, len(self._words), stream)
-            self._is_current = not self._varies
+            self._is_current = not self._coefficients.vary
 
         for source, target in copies:
             copy(source, target, stream)
@@ -151,10 +153,9 @@ class _Group:
     def __init__(
         self, rule: Rule, real: Any, parameters: list[Parameter], bounds: Sequence[Pair]
     ) -> None:
-        self._rule, self._real = rule, real
+        self._rule, self.real = rule, real
         self.numbers = [k for k, p in enumerate(parameters) if p.real == real]
         self.members = members = [parameters[k] for k in self.numbers]
-        self.words = -(-(VECTOR_SIZE + len(members)) * real.itemsize // 8)
         boxes = [parameters[k].lay_out_bounds(*bounds[k]) for k in self.numbers]
 
         self._table = table = np.zeros((len(members), len(loops.COLUMNS)), np.int64)
@@ -178,22 +179,22 @@ class _Group:
         for row, value in enumerate(rule.state.values()):
             fill(self._states[row], value, DEFAULT_STREAM)
 
-    def bind(self, enabled: Any, gradients: Any, words: DeviceArray, report: Any) -> None:
+    def bind(self, enabled: Any, gradients: Any, words: list[DeviceArray], report: Any) -> None:
         """Prepare `launch`, on these parts of the words that the device is sent."""
         states, device = self._states, self._states.device
         kernel = Kernel(
             loops.sweep_tiles,
-            REAL=self._real.type,
-            LOG_ITEMSIZE=self._real.itemsize.bit_length() - 1,
+            REAL=self.real.type,
+            LOG_ITEMSIZE=self.real.itemsize.bit_length() - 1,
             STATE_COUNT=len(states),
             STATE_SHAPE=(len(states), loops.DEPTH),
             ELEMENTWISE=bool(self._table[:, loops.BOX_STEP].any()),
             **self._rule.bindings,
         )
         fixed = Pointer(states), states.address, to_device(device, self._table), self._owners
-        vector = words.recast((words.nbytes // self._real.itemsize,), self._real)
+        reals = (part.recast((part.nbytes // self.real.itemsize,), self.real) for part in words)
         self.launch = kernel.bind(
-            device, *fixed, states, self._boxes, enabled, gradients, vector, report
+            device, *fixed, states, self._boxes, enabled, gradients, *reals, report
         )
 
     def states(self, parameter: Parameter) -> list[State]:
@@ -201,22 +202,10 @@ class _Group:
         rows = (self._states[row] for row in range(len(self._states)))
         return [State(parameter, row[start : start + parameter.size]) for row in rows]
 
-    def coefficient_words(self, rule: Rule, t: int, scales: list[float] | None) -> NDArray[Any]:
-        vector = np.ones(8 * self.words // self._real.itemsize, self._real)
-        vector[:VECTOR_SIZE] = rule.coefficients(t, self._real)
-        if scales:
-            vector[VECTOR_SIZE:][: len(self.numbers)] = [scales[k] for k in self.numbers]
-        return vector.view(np.int64)
-
-
-def _coefficient_words(groups: list[_Group], timetable: Timetable, t: int) -> NDArray[Any]:
-    scales = timetable.lr_scales(t)
-    return np.concatenate([group.coefficient_words(timetable.rule, t, scales) for group in groups])
-
 
 def _one_for_each_stream(owners: list[Any]) -> list[Any]:
     """Thin out the arrays of libraries in which a stream belongs to the thread."""
-    return list({type(a) if is_tensor(a) or is_cupy(a) else id(a): a for a in owners}.values())
+    return list({type(a) if library_of(a) else id(a): a for a in owners}.values())
 
 
 _WRITE_WORDS = Kernel(loops.write_words)

@@ -4,6 +4,8 @@ Its scalar logic runs on the host, as plain Python. Each `vector_op` becomes a l
 """
 
 from collections.abc import Callable
+from copy import copy as shallow_copy
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -26,6 +28,12 @@ class Work:
         self.array, self.shape = empty(device, shape, np.float64, stream), shape
         self.blocks = blocks_for(device, shape[1])
         self.sums, self.device_sums = mapped_zeros(device, (MAX_SUMS, self.blocks), np.float64)
+
+    def on_stream(self, stream: int) -> "Work":
+        """Return a view whose work goes on `stream`."""
+        view = shallow_copy(self)
+        view.array = replace(self.array, stream=stream)
+        return view
 
     def __getitem__(self, index: Any) -> Any:
         part = self._part(index)

@@ -17,11 +17,9 @@ from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.results import UNFINISHED, Results, new_results
 from fastada.fitting.many.stack import Chunk
-from fastada.fitting.many.thread import PATIENCE, series_kernel
+from fastada.fitting.many.thread import PATIENCE, fits_in_a_thread, series_kernel
 from fastada.tracing import Trace
 
-# A thread's work array is in local memory, which the driver reserves for a full GPU.
-MAX_PARAMETERS = 32
 THREADS = 128
 RESIDENT_POINTS, STREAMED_POINTS = 2**27, 2**23  # In a chunk.
 # Host data go through this many streams, so that copies overlap kernels and each other.
@@ -53,8 +51,6 @@ def fit_on_gpu(
 ) -> NDArray[np.int8]:
     """Fill `results`, wherever they are, and return their statuses in host memory."""
     stack, stop = job.stack, Event()
-    if (size := len(stack.free)) > MAX_PARAMETERS:
-        raise ValueError(f"on a GPU a fit is limited to {MAX_PARAMETERS} parameters, got {size}")
     is_resident = isinstance(results.x, DeviceArray)
     length = max((RESIDENT_POINTS if is_resident else STREAMED_POINTS) // stack.points, 1)
     status = np.empty(stack.count, np.int8) if is_resident else results.status
@@ -89,6 +85,9 @@ class _Lane:
     def fit(self, first: int, results: Results, status: NDArray[np.int8]) -> None:
         """Fit a chunk, and copy its statuses to `status` too."""
         given = self._job.stack.chunk(first, first + len(status))
+        if not fits_in_a_thread(self._job):
+            status[:] = self._finish_on_cpu(given, np.arange(len(status)), results)
+            return
         inputs = tuple(self._input(name, array) for name, array in given._asdict().items())
         out = results
         if not isinstance(results.x, DeviceArray):
@@ -105,7 +104,7 @@ class _Lane:
             status[rows] = self._finish_on_cpu(given, rows, results)
 
     def _finish_on_cpu(self, chunk: Chunk, rows: NDArray[np.intp], results: Results) -> Any:
-        """Fit anew the series that need second attempts, and return their statuses."""
+        """Fit anew the series that a thread cannot finish, and return their statuses."""
         arrays = (_take(array, rows if len(array) > 1 else rows[:1] * 0) for array in chunk)
         job = self._job._replace(stack=self._job.stack.of_rows(Chunk(*arrays), len(rows)))
         found = new_results(rows.shape, job.stack.size, job.covariance, job.dtype)

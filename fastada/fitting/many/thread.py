@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cuda.kernels import Kernel
+from fastada.backends.cuda.kernels import MAX_LOCAL_BYTES, Kernel
 from fastada.backends.cuda.package import cuda
 from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import store_status
@@ -42,6 +42,13 @@ FITTED: tuple[int, ...] = ()
 WORK_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
 RECORD_WORDS = PARAMETERS = SUMS = LOSS = 0
 OMITS_NAN = False
+
+
+def fits_in_a_thread(job: Job) -> bool:
+    """Whether a thread can hold the arrays of `_fit_own_series` and `_sum_points`."""
+    n = len(job.stack.free)
+    reals = 2 * (work_rows(n) * n + sums_size(n, n + 1)) + n * n + n + job.stack.size
+    return reals * job.dtype.itemsize + 2 * fit_record(job.dtype).itemsize <= MAX_LOCAL_BYTES
 
 
 def series_kernel(job: Job, code: ScalarCode) -> Kernel:

@@ -7,8 +7,9 @@ import numpy as np
 
 from fastada.backends.cuda.compiler import row_caller
 from fastada.backends.cuda.copies import fill, on_device
-from fastada.backends.cuda.driver import DEFAULT_STREAM, Device
-from fastada.backends.cuda.kernels import Kernel
+from fastada.backends.cuda.driver import Device
+from fastada.backends.cuda.kernels import Kernel, largest_local
+from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
@@ -20,8 +21,6 @@ from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR, RUN, TRIAL, TRIAL_G
 from fastada.solvers.status import EVALUATE, ITERATED, LIMIT, NOISY, RAISED
 
-# A thread's work array is in local memory, which the driver reserves for a full GPU.
-MAX_VARIABLES = 32
 THREADS = 128
 # Between launches Python can show progress, and take Ctrl-C.
 ROWS_PER_LAUNCH = 2**20
@@ -34,8 +33,8 @@ WORK_SHAPE, X_SHAPE, X_SIZE, X_TYPE = (1, 1), (1, 1), 1, np.float64
 
 def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) -> None:
     size = batch.results[0].shape[1]
-    if size > MAX_VARIABLES:
-        raise ValueError(f"on a GPU a problem is limited to {MAX_VARIABLES} variables, got {size}")
+    first_run = batch.settings.new_run(batch.settings.control, size, batch.bounded, batch.jac)[0]
+    _work_shape(batch, _only_steps(batch.settings.control, first_run))
     if batch.starts.ndim - 1 not in _INDEXERS:
         raise ValueError(f"on a GPU a problem's x is limited to {len(_INDEXERS)} axes")
     x, *_, counts = results = tuple(empty(device, a.shape, a.dtype) for a in batch.results)
@@ -89,14 +88,32 @@ def _upload(label: str, value: Any, device: Device) -> Any:
     return array if array.ndim else array.read()[()]
 
 
+def _only_steps(control: str, run: Any) -> bool:
+    return control == "fixed" and run["tol"] == 0.0
+
+
+def _work_shape(batch: Batch, only_steps: bool) -> tuple[int, int]:
+    """Return the shape of a thread's work array, or raise if a thread cannot hold it."""
+
+    def rows(size: int) -> int:
+        return FIRST_PAIR + (0 if only_steps else 2 * batch.settings.memory(size))
+
+    size = batch.results[0].shape[1]
+    if size > (limit := largest_local(lambda n: RUN.itemsize + 8 * n * (rows(n) + 1))):
+        raise ValueError(
+            f"on a GPU, with these options, a problem is limited to {limit} variables, got {size}"
+        )
+    return rows(size), size
+
+
 def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
-    size, shape, jac = batch.results[0].shape[1], batch.starts.shape[1:], batch.jac
+    shape, jac, only_steps = batch.starts.shape[1:], batch.jac, _only_steps(control, run)
     counts = len(batch.args), len(batch.batched)
     bindings = {
         **batch.settings.rule(control).bindings,
         **CONTROLS[control].bindings,
         **(_COMPLEX if batch.starts.dtype.kind == "c" else {}),
-        "WORK_SHAPE": (FIRST_PAIR + 2 * batch.settings.memory(size), size),
+        "WORK_SHAPE": _work_shape(batch, only_steps),
         "X_SHAPE": shape,
         "X_SIZE": math.prod(shape),
         "_index": _INDEXERS[len(shape)],
@@ -108,7 +125,6 @@ def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
     # Code that cannot be reached still costs: any computed index keeps arrays out of registers.
     if not run["differencing"]:
         bindings["take_difference"] = _pass_on
-    only_steps = control == "fixed" and run["tol"] == 0.0
     if only_steps:
         bindings |= {"carry_out": _pass_on, "receive": _never, "start_secant": _skip}
         if not run["differencing"] and (run["sign"], run["weight_decay"]) == (1.0, 0.0):
@@ -195,7 +211,7 @@ def _load_trial(w: Any, x: Any) -> None:
 
 
 def _store_slope(w: Any, i: int, slope: float) -> None:
-    w[TRIAL_G, i] = slope
+    w[TRIAL_G, i] = np.float64(slope)
 
 
 def _load_complex_trial(w: Any, x: Any) -> None:
@@ -204,7 +220,7 @@ def _load_complex_trial(w: Any, x: Any) -> None:
 
 
 def _store_complex_slope(w: Any, i: int, slope: complex) -> None:
-    w[TRIAL_G, 2 * i], w[TRIAL_G, 2 * i + 1] = slope.real, slope.imag
+    w[TRIAL_G, 2 * i], w[TRIAL_G, 2 * i + 1] = np.float64(slope.real), np.float64(slope.imag)
 
 
 _COMPLEX = {

@@ -1,10 +1,12 @@
 """`minimize` from a device `x0`: vectors stay on the GPU, and only sums come to the host."""
 
 import math
+from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import OptimizeResult
 
 from fastada.backends import devices
 from fastada.backends.cuda.arrays import empty_like, view_of
@@ -71,8 +73,15 @@ class DeviceSession(Session):
         home, device = self.work.array.device, fresh.work.array.device
         if home != device:
             raise ValueError(f"the result to resume is on {home}, but x0 is on {device}")
-        device.synchronize()  # The earlier run may have been on another stream.
-        return super().resumed(fresh)
+        # The earlier run's stream may be gone: CuPy destroys one with its object.
+        earlier = shallow_copy(self)
+        earlier.work, earlier._like = self.work.on_stream(fresh.work.array.stream), fresh._like
+        return Session.resumed(earlier, fresh)
+
+    def result(self, status: int) -> OptimizeResult:
+        result, w = super().result(status), self.work.array
+        w.device.synchronize(w.stream)  # It may be resumed on any other stream.
+        return result
 
     def _new_work(self, x0: Any, bounds: Any, shape: tuple[int, int]) -> Work:
         self._like = x0

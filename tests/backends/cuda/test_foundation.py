@@ -53,9 +53,23 @@ def test_any_view_is_copied_to_the_host(gpu, dtype, view):
     assert_array_equal(to_host("a", view(gpu.array(values))), view(values), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4"])
+def test_a_copy_converts_as_numpy_does(gpu, dtype):
+    from fastada.backends.cuda.arrays import view_of
+    from fastada.backends.cuda.copies import contiguous
+
+    limits = np.iinfo(dtype) if dtype[0] in "iu" else None
+    values = np.array([limits.min, 1, limits.max] if limits else [-1.5, 0, 200], dtype)
+    array = view_of("a", gpu.array(values))
+    for target in ("f4", "f8"):
+        assert_array_equal(contiguous(array, target).read(), values.astype(target), strict=True)
+    assert_array_equal(contiguous(array[::-1]).read(), values[::-1], strict=True)
+
+
 def test_an_array_from_another_stream_is_waited_for(gpu):
     from fastada.backends.cuda.copies import contiguous, on_device
-    from fastada.backends.cuda.driver import DEFAULT_STREAM, device_named
+    from fastada.backends.cuda.driver import device_named
+    from fastada.backends.cuda.libraries import DEFAULT_STREAM
 
     early, late = gpu.array(np.zeros(3)), gpu.array(np.ones(3))
     with gpu.stream():
@@ -76,6 +90,45 @@ def test_memory_is_released_and_its_lack_reported(driver):
     assert len(driver.blocks) == before
     with pytest.raises(MemoryError, match="GPU"):
         empty(device_named(), (2**40,), "f8")
+
+
+@pytest.mark.parametrize("source", ["driver", "pool"])
+def test_memory_outlasts_the_work_queued_on_it(gpu, source):
+    from fastada.backends.cuda.arrays import view_of
+    from fastada.backends.cuda.copies import copy
+    from fastada.backends.cuda.driver import device_named
+    from fastada.backends.cuda.memory import to_device
+
+    target = view_of("target", gpu.array(np.zeros(3)))
+    device = target.device if source == "pool" else device_named()
+    with device.own_stream() as stream:
+        copy(to_device(device, np.ones(3), stream), target, stream)
+        gpu.finish()
+    assert_array_equal(target.read(), 1.0)
+
+
+def test_a_block_from_a_pool_waits_for_its_last_user(gpu):
+    from fastada.backends.cuda.arrays import view_of
+    from fastada.backends.cuda.memory import to_device
+
+    device = view_of("a", gpu.array([0.0])).device
+    with device.own_stream() as stream:
+        array = to_device(device, np.ones(3), stream)
+        gpu.finish()
+        assert_array_equal(array.read(), 1.0)
+
+
+def test_a_release_during_a_capture_is_put_off(gpu, driver):
+    from fastada.backends.cuda.driver import device_named
+    from fastada.backends.cuda.memory import empty
+
+    arrays = [empty(device_named(), (2,), "f8") for _ in range(2)]
+    addresses = {array.address for array in arrays}
+    with gpu.stream():
+        gpu.capture(arrays.pop)
+    assert addresses <= driver.blocks.keys()
+    arrays.pop()
+    assert not addresses & driver.blocks.keys()
 
 
 def test_a_gpu_that_is_not_there_is_named(gpu):

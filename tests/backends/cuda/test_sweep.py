@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
-from fastada import AdaDelta, AdaGrad, JitRule, RMSProp
+from fastada import AdaDelta, AdaGrad, Adam, JitRule, RMSProp
 from fastada.schedules import InverseSqrt
 from tests.optimizers.cases import BASIC, CASES, DTYPES, assert_tracks, case_id, draw, reference
 
@@ -119,6 +119,77 @@ def test_a_graph_replays_steps_and_schedules(gpu, short_ring, lr):
 
     steps = g[[0, 1, 0, 1, 1, 0, 1, 1]]
     assert_tracks(gpu.host(x), reference(AdaDelta, {"lr": rate}, start, steps))
+
+
+@pytest.mark.parametrize("rates", [(0.5, 0.25), ([0.5, 1.0], 0.1), (0.5, [0.0, 0.3])])
+@pytest.mark.parametrize(("rule", "options"), [(Adam, {}), (AdaGrad, {"lr_decay": 0.5})])
+def test_a_new_rate_after_a_capture_works_out_no_rows(
+    gpu, short_ring, monkeypatch, rule, options, rates
+):
+    starts, gradients = [draw(3, "f4"), draw(3)], [draw(3, "f4", seed=1), draw(3, seed=2)]
+    params, grads = list(map(gpu.array, starts)), list(map(gpu.array, gradients))
+    optimizer = rule(params, lr=rates[0], **options)
+    with gpu.stream():
+        replay = gpu.capture(lambda: optimizer.step(grads))
+        replay()
+        assert optimizer.t == 1
+        with monkeypatch.context() as patch:
+            patch.setattr(short_ring.Clock, "start", None)
+            optimizer.lr = rates[1]
+        replay(), replay()
+        optimizer.lr = InverseSqrt(1.0)
+        replay()
+        gpu.finish()
+    for k, x in enumerate(params):
+        first, second = (np.broadcast_to(rate, 2)[k] for rate in rates)
+        lr = [None, first, second, second, 0.5].__getitem__
+        expected = reference(rule, options | {"lr": lr}, starts[k], [gradients[k]] * 4)
+        assert_tracks(gpu.host(x), expected)
+
+
+def test_a_capture_that_would_miss_the_step_is_refused(gpu, tensors):
+    start, g = draw(5), draw(5, seed=1)
+    array, tensor = gpu.array(start), tensors.new(start)
+    on_array, on_tensor = AdaDelta(array), AdaDelta(tensor)
+    of_array, of_tensor = gpu.array(g), tensors.new(g)
+
+    def refused(optimizer, gradient):
+        with pytest.raises(RuntimeError, match="would miss this step"):
+            optimizer.step(gradient)
+
+    tensors.capture(lambda: refused(on_array, of_array))
+    tensors.capture(lambda: refused(on_tensor, of_array))
+    with gpu.stream():
+        gpu.capture(lambda: refused(on_tensor, of_tensor))
+    assert on_array.t == on_tensor.t == 0
+    replay = tensors.capture(lambda: on_tensor.step(of_tensor))
+    replay(), replay()
+    assert_tracks(tensors.host(tensor), reference(AdaDelta, {}, start, [g, g]))
+
+
+def test_a_capture_by_cupy_would_miss_an_array_with_its_own_stream(gpu):
+    x, g = gpu.array(draw(5)), gpu.array(draw(5, seed=1))
+    bound = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__, shape=x.shape)
+    optimizer = AdaDelta(bound)
+    with gpu.stream(), pytest.raises(RuntimeError, match="would miss this step"):
+        gpu.capture(lambda: optimizer.step(g))
+
+
+def test_state_comes_from_cupys_pool_when_the_driver_has_nothing_left(gpu, driver, monkeypatch):
+    monkeypatch.setattr(driver, "capacity", 0)
+    start, g = draw((5, 2)), draw(5, "f4", seed=1)
+    x = gpu.array(start)[:, 0]
+    with gpu.stream():
+        optimizer = AdaDelta(x)
+    optimizer.step(gpu.array(g))
+    assert_tracks(gpu.host(x), reference(AdaDelta, {}, start[:, 0], [g.astype("f8")]))
+
+
+def test_state_comes_from_torchs_pool(gpu, driver, tensors, monkeypatch):
+    monkeypatch.setattr(driver, "capacity", 0)
+    before = gpu.pooled
+    AdaDelta(tensors.new(draw(1000)))
+    assert tensors.pooled >= 2 * 8000 and gpu.pooled == before
 
 
 def test_replays_wait_for_a_schedule_until_it_fails(gpu, short_ring, monkeypatch):

@@ -120,9 +120,21 @@ def test_tensors_give_tensors(tensors):
     assert_near(tensors.host(result.x), curve_fit_many(gaussian, X, Y, P0))
 
 
-def test_too_many_parameters(gpu):
-    with pytest.raises(ValueError, match="limited to 32 parameters"):
-        curve_fit_many(lambda x, *p: np.polyval(p, x), X, Y, np.ones(33), device="cuda")
+@pytest.mark.slow
+@pytest.mark.parametrize("is_resident", [True, False])
+def test_fits_too_large_for_a_thread_are_made_on_the_cpu(gpu, monkeypatch, is_resident):
+    from fastada.fitting.many import cuda
+
+    def waves(x, *p):
+        return sum(a * np.cos(k * x) for k, a in enumerate(p))
+
+    x, p0 = np.linspace(0, np.pi, 40), np.ones(12)
+    monkeypatch.setattr(cuda._Lane, "_input", None)  # No data may be sent to a kernel.
+    y, fetch = (gpu.array(Y), gpu.host) if is_resident else (Y, np.asarray)
+    result = curve_fit_many(waves, x, y, p0, device="cuda")
+    expected = np.linalg.lstsq(np.cos(np.outer(x, range(12))), Y.T)[0].T
+    assert fetch(result.success).all()
+    assert_allclose(fetch(result.x), expected, atol=1e-7)
 
 
 @pytest.mark.gpu

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastada import AdaDelta, minimize_many, schedules
 from fastada.solvers.status import BAD_START
+from tests.emulation import PACKAGE
 from tests.optimizers.cases import draw, reals, reference
 
 STEPS = {"control": "fixed", "maxiter": 10, "tol": 0}
@@ -96,11 +97,56 @@ def test_plain_steps_stay_in_registers_and_square_by_multiplying(ptx):
     assert "sqrt.rn.f64" in kernel and not re.search(r"\.local|\bcall\b", kernel)
 
 
+def test_an_objective_that_makes_arrays_is_refused(ptx):
+    if PACKAGE != "numba_cuda_mlir":
+        pytest.skip("numba-cuda refuses to compile it")
+
+    def fun(x, target):
+        d = x - target
+        return d[0] * d[0] + d[1] * d[1], (2 * d[0], 2 * d[1])
+
+    with pytest.raises(TypeError, match="cannot make arrays"):
+        minimize_many(fun, [[0, 0]], (np.ones(2),), jac=True, options=STEPS, device="cuda")
+
+
+def test_a_slope_keeps_its_sign_whatever_its_type(gpu):
+    slopes = np.array([[200]], "u1")
+    how = {"jac": True, "options": STEPS, "device": "cuda"}
+    result = minimize_many(lambda x, g: (g[0] * x[0], (g[0],)), [0.0], (), (slopes,), **how)
+    assert result.jac == 200 and result.x < 0
+
+
+def stated_limit(options):
+    with pytest.raises(ValueError, match=r"limited to \d+ variables, got 500") as error:
+        minimize_many(valley, np.zeros((1, 500)), options=options, device="cuda")
+    return int(re.search(r"\d+", str(error.value))[0])
+
+
+def test_the_limit_on_variables_follows_the_size_of_the_state(gpu):
+    assert 12 <= stated_limit(None) < stated_limit({"memory": 3})
+    assert stated_limit(None) < 32 <= stated_limit(STEPS)
+
+
+@pytest.mark.slow_to_compile
+def test_the_largest_problem_stays_near_the_limit_on_local_memory(ptx):
+    from fastada.backends.cuda.kernels import MAX_LOCAL_BYTES
+
+    def fun(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += (x[i] - i) * (x[i] - i)
+        return total
+
+    size = stated_limit(None)
+    result = minimize_many(fun, np.zeros((1, size)), device="cuda")
+    assert_allclose(result.x[0], range(size), atol=1e-5)
+    frames = re.findall(r"__local_depot\d+\[(\d+)\]", ptx[-1])
+    assert 0.8 < max(map(int, frames)) / MAX_LOCAL_BYTES < 1.1
+
+
 def test_bad_input_is_named(gpu):
     with pytest.raises(ValueError, match="as many elements as x0"):
         minimize_many(lambda x: (x[0], (1.0,)), [[0, 0]], jac=True, options=STEPS, device="cuda")
-    with pytest.raises(ValueError, match="limited to 32 variables"):
-        minimize_many(valley, np.zeros((1, 33)), device="cuda")
     with pytest.raises(ValueError, match="x0 is on a GPU, but device is 'cpu'"):
         minimize_many(valley, gpu.array([0.0]), device="cpu")
     with pytest.raises(ValueError, match="device must be"):

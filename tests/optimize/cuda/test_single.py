@@ -70,6 +70,23 @@ def test_fixed_steps_are_those_of_the_cpu_even_when_resumed(gpu):
         pickle.dumps(first.state.work.array.device)
 
 
+def test_a_run_resumes_after_its_stream_is_gone(gpu):
+    options = {"lr": 1.0, "maxiter": 2}
+    with gpu.stream():
+        first = minimize(on(gpu, bowl), gpu.array(np.zeros(6)), jac=True, options=options)
+    x0 = gpu.array(np.zeros(6))
+    second = minimize(on(gpu, bowl), x0, jac=True, options=options | {"resume": first})
+    expected = minimize(bowl, np.zeros(6), jac=True, options=options | {"maxiter": 4})
+    assert_allclose(gpu.host(second.x), expected.x, rtol=1e-12)
+
+
+def test_an_unsigned_start_keeps_its_value(gpu):
+    start, seen = np.array([200, 255, 0, 1, 127, 128], "u1"), []
+    fun = on(gpu, lambda x: seen.append(x) or bowl(x))
+    minimize(fun, gpu.array(start), jac=True, options={"lr": 1.0, "maxiter": 1})
+    assert_array_equal(seen[0], start)
+
+
 def test_noise_is_noticed_and_annealed_as_on_the_cpu(gpu):
     def noisy():
         rng = np.random.default_rng(0)
