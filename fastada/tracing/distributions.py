@@ -80,3 +80,8 @@ def apply_where(condition: Any, args: Any, f: Any, other: Any = None, fill_value
     """Stand in for the helper through which SciPy's formulas choose between branches."""
     args = args if isinstance(args, tuple) else (args,)
     return np.where(condition, f(*args), other(*args) if other else fill_value)
+
+
+def lazywhere(condition: Any, args: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Any:
+    """Stand in for the same helper of SciPy 1.15."""
+    return apply_where(condition, tuple(args), f, f2, fillvalue)

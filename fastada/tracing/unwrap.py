@@ -13,7 +13,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.dufunc import DUFunc
 from scipy import special
 
-from fastada.tracing.distributions import Distribution, apply_where
+from fastada.tracing.distributions import Distribution, apply_where, lazywhere
 from fastada.tracing.proxy import Flags, Proxy, Rows
 
 
@@ -62,6 +62,8 @@ _STAND_INS = {
 def unwrapped(value: Any, callers: tuple[Any, ...] = ()) -> Any:
     """Return `value` or its stand-in. That of a jitted function is its Python original."""
     if type(value) is FunctionType:
+        if value.__name__ == "_lazywhere" and value.__module__ == "scipy._lib._util":
+            return lazywhere
         # Following functions into other modules could walk a whole library.
         if callers and value.__globals__ is not callers[-1].__globals__:
             return value
