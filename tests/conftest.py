@@ -1,5 +1,7 @@
 """Fixtures for the whole suite."""
 
+import signal
+
 import pytest
 
 
@@ -47,3 +49,15 @@ def tensors(gpu, monkeypatch):
 def pytest_itemcollected(item):
     if "gpu" in item.fixturenames:
         item.add_marker("cuda")
+    if item.get_closest_marker("slow_to_compile"):
+        item.add_marker("slow")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Share the whole suite between two processes. More would compile the same kernels at once."""
+    return 0 if config.args_source == pytest.Config.ArgsSource.ARGS else 2
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -18,6 +18,7 @@ def script():
     return runpy.run_path(str(Path(__file__).parents[1] / "docs/examples/experiment.py"))
 
 
+@pytest.mark.slow
 def test_it_draws_every_figure(script, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["experiment", "--quick", "--output", str(tmp_path)])
     script["main"]()

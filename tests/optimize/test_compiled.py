@@ -147,6 +147,7 @@ def test_no_problems():
 
 
 @pytest.mark.parametrize("call", ["minimize(slow, [1.0]", "minimize_many(slow, np.ones((8, 1))"])
+@pytest.mark.slow
 def test_ctrl_c_stops_a_run_that_would_take_hours(call):
     script = f"""
         import numba, numpy as np

@@ -92,6 +92,7 @@ def test_solves_nest_and_run_from_several_threads():
 
 
 @pytest.mark.parametrize("options", [{}, {"lr": 1.0, "maxiter": 5}])
+@pytest.mark.slow
 def test_a_problem_large_enough_for_threads(options, monkeypatch):
     rng = np.random.default_rng(0)
     centre, weights = rng.normal(size=THREADED_COLUMNS + 3), rng.uniform(1, 2, THREADED_COLUMNS + 3)

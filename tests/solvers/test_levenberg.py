@@ -69,6 +69,7 @@ def check(w, inverse, out):
 
 
 @pytest.mark.parametrize(("dtype", "method"), [(np.float32, "adadelta"), (np.float64, "rmsprop")])
+@pytest.mark.slow
 def test_a_whole_fit_in_one_cpu_kernel(dtype, method):
     bindings, arguments = prepared(dtype, method)
     kernel(fit_decay, **bindings)(*arguments)

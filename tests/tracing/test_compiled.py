@@ -196,6 +196,7 @@ def in_new_processes(count, folder):
     return [process.communicate(timeout=300)[0].split() for process in started]
 
 
+@pytest.mark.slow
 def test_concurrent_writers_leave_a_cache_that_hits(tmp_path):
     trace(peak, X, P)  # Compiles the interpreter once, rather than in every process.
     assert [value for value, _ in in_new_processes(3, tmp_path)] == [b"3.0"] * 3

@@ -44,6 +44,7 @@ def a_sum(t, y):
 
 
 @pytest.mark.parametrize(("solve", "survived"), [(one_fit, 13), (many_fits, 2), (a_sum, 9)])
+@pytest.mark.slow
 def test_a_worker_is_killed(client, tmp_path, solve, survived):
     t = np.linspace(0, 4, 20)
     noise = da.random.default_rng(0).normal(0, 0.05, (400, 20), chunks=(100, -1))

@@ -87,6 +87,7 @@ def test_an_unsigned_start_keeps_its_value(gpu):
     assert_array_equal(seen[0], start)
 
 
+@pytest.mark.slow
 def test_noise_is_noticed_and_annealed_as_on_the_cpu(gpu):
     def noisy():
         rng = np.random.default_rng(0)

@@ -91,6 +91,7 @@ def test_tol(tol):
 
 
 @pytest.mark.parametrize("method", ["rmsprop", "centered-rmsprop", "adagrad"])
+@pytest.mark.slow
 def test_other_methods(method):
     assert_close(regression(), solve(regression(), method=method))
 

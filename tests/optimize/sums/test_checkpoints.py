@@ -42,6 +42,7 @@ def assert_identical(result, expected):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("given", RUNS.values(), ids=RUNS)
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_identical_result(tmp_path, given):
     calls = count()
     expected = solve(tmp_path / "whole.npz", calls.__next__, **given)
