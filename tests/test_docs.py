@@ -55,7 +55,7 @@ def modules_with_examples():
             )
 
 
-@pytest.mark.parametrize("name", modules_with_examples())
+@pytest.mark.parametrize("name", list(modules_with_examples()))
 def test_docstrings(name):
     if "torch" in name:
         pytest.importorskip("torch")
