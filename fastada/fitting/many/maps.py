@@ -8,13 +8,14 @@ import numpy as np
 from fastada.backends.devices import on_host
 from fastada.fitting.many.stack import Shape, common_shape
 from fastada.fitting.models import Model
+from fastada.fitting.parameters import parameter_names
 from fastada.optimize.masks import mask_of, masked_as_nan, with_masks
 
 
 def stacked_maps(model: Model, name: str, value: Any, series: Shape) -> Any:
     """Return (..., p) for a list with a number or a map for each parameter, and else `value`."""
     if not isinstance(value, list | tuple):
-        return value
+        return _parameters_last(model, name, value)
     entries = [on_host(name, with_masks(entry)) for entry in value]
     shapes = {tuple(np.shape(entry)) for entry in entries}
     if not (sizes := shapes - {()}):
@@ -37,6 +38,21 @@ def stacked_maps(model: Model, name: str, value: Any, series: Shape) -> Any:
             f"in shape {series}; got {min(sizes - {series})}"
         )
     return stack_parameters(entries)
+
+
+def _parameters_last(model: Model, name: str, array: Any) -> Any:
+    """Put named columns in the model's order, and refuse maps stacked along the first axis."""
+    shape: Shape = getattr(array, "shape", ())
+    if len(shape) < 2 or shape[-1] == 1:
+        return array
+    if not _takes(model, shape[-1]) and _takes(model, shape[0]):
+        raise ValueError(
+            f"{name} must have shape (..., p), but has the model's {shape[0]} parameters along "
+            f"its first axis, in shape {shape}: pass np.moveaxis({name}, 0, -1)"
+        )
+    if hasattr(array, "columns") and set(array.columns) == set(names := parameter_names(model)):
+        return array[names]
+    return array
 
 
 def stack_parameters(maps: list[Any]) -> Any:

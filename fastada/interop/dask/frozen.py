@@ -61,10 +61,19 @@ class _Freezer:
         if kind is FunctionType:
             return self._function(value)
         if kind in (SimpleNamespace, Bounds) or _is_users(kind.__module__):
-            with suppress(TypeError):  # It has no attributes, or refuses to be copied.
-                attributes = {name: self(item) for name, item in vars(value).items()}
-                vars(value := copy(value)).update(attributes)
+            with suppress(TypeError):  # It refuses to be copied.
+                return self._object(value)
         return value
+
+    def _object(self, value: Any) -> Any:
+        if hasattr(value, "__del__"):  # A copy would close what the original still uses.
+            return value
+        twin = copy(value)
+        state: Any = object.__getstate__(value)
+        for attributes in state if isinstance(state, tuple) else [state]:  # Then any slots.
+            for name, item in dict(attributes or {}).items():
+                object.__setattr__(twin, name, self(item))
+        return twin
 
     def _function(self, function: FunctionType) -> FunctionType:
         scope, cells = function.__globals__, function.__closure__ or ()

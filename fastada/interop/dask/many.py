@@ -57,7 +57,8 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
 
     def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         finishers = [part.__dask_postcompute__() for part in self._parts()]
-        return _computed, (finishers, self._names(), self["reason"])
+        # As arguments, the finishers would look like tasks to `dask.delayed`.
+        return partial(_computed, finishers, self._names(), self["reason"]), ()
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return self._rebuilt, ()
@@ -75,7 +76,7 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
 
 
 def _computed(
-    blocks: Sequence[Any], finishers: Sequence[Any], names: list[str], reason: str | None
+    finishers: Sequence[Any], names: list[str], reason: str | None, blocks: Sequence[Any]
 ) -> OptimizeResult:
     def join(part: int, _: int) -> Any:
         finish, arguments = finishers[part]

@@ -55,6 +55,14 @@ def test_starts_and_series_broadcast(model, shape, starts, is_lazy):
         assert_array_equal(result.x, expected.x)
 
 
+def test_parameters_along_the_first_axis_or_by_name():
+    a, k, y = series(3)
+    with pytest.raises(ValueError, match="along its first axis"):
+        curve_fit_many(decay, T, y, np.array([a, k]))
+    p0 = pytest.importorskip("pandas").DataFrame({"k": k, "a": a})
+    assert_array_equal(curve_fit_many(decay, T, y, p0, fixed="a").x[:, 0], a)
+
+
 def test_on_a_gpu_one_series_takes_many_starts(gpu):
     y, p0 = series()[2], np.linspace([3, 1], [6, 2], 5)
     actual = gpu.host(curve_fit_many(decay, T, gpu.array(y), p0, fixed="a").x)
