@@ -1,5 +1,6 @@
 """Fixtures for the whole suite."""
 
+import os
 import signal
 
 import pytest
@@ -58,6 +59,7 @@ def pytest_xdist_auto_num_workers(config):
     return 0 if config.args_source == pytest.Config.ArgsSource.ARGS else 2
 
 
-def pytest_configure():
+def pytest_configure(config):
+    os.environ.setdefault("FASTADA_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "fastada"))
     # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -37,8 +37,7 @@ class ScalarCode:
     def cpu_kernel(self, function: Function, **bindings: Any) -> Any:
         """Like `kernel`, with this code and the vectorised elementary functions bound.
 
-        The call goes through the generated module, so that the machine code is cached in its
-        folder and evicted with it. Arguments must be positional.
+        Arguments must be positional.
         """
         elementary = VECTORISED if self.bindings["real"] is np.float64 else {}
         return kernel(self._entry, body=function, **(elementary | self.bindings | bindings))

@@ -1,7 +1,6 @@
 """Threads, forks and installs that cannot be written."""
 
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -89,21 +88,3 @@ fastada.AdaDelta(np.zeros(10**6)).step(np.ones(10**6))
 assert threading.active_count() == 1
 """
     run_python(script, NUMBA_NUM_THREADS="1")
-
-
-def test_runs_with_nowhere_to_cache(tmp_path):
-    # A file where each cache folder would go stops even root from writing.
-    shutil.copytree(PACKAGE, tmp_path / "fastada", ignore=shutil.ignore_patterns("__pycache__"))
-    for module in tmp_path.rglob("__init__.py"):
-        (module.parent / "__pycache__").touch()
-    blocked = str(tmp_path / "fastada" / "__pycache__")
-    script = f"""
-import numpy as np, fastada
-assert fastada.__file__.startswith({str(tmp_path)!r})
-x = np.zeros(2)
-fastada.AdaGrad(x).step([1, -1])
-assert x[0] < 0 < x[1]
-"""
-    folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocked)
-    run_python(script, cwd=tmp_path, **folders)
-    assert not list(tmp_path.rglob("*.nbi"))

@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 from fastada.backends.linking import link
-from fastada.tracing import Untraceable, store
+from fastada.tracing import Untraceable
 from fastada.tracing.interpreter import assemble, interpreter
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import model_source
@@ -198,7 +198,6 @@ def in_new_processes(count, folder):
 
 @pytest.mark.slow
 def test_concurrent_writers_leave_a_cache_that_hits(tmp_path):
-    trace(peak, X, P)  # Compiles the interpreter once, rather than in every process.
     assert [value for value, _ in in_new_processes(3, tmp_path)] == [b"3.0"] * 3
     assert in_new_processes(1, tmp_path) == [[b"3.0", b"1"]]
     assert list(tmp_path.rglob("*.nbc"))
@@ -209,18 +208,3 @@ def test_an_unwritable_cache_costs_only_time(tmp_path, monkeypatch):
     monkeypatch.setenv("FASTADA_CACHE_DIR", str(tmp_path / "file" / "cache"))
     traced = trace(lambda x, a, b, c: a - b - c - x[0], X, P)
     np.testing.assert_array_equal(run(traced, np.float64)[0], traced.evaluator(X)(P))
-
-
-def test_the_least_recently_used_are_evicted(tmp_path, monkeypatch):
-    monkeypatch.setenv("FASTADA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(store.disk, "MAX_BYTES", 3 * store.disk._LEAST_BYTES)
-    (tmp_path / "models" / "not-ours").mkdir(parents=True)
-    for age, number in enumerate([0, 1, 2, 0, 3]):
-        module = store.load(f"number = {number}")
-        del sys.modules[module.__name__]
-        for folder in tmp_path.glob("models/*"):
-            if folder.stat().st_mtime > 10:
-                os.utime(folder, (age, age))
-    kept = sorted(path.read_text()[-1] for path in tmp_path.rglob("generated.py"))
-    assert kept == ["0", "2", "3"]
-    assert (tmp_path / "models" / "not-ours").exists()

@@ -1,26 +1,27 @@
-"""The one home of the CPU's compile flags and disk cache."""
+"""The one home of the CPU's compile flags."""
 
-import contextlib
-import hashlib
-from functools import cache
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numba
 
+from fastada.backends.cpu.cache import KernelCache
+from fastada.backends.cpu.fingerprint import Opaque, fingerprint
+from fastada.backends.cpu.interrupts import holding_interrupts
 from fastada.backends.cpu.subroutines import register_subroutine
 from fastada.backends.linking import Function, link
 
 
+@holding_interrupts()
 def kernel(function: Function, **bindings: Any) -> Any:
     """Compile `function` on its first call, and keep the result on disk.
 
-    It runs without the GIL and cannot allocate. It must not close over a function,
-    which would defeat the cache: pass those as `bindings` (see `link`).
+    It runs without the GIL and cannot allocate. For `bindings`, see `link`.
     """
     return link(function, _callee, bindings, entry=_cached)
 
 
+@holding_interrupts()
 def subroutine(function: Function, **bindings: Any) -> Any:
     """Return `function` in a form that ``@njit`` code can call."""
     return link(function, _callee, bindings)
@@ -38,18 +39,13 @@ def _callee(function: Function) -> Any:
     return register_subroutine(function, forceinline=inline, **_flags(function))
 
 
+def _entry_point(function: Function) -> Any:
+    return numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_flags(function))
+
+
 def _cached(function: Function) -> Any:
-    # Numba notices edits to the entry point's own file only, not to its callees'.
-    function.__qualname__ += f"_{_source_digest()}"
-    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_flags(function))
-    with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
-        dispatcher.enable_caching()
+    dispatcher = _entry_point(function)
+    dispatcher.compile = holding_interrupts()(dispatcher.compile)
+    with suppress(Opaque):  # Such a kernel is compiled in each process.
+        dispatcher._cache = KernelCache(fingerprint(function, _entry_point, _callee))
     return dispatcher
-
-
-@cache
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]

@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastada.backends.cpu.interrupts import holding_interrupts
 from fastada.backends.cpu.objectives import address_of
 from fastada.backends.linking import Function
 
@@ -27,7 +28,7 @@ class Entry(NamedTuple):
 
 def entry(kernel: Any, signature: tuple[Any, ...]) -> Entry:
     """Compile or load `kernel` for `signature`."""
-    with _without_collections():
+    with holding_interrupts(), _without_collections():
         address = address_of(kernel, signature)
     return Entry(kernel.get_overload(signature), address)
 

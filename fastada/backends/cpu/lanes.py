@@ -157,19 +157,24 @@ def _llvm(name: str) -> Callable[..., Any]:
     return emit
 
 
-for _plain, _in_place, _emit in [
-    (operator.add, operator.iadd, ir.IRBuilder.fadd),
-    (operator.sub, operator.isub, ir.IRBuilder.fsub),
-    (operator.mul, operator.imul, ir.IRBuilder.fmul),
-    (operator.truediv, operator.itruediv, ir.IRBuilder.fdiv),
-]:
-    _define(_plain, 2, _emit)
-    _define(_in_place, 2, _emit)
-_define(operator.lt, 2, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
-_define(operator.gt, 2, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
-_define(math.sqrt, 1, _llvm("sqrt"))
-_define(math.fabs, 1, _llvm("fabs"))
-_define(math.copysign, 2, _llvm("copysign"))
+# A table, so that it is part of the fingerprint of each kernel that uses lanes.
+_OPERATORS: list[tuple[Any, ...]] = [
+    (operator.add, 2, ir.IRBuilder.fadd),
+    (operator.iadd, 2, ir.IRBuilder.fadd),
+    (operator.sub, 2, ir.IRBuilder.fsub),
+    (operator.isub, 2, ir.IRBuilder.fsub),
+    (operator.mul, 2, ir.IRBuilder.fmul),
+    (operator.imul, 2, ir.IRBuilder.fmul),
+    (operator.truediv, 2, ir.IRBuilder.fdiv),
+    (operator.itruediv, 2, ir.IRBuilder.fdiv),
+    (operator.lt, 2, lambda builder, a, b: builder.fcmp_ordered("<", a, b), True),
+    (operator.gt, 2, lambda builder, a, b: builder.fcmp_ordered(">", a, b), True),
+    (math.sqrt, 1, _llvm("sqrt")),
+    (math.fabs, 1, _llvm("fabs")),
+    (math.copysign, 2, _llvm("copysign")),
+]
+for _operator in _OPERATORS:
+    _define(*_operator)
 
 
 @type_callable(operator.getitem)

@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
+from fastada.backends.cpu.interrupts import deliver_interrupt
 from fastada.backends.linking import Function
 
 
@@ -32,6 +33,7 @@ def register_subroutine(function: Function, **options: Any) -> Function:
 
     @cache
     def build(argument_types: tuple[Any, ...]) -> Any:
+        deliver_interrupt()
         flags = cpu_target.options.parse_as_flags(compiler.Flags(), {"nopython": True, **options})
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         typing, target = cpu_target.typing_context, cpu_target.target_context
