@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from fastada.backends.linking import marked
 from fastada.fitting.losses import POISSON
 from fastada.fitting.sums import BENDS, SLOPES, WEIGHTS
+from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import (
     DIAGONAL,
     FACTOR,
     SPARE,
+    SPREAD,
     Run,
     Work,
     X,
@@ -19,8 +19,6 @@ from fastada.solvers.levenberg.state import (
     told_size,
     variables,
 )
-
-real: Any = np.float64  # Bound to the working precision when the code is linked.
 
 
 def invert_curvature(run: Run, w: Work, out: Any) -> int:
@@ -62,7 +60,7 @@ def _invert_triangle(w: Work) -> None:
 @marked(inline=True)
 def _is_undetermined(run: Run, w: Work, i: int) -> bool:
     """Does variable i take part in a null vector, a row of the inverse with a zero pivot?"""
-    n, found = variables(w), not w[FACTOR + i, i]
+    n, found = variables(w), not w[FACTOR + i, i] or w[SPREAD, i] == math.inf
     for k in range(i + 1, n):
         share = w[copy_at(n) + k, i]
         if not w[FACTOR + k, k]:

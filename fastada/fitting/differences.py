@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
@@ -10,15 +11,22 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function, marked
 from fastada.fitting.models import CalledModel
-from fastada.fitting.noise import WideDifferences, clear_of_noise
 from fastada.fitting.points import Floats
 from fastada.numerics.scalars import EPS
 
 # A step is suspect if it changes the values this many times more, or less, than intended.
 _LEEWAY = 1e3
-# The rows of a plan. A step of zero means the usual fraction of the parameter; the target is
-# where the step leads; the response is the relative change in the values, over that fraction.
-_LOWER, _UPPER, _STEP, _TARGET, _RESPONSE = range(5)
+# The rows of a plan. A step of zero means the usual fraction of the parameter; the anchor is
+# the parameter's size when its step was set; the target is where the step leads; the response is
+# the relative change in the values, over that fraction.
+_LOWER, _UPPER, _STEP, _ANCHOR, _TARGET, _RESPONSE = range(6)
+
+
+class Straddle(NamedTuple):
+    centre: Floats  # Far enough inside the bounds for two steps at once.
+    values: Floats
+    changes: Floats  # A row for each step,
+    bends: Floats  # and of its second differences.
 
 
 class Differences:
@@ -32,29 +40,20 @@ class Differences:
         self.values, self.precision = model, model.precision
         self._plan = plan = np.zeros((_RESPONSE + 1, len(model.parameters.free)))
         plan[_LOWER], plan[_UPPER] = model.parameters.lower, model.parameters.upper
-        self._targets, self._central, self._is_given = plan[_TARGET], False, fraction is not None
+        self._targets, self._central, self.is_given = plan[_TARGET], False, fraction is not None
         #: Whether the model has bent even over the shortest step.
-        self.is_rough, self._looks = False, 0
-        #: If set, these serve instead.
-        self.wide: WideDifferences | None = None
+        self.is_rough = False
         self._aim, self._divide = _kernels()
         self._use(fraction or math.sqrt(self.precision))
 
     def refine(self) -> bool:
         fraction = 100 * self._fraction if self._central else self.precision ** (1 / 3)
-        if self._central and (self._is_given or fraction > 1e-2):
+        if self._central and (self.is_given or fraction > 1e-2):
             return False
         self._central = True
         self._plan[_STEP] = 0.0
-        self._use(self._fraction if self._is_given else fraction)
+        self._use(self._fraction if self.is_given else fraction)
         return True
-
-    def for_noise(self, p: Floats, errors: Floats, reach: float) -> WideDifferences | None:
-        """Return what `wide` should be if the model is noisy here, unless the step was given."""
-        if self._is_given:
-            return None
-        self._looks += 1
-        return clear_of_noise(self.values, p, errors, reach, np.random.default_rng(self._looks))
 
     def _use(self, fraction: float) -> None:
         self._fraction = fraction
@@ -62,8 +61,6 @@ class Differences:
 
     def derivatives(self, p: Floats, values: Floats, out: Floats) -> None:
         """Write a row of `out` for each parameter, given the values at `p`."""
-        if self.wide:
-            return self.wide.derivatives(p, values, out)
         plan = self._plan
         self._aim(p, plan, self._fraction)
         self.values.with_each_moved(p, self._targets, out)
@@ -76,7 +73,10 @@ class Differences:
         if self._central:
             for i, mirrored in enumerate(2 * p - plan[_TARGET]):
                 other = self._quotient(p, i, mirrored, values)
-                out[i] = (out[i] + other) / 2 if np.isfinite(other).all() else out[i]
+                if _is_across_jump(out[i], other):
+                    out[i] = other
+                elif np.isfinite(other).all() and not _is_across_jump(other, out[i]):
+                    out[i] = (out[i] + other) / 2
 
     def _quotient(self, p: Floats, i: int, target: float, values: Floats) -> Floats:
         """Return the difference quotient for parameter i, or NaN outside its bounds."""
@@ -89,6 +89,7 @@ class Differences:
     def _rescale(self, p: Floats, i: int, factor: float) -> float:
         """Multiply parameter i's step from now on, as far as it can be; return the new step."""
         self._plan[_STEP, i] = abs(self._plan[_TARGET, i] - p[i]) * factor
+        self._plan[_ANCHOR, i] = abs(p[i])
         self._aim(p, self._plan, self._fraction)
         return float(self._plan[_TARGET, i] - p[i])
 
@@ -114,12 +115,32 @@ class Differences:
     def _shorten(self, p: Floats, i: int, values: Floats, row: Floats) -> None:
         """Shorten a step while the model bends over it. A long step along a line is harmless."""
         step, before = self._plan[_TARGET, i] - p[i], math.inf
+        if _is_across_jump(row, other := self._quotient(p, i, p[i] - step, values)):
+            row[:], self.is_rough = other, True
+            return
         while 8 * EPS * abs(p[i]) < abs(step) < before:
             if not self._bends(p, i, values, row, 100 * self._fraction):
                 return
             before, step = abs(step), self._rescale(p, i, 0.01)
             row[:] = self._quotient(p, i, self._plan[_TARGET, i], values)
         self.is_rough = True
+
+
+def _is_across_jump(row: Floats, opposite: Floats) -> bool:
+    """Does a difference quotient dwarf the one on the other side, at only a few of the points?"""
+    size = np.linalg.norm(row)
+    return bool(size > 100 * np.linalg.norm(opposite)) and np.mean(abs(row) > 0.01 * size) < 0.25
+
+
+def straddled(model: CalledModel, p: Floats, values: Floats, steps: Floats) -> Straddle:
+    """Return central differences along each row of `steps`, given the values at `p`."""
+    reach = 2 * abs(steps).max(axis=0)
+    centre = np.clip(p, model.parameters.lower + reach, model.parameters.upper - reach)
+    middle = values if np.array_equal(centre, p) else np.array(model(centre), float)
+    above, below = (
+        np.array([np.array(model(x), float) for x in centre + s]) for s in (steps, -steps)
+    )
+    return Straddle(centre, middle, (above - below) / 2, (above - middle) + (below - middle))
 
 
 @cache
@@ -133,6 +154,8 @@ def _aim(p: Floats, plan: Floats, fraction: float) -> None:
     """Step forwards if the bounds allow, else in the direction with more room."""
     for i in range(len(p)):
         at, lower, upper = p[i], plan[_LOWER, i], plan[_UPPER, i]
+        if abs(at) < 0.1 * plan[_ANCHOR, i]:  # A step made on a plateau is far too long off it.
+            plan[_STEP, i] = 0.0
         usual = fraction * (abs(at) if abs(at) > 1e-290 else 1.0)
         step = max(plan[_STEP, i] if plan[_STEP, i] else usual, 2.0 * EPS * abs(at))
         forwards = at + step <= upper or upper - at >= at - lower

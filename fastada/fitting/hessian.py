@@ -1,6 +1,7 @@
 """Second derivatives of a log-likelihood, and when to trust them."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,10 +11,11 @@ from numba import types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function
-from fastada.fitting.descent import Descent
 from fastada.fitting.kernels import RUNS
+from fastada.fitting.models import CalledModel
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
+from fastada.fitting.search.descent import Descent
 from fastada.fitting.sums import second_at
 from fastada.solvers.levenberg.state import (
     GRADIENT,
@@ -28,8 +30,9 @@ from fastada.solvers.levenberg.state import (
 )
 
 # The flags in a run's note. The control was told the Hessian; or the Hessian bends downwards;
-# it differs from the scores' products, as a true model's does not; all the events pull one way.
-BY_HESSIAN, SADDLE, DISPUTED, _FAR = 1, 2, 4, 8
+# it differs from the scores' products, as a true model's does not; the maximum is far;
+# so far that the scores' products dwarf the Hessian.
+BY_HESSIAN, SADDLE, DISPUTED, _FAR, _WILD = 1, 2, 4, 8, 16
 # The rows of the work space: the unit of each parameter, and flags for those that have a slope
 # and for those among them that are off their bounds. Then come the two matrices, and a factor.
 _UNIT, _LIVE, _MOVING, _MATRICES = range(4)
@@ -43,9 +46,11 @@ class NewtonObjective(Objective):
 
     may_rebase = False
     resolution = 1e-6
+    is_likelihood = True
 
     def __init__(self, summed: Objective, size: int, scores_only: bool = False) -> None:
         self._summed, self.count, self.precision = summed, summed.count, summed.precision
+        self.edges, self.may_be_noisy = summed.edges, summed.may_be_noisy
         self._scores_only, self._tell = scores_only, _teller()
         self._space = np.empty((_MATRICES + 3 * size, size))
 
@@ -58,7 +63,16 @@ class NewtonObjective(Objective):
         return [NewtonObjective(sample, *settings) for sample in self._summed.samples()]
 
     def sums(self, runs: Runs, w: Work) -> Floats:
-        sums = self._summed.sums(runs, w)
+        return self._with_hessian(runs, w, self._summed.sums(runs, w))
+
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
+        sums, response = self._summed.wide_sums(runs, w, steps)
+        return self._with_hessian(runs, w, sums), response
+
+    def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:
+        return self._summed.over_points(function)
+
+    def _with_hessian(self, runs: Runs, w: Work, sums: Floats) -> Floats:
         note = self._tell(runs, w, sums, self._space, self.count, self._scores_only)
         if note & SADDLE:
             n = w.shape[1]
@@ -79,10 +93,13 @@ _triangle = cache(np.tril_indices)
 def _made_positive(hessian: Floats, scores: Floats, is_far: bool) -> Floats:
     """Flip the negative curvatures. The scores would do, but far away their steps are tiny."""
     hessian = hessian + np.diag(np.where(hessian.diagonal(), 0, scores.diagonal()))
-    size = np.sqrt(np.maximum(abs(hessian.diagonal()), 0 if is_far else 1e-6 * scores.diagonal()))
+    own, pulls = abs(hessian.diagonal()), scores.diagonal()
+    # Far away, a diagonal entry may all but vanish. The scores still give the relative units.
+    size = np.sqrt(np.where(pulls, pulls, own) if is_far else np.maximum(own, 1e-6 * pulls))
     units = np.outer(size, size)
     values, vectors = np.linalg.eigh(hessian / np.where(units > 0, units, 1))
-    return (vectors * np.maximum(abs(values), 1e-8)) @ vectors.T * units
+    least = 1e-8 * (abs(values).max() if is_far else 1)
+    return (vectors * np.maximum(abs(values), least)) @ vectors.T * units
 
 
 @cache
@@ -98,11 +115,13 @@ def _tell(runs: Any, w: Work, sums: Floats, space: Floats, count: int, scores_on
     scores, hessian = space[_MATRICES : _MATRICES + n], space[_MATRICES + n : _MATRICES + 2 * n]
     _unpack(w, sums, space, scores, hessian)
     for i in range(n):
-        pull = sums[GRADIENT + i] * sums[GRADIENT + i] / count
-        note |= _FAR if pull > 0.5 * scores[i, i] else 0
+        # All the events pull one way, or a few pull far harder than the curvature allows for.
+        pull = sums[GRADIENT + i] / math.sqrt(scores[i, i])
+        is_wild = abs(pull) > 0.3 and scores[i, i] > 100.0 * abs(hessian[i, i]) > 0.0
+        note |= _FAR | _WILD if is_wild else _FAR if pull * pull > 0.5 * count else 0
         note |= DISPUTED if abs(hessian[i, i] - scores[i, i]) > 0.1 * scores[i, i] else 0
     if not scores_only:
-        note |= _choose(space, scores, hessian, count, bool(note & _FAR))
+        note |= _choose(space, scores, hessian, count, note)
     for i in range(n if note & BY_HESSIAN else 0):
         for j in range(i + 1):
             sums[curvature_at(n, i, j)] = hessian[i, j]
@@ -124,18 +143,17 @@ def _unpack(w: Work, sums: Floats, space: Floats, scores: Floats, hessian: Float
         space[_UNIT, i] = math.sqrt(max(scores[i, i], abs(hessian[i, i])))
 
 
-def _choose(space: Floats, scores: Floats, hessian: Floats, count: int, is_far: bool) -> int:
-    n, any_live, has_kink = len(scores), False, False
+def _choose(space: Floats, scores: Floats, hessian: Floats, count: int, note: int) -> int:
+    n, any_live, has_kink, is_far = len(scores), False, False, note & _FAR != 0
     for i in range(n):
         if not _are_finite(hessian[i]):
             return 0
         any_live |= space[_LIVE, i] != 0.0
         # Across a kink the Hessian misses curvature, and leaves a zero on its diagonal.
         has_kink |= space[_MOVING, i] != 0.0 and hessian[i, i] == 0.0
-    # Where parameters are redundant, the Hessian is singular only at the exact minimum.
-    # Far from it the scores are singular too, since all the events pull the same way.
-    is_telling = count > 2 * n and not is_far
-    if not any_live or (is_telling and not _exceeds(scores, space, _LIVE, 1e-13)):
+        if is_far and hessian[i, i]:
+            space[_UNIT, i] = math.sqrt(abs(hessian[i, i]))
+    if not any_live or (count > 2 * n and not is_far and _is_redundant(scores, hessian, space)):
         return 0
     if _exceeds(hessian, space, _LIVE, 1e-12):
         return BY_HESSIAN
@@ -144,7 +162,22 @@ def _choose(space: Floats, scores: Floats, hessian: Floats, count: int, is_far: 
         return BY_HESSIAN
     for i in range(n):
         space[_UNIT, i] = math.sqrt(abs(hessian[i, i])) if hessian[i, i] else space[_UNIT, i]
-    return 0 if (has_kink and not is_far) or _exceeds(hessian, space, _MOVING, -1e-2) else SADDLE
+    is_semidefinite = not note & _WILD and _exceeds(hessian, space, _MOVING, -1e-2)
+    return 0 if is_semidefinite or (has_kink and not is_far) else SADDLE
+
+
+def _is_redundant(scores: Floats, hessian: Floats, space: Floats) -> bool:
+    """Is there a direction that changes no event's density, and in which the cost hardly bends?
+
+    The Hessian alone would not show it, being singular only at the exact minimum. Nor would the
+    scores: they are singular too along the yields of an extended fit, which are well determined.
+    """
+    n = len(scores)
+    both = space[_MATRICES + 2 * n :]
+    for i in range(n):
+        for j in range(n):
+            both[i, j] = scores[i, j] + 1e-11 * hessian[i, j]
+    return not _exceeds(both, space, _LIVE, 1e-13)
 
 
 def _leave_out_the_still(hessian: Floats, scores: Floats, space: Floats) -> None:

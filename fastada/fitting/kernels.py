@@ -16,9 +16,9 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
 from fastada.backends.linking import Function, marked
-from fastada.fitting.attempts import appraise, is_clear
 from fastada.fitting.covariance import covariance_at, variance_scale
 from fastada.fitting.losses import LINEAR, LOG_DENSITY
+from fastada.fitting.search.attempt import appraise, is_clear
 from fastada.fitting.sums import add_costs, add_products, weigh_derivatives, weight_of
 from fastada.rules import RULES
 from fastada.solvers.levenberg.control import advance_fit

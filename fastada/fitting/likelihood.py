@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import is_lazy
-from fastada.fitting.descent import Descent, Settings
 from fastada.fitting.events import events_last, read_events
 from fastada.fitting.hessian import BY_HESSIAN, DISPUTED, SADDLE, NewtonObjective, note_of
 from fastada.fitting.losses import LOG_DENSITY
@@ -25,7 +24,8 @@ from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
 from fastada.fitting.points import Floats, Points, is_finite
 from fastada.fitting.remote import RemotePoints, remote_points
 from fastada.fitting.scores import DifferencedLikelihood
-from fastada.fitting.search import Search
+from fastada.fitting.search.descent import Descent, Settings
+from fastada.fitting.search.host import Search
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
 from fastada.tracing import Untraceable
 
@@ -33,6 +33,7 @@ from fastada.tracing import Untraceable
 _SMALL_MISFIT, _LARGE_MISFIT = 1.2, 3.0
 # A rise in the cost that means nothing, a seventieth of a standard error.
 _LEVEL = 1e-4
+_SMALL_RISE = 0.01
 _FEW = 4
 _ONE_NUMBER = (
     "logpdf returned one number for all the events. It must return one for each, as a function "
@@ -164,15 +165,32 @@ def differenced(
     return DifferencedLikelihood(model)
 
 
-def _by_scores(summed: Objective, first: Search, found: Descent, misfit: float) -> Descent | None:
+def _search(
+    summed: Objective, parameters: Parameters, settings: Settings, scores_only: bool = False
+) -> Search:
+    objective = NewtonObjective(summed, len(parameters.free), scores_only)
+    return Search(lambda _: objective, Loss(LOG_DENSITY), parameters, settings)
+
+
+def _by_scores(search: Search, first: Search, found: Descent, misfit: float) -> Descent | None:
     """A Hessian misses the curvature at kinks. Return a fit without it, if the cost agrees more."""
     if misfit < _SMALL_MISFIT:
         return None
-    search = first.sequel(NewtonObjective(summed, len(found.x), scores_only=True), found.x)
-    second = search.minimum()
+    second = search.minimum(found.x)
     first.nfev, first.nit = first.nfev + search.nfev, first.nit + search.nit
     limit = min(math.sqrt(misfit), _LARGE_MISFIT)
-    return second if second.status == CONVERGED and search.misfit(second) < limit else None
+    return second if _status_of(second) == CONVERGED and search.misfit(second) < limit else None
+
+
+def _status_of(found: Descent) -> int:
+    """Return the search's status, unless it converged to what is not a maximum.
+
+    A standard error raises the cost by a half. It measures distance only where the cost's rounding
+    is less than that, and where the events do not all pull one way.
+    """
+    is_resolved = found.noise < _SMALL_RISE or (found.is_clear and found.gain < _SMALL_RISE)
+    is_maximum = is_resolved and found.gain < 2 and not note_of(found) & SADDLE
+    return STALLED if found.status == CONVERGED and not is_maximum else found.status
 
 
 def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
@@ -199,13 +217,13 @@ def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
 def _maximise(
     summed: Objective, parameters: Parameters, settings: Settings, may_kink: bool
 ) -> OptimizeResult:
-    search = Search(NewtonObjective(summed, len(parameters.free)), parameters, settings)
-    found = search.minimum()
-    status = STALLED if found.status == CONVERGED and note_of(found) & SADDLE else found.status
-    gave_up = status == BAD_START or (status == LIMIT and settings.maxfev)
+    search = _search(summed, parameters, settings)
+    found = search.minimum(parameters.start[parameters.free])
+    status = _status_of(found)
+    gave_up = status == BAD_START or search.is_noisy or (status == LIMIT and settings.maxfev)
     if may_kink and not gave_up and (status != CONVERGED or note_of(found) & DISPUTED):
         misfit = search.misfit(found) if status == CONVERGED else math.inf
-        if better := _by_scores(summed, search, found, misfit):
+        if better := _by_scores(_search(summed, parameters, settings, True), search, found, misfit):
             found, status = better, CONVERGED
     curvature = "hessian" if note_of(found) & BY_HESSIAN else "scores"
     if status in (CONVERGED, STALLED) and _recedes(search, found, parameters):

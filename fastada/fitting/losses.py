@@ -6,19 +6,16 @@ Each returns the cost, then a weight and a residual such that the point's gradie
 
 import math
 from math import atan, log
-from typing import Any
-
-import numpy as np
 
 from fastada.backends.linking import marked
-
-real: Any = np.float64  # Bound to the working precision when the code is linked.
+from fastada.numerics.scalars import real
 
 LOSSES = ("linear", "poisson", "soft_l1", "huber", "cauchy", "arctan")
 LINEAR, POISSON, SOFT_L1, HUBER, CAUCHY, ARCTAN, LOG_DENSITY = range(7)
 
-# A Poisson loss has no scale, but this one asks for `poisson_error_weight` and no gradient.
-FOR_ERRORS = 0.0
+# The scale of a Poisson loss is the count that `barrier` gives an empty point, and usually zero.
+# This one asks instead for `poisson_error_weight`, and no gradient.
+FOR_ERRORS = -1.0
 _EDGE, _FAINT = 1e-3, 0.1  # In counts.
 
 
@@ -34,10 +31,20 @@ def poisson(model: float, y: float) -> tuple[float, float, float]:
     """Half the deviance, with Fisher's information as the curvature."""
     zero, ratio = real(0), model / y
     deviance = y * ((ratio - real(1)) - log(ratio))
-    cost = model if y == zero else deviance
-    weight = real(1) / math.sqrt(model)  # NaN for a negative mean, which rejects the step.
+    cost = deviance if y != zero else model if model >= zero else real(math.nan)
+    weight = real(1) / math.sqrt(model)
     weight = zero if model == zero else weight
     return cost, weight, (model - y) * weight
+
+
+@marked(inline=True)
+def barrier(model: float, y: float, least: float) -> tuple[float, float, float]:
+    """The same with at least a small count. Below it, the curvature is the logarithm's own."""
+    if model == real(0):
+        return poisson(model, y)
+    cost, weight, residual = poisson(model, max(y, least))
+    stiffening = math.sqrt(max(least / model, real(1)))
+    return cost, weight * stiffening, residual / stiffening
 
 
 @marked(inline=True)

@@ -10,8 +10,8 @@ MESSAGES = {
     "p0, and check jac if you gave one.",
     status.NOT_SMOOTH: "The model's own noise hides its derivatives. If it integrates or iterates, "
     "tighten its tolerances, such as rtol and atol; or give jac.",
-    status.FLAT: "The model does not respond to its parameters here. Try another p0, unless the "
-    "best fit lies at infinity.",
+    status.FLAT: "The model does not respond to its parameters here, or the cost only falls as "
+    "they grow without limit. Try another p0, give bounds, or use a simpler model.",
     status.NOT_FINITE: "Stopped next to parameters at which the model is NaN or infinite. Give "
     "bounds that keep it defined.",
     status.BAD_START: "The cost or its derivatives are NaN or infinite at p0.",

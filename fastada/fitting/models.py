@@ -10,6 +10,7 @@ from fastada.fitting.objective import Loss, Objective, Summand
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, Points, is_finite
 from fastada.fitting.remote import RemotePoints
+from fastada.fitting.search.attempt import edge_flags
 from fastada.fitting.traced import TracedObjective
 from fastada.numerics.scalars import EPS
 from fastada.optimize.masks import masked_as_nan
@@ -17,6 +18,7 @@ from fastada.tracing import Trace, Untraceable
 from fastada.tracing.check import require_agreement, require_agreement_at
 from fastada.tracing.derivatives import with_logarithms
 from fastada.tracing.interpreter import assemble, evaluate
+from fastada.tracing.jumps import jumping
 from fastada.tracing.model import MAX_CHECKED_POINTS, record
 
 Model = Callable[..., Any]
@@ -47,15 +49,21 @@ class TracedModel:
         if points.count >= _REWRITTEN_FROM:
             graph = graph._replace(expression=with_logarithms(graph.expression, free))
         self.trace = graph.differentiated(free, order)
+        self._edges = edge_flags(jumping(graph, free, self._rows, parameters.start))
         if points.count >= CHECKED_FIRST:
             self.confirm(parameters.start, nearby=True)
 
     def objective(self, loss: Loss) -> Objective:
         """Return the sum of this loss over the points."""
         summand = Summand(self.trace, self._parameters.start, self._parameters.free, loss)
-        if isinstance(self._points, Points):
-            return TracedObjective(summand, self._points)
-        return self._points.objective(summand)
+        points = self._points
+        objective = (
+            TracedObjective(summand, points)
+            if isinstance(points, Points)
+            else points.objective(summand)
+        )
+        objective.edges = self._edges
+        return objective
 
     def confirm(self, parameters: Floats, nearby: bool) -> None:
         """Raise `Untraceable` unless the graph is the model here, and if asked, nearby too."""

@@ -1,7 +1,8 @@
 """What a search needs of a model and its data."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +12,14 @@ from fastada.fitting.kernels import compiled_fill
 from fastada.fitting.points import Floats
 from fastada.fitting.sums import sums_size
 from fastada.numerics.scalars import EPS
-from fastada.solvers.levenberg.state import Work
+from fastada.solvers.levenberg.state import Runs, Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
 from fastada.tracing.interpreter import assemble, interpreter
 
-Runs = NDArray[Any]  # One record of `kernels.RECORD`.
+if TYPE_CHECKING:
+    from fastada.fitting.models import CalledModel
+
 _BLOCK, _LINE = 512, 8
 
 
@@ -65,8 +68,11 @@ class Objective(ABC):
     resolution = 100 * EPS
     #: Whether `sums` honours `run.rebased`.
     may_rebase = True
-    #: Its `Differences`, if it has them in this process.
-    differences: Any = None
+    #: Flags for the parameters that may place a jump, as in `Run`.
+    edges = 0
+    #: Whether the model's values are differenced, and if so, whether it seemed to be noisy.
+    may_be_noisy = is_rough = False
+    is_likelihood = False
 
     @abstractmethod
     def sums(self, runs: Runs, w: Work) -> Floats:
@@ -95,3 +101,19 @@ class Objective(ABC):
     def refine(self) -> bool:
         """Turn to slower and more accurate derivatives. Were there any?"""
         return False
+
+    def has_edge(self) -> bool:
+        """Is there reason to think that the model jumps, at the latest trial?"""
+        return self.edges > 0
+
+    def over_points(self, function: Callable[["CalledModel"], Floats]) -> Floats:
+        """If `may_be_noisy`, add up the sums that `function` makes from each part of the data."""
+        raise NotImplementedError
+
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
+        """If `may_be_noisy`, return `sums` from central differences along the rows of `steps`.
+
+        Return the model's response too: its squared second differences, then the products of its
+        changes. That is zero if the value was too high for derivatives to be needed.
+        """
+        raise NotImplementedError

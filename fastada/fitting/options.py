@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from fastada.fitting.losses import LOSSES
+from fastada.fitting.losses import LOSSES, POISSON
 from fastada.fitting.objective import Loss
 from fastada.optimize.settings import whole_number
 from fastada.rules import RULES
@@ -38,7 +38,8 @@ def read_method(method: Any) -> str:
 
 
 def read_loss(loss: Any, f_scale: Any) -> Loss:
-    return Loss(LOSSES.index(choice("loss", loss, LOSSES)), POSITIVE.number("f_scale", f_scale))
+    kind, scale = LOSSES.index(choice("loss", loss, LOSSES)), POSITIVE.number("f_scale", f_scale)
+    return Loss(kind, 0.0 if kind == POISSON else scale)
 
 
 def read_limit(maxfev: Any) -> int | None:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.descent import Descent, Settings, tolerance_for
 from fastada.fitting.differences import Differences
 from fastada.fitting.kernels import scaler
 from fastada.fitting.losses import ARCTAN, FOR_ERRORS, LINEAR, POISSON
@@ -19,8 +18,8 @@ from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, clean, is_finite
 from fastada.fitting.pointwise import is_pointwise
 from fastada.fitting.remote import RemotePoints, fetched, remote_points
-from fastada.fitting.robust import Support, UnderLoss, supported
-from fastada.fitting.search import Search
+from fastada.fitting.search.descent import Descent, Settings
+from fastada.fitting.search.host import Search, Support, UnderLoss
 from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective, whitened
 from fastada.optimize.masks import masked_as_nan
 from fastada.solvers.status import BAD_START, CONVERGED
@@ -178,16 +177,14 @@ class Problem:
 
     def _search(self, under: UnderLoss) -> tuple[Search, Descent, Support | None]:
         method, loss, maxfev, ftol = self.options[:4]
-        objective = under(loss)
-        tol = tolerance_for(ftol, objective.count) if ftol else None
-        limit = 1.0 if self.is_absolute else math.inf
-        search = Search(objective, self.parameters, Settings(method, maxfev, tol, limit))
-        found = search.minimum()
+        settings = Settings(method, maxfev, ftol, 1.0 if self.is_absolute else math.inf)
+        search = Search(under, loss, self.parameters, settings)
+        found = search.minimum(self.parameters.start[self.parameters.free])
         if found.status == CONVERGED and loss.kind == POISSON and found.runs["note"].item():
-            found = search.with_errors_from(under(loss._replace(scale=FOR_ERRORS)), found)
+            found = search.with_errors_under(FOR_ERRORS, found)
         if found.status != CONVERGED or loss.kind in (LINEAR, POISSON):
             return search, found, None
-        return search, *supported(search, found, under, loss)
+        return search, *search.supported(found)
 
     def covariance(self, fit: Fit) -> Floats:
         steady, sums = fit.robust or (fit.found, _NO_SUMS)

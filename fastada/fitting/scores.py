@@ -1,6 +1,7 @@
 """The scores and the Hessian of a log-density that is not traced, by central differences."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from itertools import combinations
 from typing import Any
@@ -11,24 +12,36 @@ from numba import types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function, marked
+from fastada.fitting.differences import straddled
 from fastada.fitting.models import CalledModel
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
+from fastada.fitting.search.attempt import ANY_EDGE
 from fastada.fitting.sums import second_at
 from fastada.numerics.scalars import clip
-from fastada.solvers.levenberg.state import GRADIENT, MAGNITUDE, TRIAL, VALUE, Work, curvature_at
+from fastada.solvers.levenberg.state import (
+    GRADIENT,
+    MAGNITUDE,
+    TRIAL,
+    VALUE,
+    Work,
+    curvature_at,
+    told_size,
+)
 
 # The rows of a plan: the bounds; the step for next time; a centre far enough inside the bounds,
 # and the step now to either side of it. Then the cost's second differences: along each
 # parameter on the diagonal, and along two at once below it.
 _LOWER, _UPPER, _NEXT, _CENTRE, _STEP, _ABOVE, _BELOW, _BENDS = range(8)
 _MAX_RESCALINGS = 12
+_HUGE = 1e4  # For a log-density, as far from the maximum.
 
 
 class DifferencedLikelihood(Objective):
     """Each step is one that changes the log-density by a set amount."""
 
-    tolerance = 1e-4
+    tolerance, edges = 1e-4, ANY_EDGE
+    may_be_noisy = is_likelihood = True
 
     def __init__(self, logpdf: CalledModel) -> None:
         self._logpdf, self.count, self.precision = logpdf, len(logpdf.first), logpdf.precision
@@ -48,6 +61,30 @@ class DifferencedLikelihood(Objective):
             self._collect(p, self._plan, values, self._scores, sums)
         return sums
 
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
+        p, n, logpdf = w[TRIAL], w.shape[1], self._logpdf
+        sums, values = np.zeros(second_at(n, n, 0)), np.array(logpdf(p), float)
+        sums[VALUE], sums[MAGNITUDE] = -values.sum(), values @ values
+        if not sums[VALUE] <= runs["ceiling"].item():
+            return sums, np.zeros(1 + n * n)
+        centre, values, changes, bends = straddled(logpdf, p, values, steps)
+        second = np.diag(-bends.sum(axis=1))
+        for j, i in combinations(range(n), 2):
+            both = steps[i] + steps[j]
+            bend = np.sum(values - logpdf(centre + both)) + np.sum(values - logpdf(centre - both))
+            second[i, j] = second[j, i] = (bend - second[i, i] - second[j, j]) / 2
+        inverse, products, lower = np.linalg.inv(steps), changes @ changes.T, np.tril_indices(n)
+        hessian = inverse @ second @ inverse.T
+        sums[GRADIENT : GRADIENT + n] = hessian @ (p - centre) - inverse @ changes.sum(axis=1)
+        sums[GRADIENT + n : told_size(n)] = (inverse @ products @ inverse.T)[lower]
+        sums[second_at(n, 0, 0) :] = hessian[lower]
+        # Scaling all the yields of an extended fit moves no score, but does bend the cost.
+        response = (products + np.diag(abs(second.diagonal()))) / 2
+        return sums, np.r_[np.vdot(bends, bends), response.ravel()]
+
+    def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:
+        return function(self._logpdf)
+
     def _difference(self, p: Floats) -> None:
         plan, n, has_moved = self._plan, len(p), False
         for _ in range(_MAX_RESCALINGS):
@@ -55,7 +92,7 @@ class DifferencedLikelihood(Objective):
                 self._values[0] = self._logpdf(plan[_CENTRE])
             for i in range(n):
                 self._straddle(i, i)
-            if not self._adapt(p, plan, self._scores, self.precision**0.25):
+            if not self._adapt(p, plan, self._values[0], self._scores, self.precision):
                 break
         for j, i in combinations(range(n), 2):
             self._straddle(i, j)
@@ -74,7 +111,7 @@ def _kernels() -> tuple[Function, ...]:
     signatures: dict[Function, tuple[Any, ...]] = {
         _place: (VECTOR, MATRIX),
         _across: (MATRIX, MATRIX, MATRIX, types.intp, types.intp),
-        _adapt: (VECTOR, MATRIX, MATRIX, types.float64),
+        _adapt: (VECTOR, MATRIX, VECTOR, MATRIX, types.float64),
         _collect: (VECTOR, MATRIX, VECTOR, MATRIX, VECTOR),
     }
     return tuple(entry(kernel(function), kinds).call for function, kinds in signatures.items())
@@ -110,12 +147,17 @@ def _bend(above: float, middle: float, below: float) -> float:
     return (above - middle) + (below - middle)
 
 
-def _adapt(p: Floats, plan: Floats, scores: Floats, wanted: float) -> bool:
+def _adapt(p: Floats, plan: Floats, values: Floats, scores: Floats, precision: float) -> bool:
     """Rescale the steps for the next time. Was any so far off that it has to be now?"""
-    is_far_off = False
+    is_far_off, wanted, size = False, precision**0.25, math.sqrt(_dot(values, values))
     for i in range(len(p)):
         step, response = plan[_STEP, i], math.sqrt(_dot(scores[i], scores[i]) / scores.shape[1])
         factor = clip(wanted / response, 1e-3, 1e3) if math.isfinite(response) else 1e-2
+        if size > _HUGE * math.sqrt(len(values)) and math.isfinite(response):
+            # The second difference has to stand clear of such values' rounding.
+            factor = max(
+                factor, min(math.sqrt(1e4 * precision * size / abs(plan[_BENDS + i, i])), 1e3)
+            )
         longest = min(0.01 * max(abs(p[i]), 1.0), (plan[_UPPER, i] - plan[_LOWER, i]) / 4)
         plan[_NEXT, i] = min(step * factor, max(longest, step))
         is_far_off |= not 0.1 <= plan[_NEXT, i] / step <= 10.0

@@ -1,16 +1,22 @@
 """A model that is called on all its data at once, so that its Jacobian has to be stored."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg.blas import dtrsm, dtrsv
 
+from fastada.fitting.differences import Differences, straddled
 from fastada.fitting.kernels import copier, sweep
+from fastada.fitting.models import CalledModel
 from fastada.fitting.objective import Loss, Objective, Runs, work_space
 from fastada.fitting.points import NO_SIGMA, Floats
+from fastada.fitting.search.attempt import ANY_EDGE
 from fastada.fitting.sums import sums_size
 from fastada.solvers.levenberg.state import TRIAL, Work
+
+T = TypeVar("T")
+Derivatives = Callable[[Floats, Floats, Floats], None]  # As `Jacobian.derivatives`.
 
 MAX_STORED = 2**31
 # Stored rows go through the same sweep as a traced model's, and leave these parts of a job empty.
@@ -51,11 +57,14 @@ class ExactJacobian:
 class StoredObjective(Objective):
     """A loss of the model's values. `sigma` is a vector, or a covariance's Cholesky factor."""
 
+    edges = ANY_EDGE
+
     def __init__(self, jacobian: Jacobian, size: int, y: Floats, sigma: Floats, loss: Loss) -> None:
         if (size + 1) * len(y) > MAX_STORED:
             raise ValueError(f"a model that is not traced is limited to {MAX_STORED} derivatives")
         self.jacobian, self.count = jacobian, len(y)
-        self.differences = None if isinstance(jacobian, ExactJacobian) else jacobian
+        self._differences = jacobian if isinstance(jacobian, Differences) else None
+        self.may_be_noisy = isinstance(jacobian, Differences) and not jacobian.is_given
         self.precision, self.resolution = jacobian.precision, jacobian.resolution
         self._factor = sigma if sigma.ndim == 2 else None
         if self._factor is not None:
@@ -73,13 +82,40 @@ class StoredObjective(Objective):
         )
 
     def sums(self, runs: Runs, w: Work) -> Floats:
+        sums = self._sums_by(self.jacobian.derivatives, runs, w)
+        self.is_rough = self._differences is not None and self._differences.is_rough
+        return sums
+
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
+        response = np.zeros(1 + steps.size)
+
+        def derivatives(p: Floats, values: Floats, out: Floats) -> None:
+            _, _, changes, bends = self.over_points(lambda f: straddled(f, p, values, steps))
+            out[:] = np.linalg.solve(steps, changes)
+            response[0], response[1:] = np.vdot(bends, bends), (changes @ changes.T).ravel()
+
+        return self._sums_by(derivatives, runs, w), response
+
+    def over_points(self, function: Callable[[CalledModel], T]) -> T:
+        assert self._differences
+        return function(self._differences.values)
+
+    def has_edge(self) -> bool:
+        """Does the largest change from one point to the next stand alone?"""
+        changes = abs(self._values[1:] - self._values[:-1])
+        if self.is_rough or len(changes) < 3:
+            return self.is_rough
+        at = int(changes.argmax())
+        return 0 < at < len(changes) - 1 and changes[at] > 2 * max(changes[at - 1], changes[at + 1])
+
+    def _sums_by(self, derivatives: Derivatives, runs: Runs, w: Work) -> Floats:
         p, values, sums, factor = w[TRIAL], self._values, self._sums, self._factor
         values[...] = self.jacobian.values(p)
         if factor is not None:
             self._first[0] = values
             whitened(factor, self._first)
         if self._sweep(runs, _NO_VARIABLES, self._value_job, self._value_data, sums):
-            self.jacobian.derivatives(p, values, self._slopes)
+            derivatives(p, values, self._slopes)
             if factor is not None:
                 whitened(factor, self._slopes)
             self._sweep(runs, w, self._job, self._data, sums)

@@ -1,4 +1,4 @@
-"""Add a block of points to the sums that the "gauss-newton" control is told.
+"""Add a block of points to the sums that the Levenberg-Marquardt control is told.
 
 Call `add_costs`, `weigh_derivatives` and `add_products`, in that order.
 A block has the model's values in row 0 and a row for each derivative, and is overwritten.
@@ -9,14 +9,13 @@ point wide. Sums of separate points add up, whichever thread, device or machine 
 import math
 from typing import Any
 
-import numpy as np
-
 from fastada.backends.linking import marked
 from fastada.fitting.losses import (
     FOR_ERRORS,
     LINEAR,
     LOG_DENSITY,
     POISSON,
+    barrier,
     is_at_edge,
     log_density,
     poisson,
@@ -24,6 +23,7 @@ from fastada.fitting.losses import (
     robust,
     squared,
 )
+from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import (
     GRADIENT,
     MAGNITUDE,
@@ -36,7 +36,6 @@ from fastada.solvers.levenberg.state import (
     variables,
 )
 
-real: Any = np.float64  # Bound to the working precision when the code is linked.
 reordered = marked(reorder_sums=True)
 
 # After what the control is told come three sums for a robust loss's covariance: the squared
@@ -71,7 +70,7 @@ def add_costs(
         for i in range(count):
             weights[i], block[0, i] = poisson_error_weight(block[0, i], real(y[i])), real(0)
     elif loss == POISSON:
-        cost, magnitude = _apply_poisson(sums, block, y, weights, count)
+        cost, magnitude = _apply_poisson(sums, scale, block, y, weights, count)
     elif loss == LOG_DENSITY:
         cost, magnitude = _apply_log_density(block, weights, count)
     else:
@@ -126,15 +125,20 @@ def _apply_squared(block: Any, y: Any, weights: Any, count: int) -> tuple[float,
 
 
 @reordered
-def _apply_poisson(sums: Any, block: Any, y: Any, weights: Any, count: int) -> tuple[float, float]:
+def _apply_poisson(
+    sums: Any, least: float, block: Any, y: Any, weights: Any, count: int
+) -> tuple[float, float]:
     total = magnitude = at_edge = real(0)
     for i in range(count):
-        model = block[0, i]
-        cost, weights[i], block[0, i] = poisson(model, real(y[i]))
+        magnitude += block[0, i]
+        at_edge += real(1) if is_at_edge(block[0, i], real(y[i])) else real(0)
+    for i in range(count if least == real(0) else 0):
+        cost, weights[i], block[0, i] = poisson(block[0, i], real(y[i]))
         total += cost
-        magnitude += model
-        at_edge += real(1) if is_at_edge(model, real(y[i])) else real(0)
-    sums[NOTE] += at_edge  # If there are any, the errors need other weights.
+    for i in range(count if least > real(0) else 0):
+        cost, weights[i], block[0, i] = barrier(block[0, i], real(y[i]), least)
+        total += cost
+    sums[NOTE] -= at_edge  # If there are any, the errors need other weights.
     return total, magnitude
 
 

@@ -59,6 +59,8 @@ OPERATIONS = {
     ),
     "less": Operation("indicator({0} < {1})", (None, None)),
     "less_equal": Operation("indicator({0} <= {1})", (None, None)),
+    # The same as "less", in a formula whose two branches are known to meet.
+    "seam": Operation("indicator({0} < {1})", (None, None)),
     "equal": Operation("indicator({0} == {1})", (None, None)),
     # The slope at zero is 1, so that a parameter which starts there can leave.
     "absolute": Operation("abs({0})", (lambda g, v, a: (a < 0).where(-g, g),)),

@@ -51,7 +51,7 @@ class Term:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
     __lt__, __gt__ = _operator("less"), _operator("less", swap=True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swap=True)
-    equals = _operator("equal")
+    equals, seam = _operator("equal"), _operator("seam")
     _chain = _operator("chain")
 
     def __matmul__(self, other: "Term") -> "Term":

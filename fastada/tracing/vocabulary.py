@@ -39,11 +39,11 @@ def _primitive(name: str) -> Formula:
 
 
 def _maximum(a: Term, b: Term) -> Term:
-    return (a >= b).where(a, a.equals(a).where(b, a))
+    return a.seam(b).where(b, b.equals(b).where(a, b))
 
 
 def _minimum(a: Term, b: Term) -> Term:
-    return (a <= b).where(a, a.equals(a).where(b, a))
+    return b.seam(a).where(b, b.equals(b).where(a, b))
 
 
 def _sign(a: Term) -> Term:
@@ -60,23 +60,23 @@ def _floor_divide(a: Term, b: Term) -> Term:
 def _sinc(a: Term) -> Term:
     # Near zero the derivative of the quotient is lost to cancellation.
     y = math.pi * a
-    return (abs(y) < 0.5).where(polyval(_SINC_SERIES, y * y), y.apply("sin") / y)
+    return abs(y).seam(0.5).where(polyval(_SINC_SERIES, y * y), y.apply("sin") / y)
 
 
 def _cbrt(a: Term) -> Term:
     root = abs(a).apply("power", 1 / 3)
-    return (a < 0).where(-root, root)
+    return a.seam(0).where(-root, root)
 
 
 def _logaddexp(a: Term, b: Term) -> Term:
-    high, low = (a < b).where(b, a), (a < b).where(a, b)
+    high, low = a.seam(b).where(b, a), a.seam(b).where(a, b)
     gap = low.equals(-math.inf).where(low, low - high)
     return high + gap.apply("exp").apply("log1p")
 
 
 def _expit(a: Term) -> Term:
     small = (-abs(a)).apply("exp")
-    return (a < 0).where(small, 1) / (1 + small)
+    return a.seam(0).where(small, 1) / (1 + small)
 
 
 def _ndtr(a: Term) -> Term:
@@ -85,7 +85,7 @@ def _ndtr(a: Term) -> Term:
 
 def _log_ndtr(a: Term) -> Term:
     left = (0.5 * (a * -_ROOT_HALF).apply("erfcx")).apply("log") - 0.5 * a * a
-    return (a < 0).where(left, (-_ndtr(-a)).apply("log1p"))
+    return a.seam(0).where(left, (-_ndtr(-a)).apply("log1p"))
 
 
 def _xlog(x: Term, y: Term, logarithm: Term) -> Term:
@@ -128,8 +128,8 @@ FORMULAS: dict[str, Formula] = {name: _primitive(name) for name in OPERATIONS} |
     "heaviside": lambda a, at_zero: a.equals(0).where(at_zero, 0.5 + 0.5 * _sign(a)),
     "maximum": _maximum,
     "minimum": _minimum,
-    "fmax": lambda a, b: (a < b).where(b, a.equals(a).where(a, b)),
-    "fmin": lambda a, b: (a > b).where(b, a.equals(a).where(a, b)),
+    "fmax": lambda a, b: a.seam(b).where(b, a.equals(a).where(a, b)),
+    "fmin": lambda a, b: b.seam(a).where(b, a.equals(a).where(a, b)),
     "clip": lambda a, low, high: _minimum(_maximum(a, low), high),
     "greater": operator.gt,
     "greater_equal": operator.ge,

@@ -83,6 +83,7 @@ def as_package(driver):
     FakeCUDALocal.array = lambda self, shape, dtype: np.full(shape, np.nan, dtype).view(Array)
     package = ModuleType("package")
     vars(package).update(
+        allow_named_tuples=lambda *classes: None,
         IS_MLIR=False,
         api=driver,
         assemble=assemble,

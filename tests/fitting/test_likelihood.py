@@ -172,6 +172,55 @@ def test_a_maximum_at_infinity_is_no_success():
     assert separable.status == no_counts.status == 6
 
 
+def test_a_negated_density_is_no_success():
+    for logpdf in normal, stats.norm.logpdf, library_normal:
+        assert not fit_likelihood(lambda x, m, s, f=logpdf: -f(x, m, s), EVENTS, [4, 1]).success
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, hidden])
+@pytest.mark.parametrize("unit", [1e-5, 900, 3e9])
+def test_a_start_at_which_the_cost_is_huge(wrap, unit):
+    def weibull(t, scale, shape):
+        return np.log(shape / scale) + (shape - 1) * np.log(t / scale) - (t / scale) ** shape
+
+    hours = unit * np.random.default_rng(1).weibull(2.0, 400)
+    shape, _, scale = stats.weibull_min.fit(hours / unit, floc=0)
+    np.testing.assert_allclose(
+        fit_likelihood(wrap(weibull), hours, [1, 4]).x, [unit * scale, shape], 1e-3
+    )
+    result = fit_likelihood(wrap(normal), unit * EVENTS, [1, 1])
+    np.testing.assert_allclose(result.x / unit, [EVENTS.mean(), EVENTS.std()], 1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, hidden])
+def test_a_poisson_regression_on_raw_predictors(wrap):
+    rng = np.random.default_rng(1)
+    age = rng.uniform(18, 90, 300)
+    counts = rng.poisson(np.exp(0.4 + 0.03 * age))
+    logpmf = wrap(lambda d, a, b: d[1] * (a + b * d[0]) - np.exp(a + b * d[0]))
+    result = fit_likelihood(logpmf, np.array([age, counts]), [1, 1])
+    design = np.array([age**0, age])
+    mean = np.exp(result.x @ design)
+    covariance = np.linalg.inv(design * mean @ design.T)
+    np.testing.assert_allclose(covariance @ design @ (counts - mean) / result.stderr, 0, atol=1e-3)
+    np.testing.assert_allclose(result.cov, covariance, 1e-3)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, hidden])
+def test_yields_have_the_errors_of_iminuit(wrap):
+    iminuit, rng = pytest.importorskip("iminuit"), np.random.default_rng(3)
+    events = np.r_[rng.normal(4, 0.4, 150), rng.uniform(0, 10, 600)]
+
+    def extended(x, signal, background, mean, width):
+        density = signal * np.exp(normal(x, mean, width)) + background / 10
+        return np.log(density) - (signal + background) / 750
+
+    result = fit_likelihood(wrap(extended), events, [100, 650, 4.2, 0.5])
+    minuit = iminuit.Minuit(lambda p: -2 * extended(events, *p).sum(), result.x)
+    assert result.curvature == "hessian"
+    np.testing.assert_allclose(result.stderr, minuit.migrad().hesse().errors, 5e-3)
+
+
 @pytest.mark.parametrize("start", [[5, 0, 1], [100, 5, 2]])
 @pytest.mark.parametrize("seed", range(7))
 def test_students_t_succeeds_only_on_heavy_tails(seed, start):

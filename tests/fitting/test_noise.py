@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize
 from scipy.integrate import solve_ivp
 
-from fastada import curve_fit, curve_fit_many
+from fastada import curve_fit, curve_fit_many, fit_likelihood
 
 T = np.linspace(0, 15, 40)
 TRUTH, P0 = [1.1, 0.4, 0.4, 0.1], [1, 0.35, 0.45, 0.12]
@@ -85,7 +85,87 @@ def test_a_peak_at_a_timestamp_is_not_noise(height):
         np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.02)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_ripple_of_the_noise_is_not_taken_for_the_minimum(seed):
+    """Like a loose ODE solve, this is smooth from near, but does not depend on any rounding."""
+    rng = np.random.default_rng(seed)
+    waves, phases = rng.normal(0, [[1e3], [1e4]], (2, 40)), rng.uniform(0, 7, 40)
+
+    def rippled(t, a, k):
+        return a * np.exp(-k * t) + 0.02 * np.sin(np.array([a, k]) @ waves + phases)
+
+    y = 5 * np.exp(-0.3 * T) + rng.normal(0, 0.1, 40)
+    expected, covariance = optimize.curve_fit(jittery(0), T, y, [3, 0.5])
+    popt, pcov = curve_fit(rippled, T, y, [3, 0.5])
+    np.testing.assert_allclose((popt - expected) / np.sqrt(covariance.diagonal()), 0, atol=1)
+    np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.4)
+
+
+@pytest.mark.slow
 def test_an_ode_solved_too_loosely_is_refused():
-    y = accurate(T, *TRUTH) + np.random.default_rng(2).normal(0, 0.3, 80)
-    with pytest.raises(RuntimeError, match="own noise"):
-        curve_fit(lambda t, *p: populations(t, *p, rtol=1e-2), T, y, P0)
+    """Its steps are chaotic, so rounding decides which quarter of the fits end on a smooth patch.
+
+    Those have the errors of the loose solution. A ripple's would be a third of the true ones.
+    """
+    refused = 0
+    for seed in range(12):
+        y = accurate(T, *TRUTH) + np.random.default_rng(seed).normal(0, 0.3, 80)
+        try:
+            pcov = curve_fit(lambda t, *p: populations(t, *p, rtol=1e-2), T, y, P0)[1]
+        except RuntimeError as error:
+            refused += "own noise" in str(error)
+        else:
+            expected = optimize.curve_fit(accurate, T, y, TRUTH)[1]
+            assert np.all(np.sqrt(pcov.diagonal() / expected.diagonal()) > 0.4)
+    assert refused >= 4
+
+
+def jitter(size, values, *parameters):
+    """Add noise that depends only on the parameters and on each value, whatever its chunk."""
+    bits = (values + sum(parameters)).view(np.uint64) % np.uint64(1_000_003)
+    return values + size * np.sin(bits * bits)
+
+
+EVENTS = np.random.default_rng(0).normal(5, 2, 2000)
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e-3])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_likelihood_with_noise(size, chunked):
+    def logpdf(x, mean, width):
+        return jitter(size, -0.5 * ((x - mean) / width) ** 2 - np.log(width), mean, width)
+
+    data = pytest.importorskip("dask.array").from_array(EVENTS, 700) if chunked else EVENTS
+    result, errors = fit_likelihood(logpdf, data, [4, 1]), EVENTS.std() / np.sqrt([2000, 4000])
+    assert (result.success, result.derivatives) == (True, "differences")
+    np.testing.assert_allclose((result.x - [EVENTS.mean(), EVENTS.std()]) / errors, 0, atol=0.7)
+    np.testing.assert_allclose(result.stderr, errors, 0.2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_normalisation_by_too_few_draws_fails(seed):
+    rng = np.random.default_rng(seed)
+
+    def logpdf(x, mean, width):
+        draws = rng.uniform(-10, 20, 1000)
+        area = 30 * np.mean(np.exp(-0.5 * ((draws - mean) / width) ** 2))
+        return -0.5 * ((x - mean) / width) ** 2 - np.log(area)
+
+    result = fit_likelihood(logpdf, EVENTS[:500], [4, 1])
+    assert not result.success
+    assert np.isnan(result.stderr).all()
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e-3])
+def test_noise_over_chunks(size):
+    dask = pytest.importorskip("dask.array")
+    t = np.linspace(0, 15, 900)
+    y = 5 * np.exp(-0.3 * t) + np.random.default_rng(0).normal(0, 0.1, 900)
+
+    def model(t, a, k):
+        return jitter(size, a * np.exp(-k * t), a, k)
+
+    expected, covariance = optimize.curve_fit(lambda t, a, k: a * np.exp(-k * t), t, y)
+    popt, pcov = curve_fit(model, dask.from_array(t, 300), dask.from_array(y, 300), [3, 0.5])
+    np.testing.assert_allclose((popt - expected) / np.sqrt(covariance.diagonal()), 0, atol=0.5)
+    np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.2)

@@ -46,6 +46,7 @@ def everything(x, a, b, c):
     rest = (
         np.acosh(1 + t**1.3) + np.atan2(t, 2) + np.maximum(t, 0.5) + special.voigt_profile(t, 1, 2)
     )
+    rest += t <= 0.3
     return sum(function(t) for function in functions) + abs(rest) + elementary(x, a, b, c)
 
 

@@ -61,6 +61,21 @@ def assemble(entry: Any, signature: tuple[Any, ...], capability: tuple[int, int]
     return Assembled(re.findall(r"\.entry\s+([\w$]+)", ptx)[0].encode(), cubin, ptx)
 
 
+def allow_named_tuples(*classes: type) -> None:
+    """Let kernels make these. numba-cuda-mlir can read a named tuple, but cannot build one."""
+    if not IS_MLIR:
+        return
+    from numba_cuda_mlir import extending
+
+    for named in classes:
+
+        @extending.lower_builtin(named, types.VarArg(types.Any))
+        def build(builder: Any, target: Any, fields: Any, keywords: Any) -> None:
+            builder.lower_build_tuple_expr_assign(target, fields)
+
+    extending.refresh_registries()
+
+
 def _with_numba_cuda(entry: Any, signature: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
     ptx, _ = cuda.compile_ptx(entry, signature, device=False, cc=capability)
     options = LinkerOptions(arch="sm_{}{}".format(*capability))

@@ -89,6 +89,7 @@ def _fit(
 def _fit_traced(job: Job, trace: Trace, results: Results, progress: Progress, gpu: Any) -> Any:
     if job.stack.count * job.stack.points >= CHECKED_FIRST:
         job.confirm(trace, 0)
+    job = job.with_edges(trace)
     if gpu is None:
         status = fit_on_cpu(job, trace, results, progress)
     else:

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.fitting.descent import blank_run, evaluation_limits, tolerance_for
 from fastada.fitting.many.results import Results
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.models import Model, require_faithful
 from fastada.fitting.options import Options
 from fastada.fitting.points import clean
+from fastada.fitting.search.attempt import edge_flags
+from fastada.fitting.search.descent import blank_run, evaluation_limits, tolerance_for
 from fastada.solvers.status import CONVERGED
 from fastada.tracing import Trace, Untraceable
+from fastada.tracing.jumps import jumping, may_jump
 from fastada.tracing.model import MAX_CHECKED_POINTS, record
 
 Progress = Callable[[int], Any]
@@ -33,10 +35,11 @@ class Job(NamedTuple):
     is_absolute: bool
     covariance: bool
     dtype: np.dtype[Any]
+    edges: int = 0  # As in `Run`.
 
     def settings(self, dtype: Any) -> tuple[NDArray[Any], int]:
         """Return the record that each series opens its ledger with, and the limit on a descent."""
-        return _settings(self.options, len(self.stack.free), self.is_absolute, dtype)
+        return _settings(self.options, len(self.stack.free), self.is_absolute, self.edges, dtype)
 
     def trace(self) -> Trace:
         """Return the graph with its derivatives, to `confirm` later. Raises `Untraceable`."""
@@ -45,6 +48,15 @@ class Job(NamedTuple):
             raise Untraceable("xdata is not an array with a value for each point")
         graph = record(self.model, stack.tables.x.item[:-1], stack.size)
         return graph.differentiated(stack.free.tolist())
+
+    def with_edges(self, trace: Trace) -> "Job":
+        """Note the parameters that place a jump in the model, going by the first series."""
+        stack, free = self.stack, tuple(self.stack.free.tolist())
+        if not may_jump(trace, free):
+            return self
+        rows, start = clean(stack.x_of(0)), stack.tables.start.floats(0, 1)[0]
+        with np.errstate(all="ignore"):
+            return self._replace(edges=edge_flags(jumping(trace, free, rows, start)))
 
     def confirm(self, trace: Trace, row: int, answer: Any = None, nearby: bool = True) -> None:
         """Raise `Untraceable` unless the graph is the model at this fit's start, or its answer."""
@@ -70,9 +82,12 @@ class Job(NamedTuple):
 
 
 @lru_cache
-def _settings(options: Options, size: int, is_absolute: bool, dtype: Any) -> tuple[Any, int]:
+def _settings(
+    options: Options, size: int, is_absolute: bool, edges: int, dtype: Any
+) -> tuple[Any, int]:
     eps = float(np.finfo(dtype).eps)
     runs = blank_run(options.method, 1.0 if is_absolute else math.inf, eps, 100 * eps, True, dtype)
     patience, runs["maxfun"] = evaluation_limits(options.maxfev, size)
+    runs["edges"] = edges
     runs["tol"] = tolerance_for(options.ftol or 0.0, 1)
     return runs, patience

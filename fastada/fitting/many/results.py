@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from fastada.fitting import messages
 from fastada.fitting.covariance import covariance_at
+from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import LOWER, UPPER, Run, Work, X, variables
 from fastada.solvers.status import CONVERGED, RAISED
-
-real: Any = np.float64  # Bound to the working precision when the code is linked.
 
 MASKED, EMPTY, BAD_DATA, CONSTANT = range(10, 14)
 # A kernel leaves these for another pass: a fit that needs second attempts, or differences.

@@ -10,13 +10,14 @@ from numba import types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, call_at, entry, pointer_to
 from fastada.backends.linking import Function, marked
-from fastada.fitting.attempts import NOTE_ROWS
 from fastada.fitting.kernels import JOB, RECORD, RUNS
 from fastada.fitting.many.results import UNFINISHED, new_results, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
-from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, fit_series
+from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, Series, SeriesFit, fit_series
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.objective import Summand
+from fastada.fitting.search.attempt import Attempt
+from fastada.fitting.search.plateaus import NOTE_ROWS
 from fastada.solvers.levenberg.state import work_rows
 from fastada.solvers.status import EVALUATE
 
@@ -28,7 +29,7 @@ def new_space(summand: Summand, stack: Stack, compiled: bool) -> tuple[Any, ...]
     """Return what one thread works in."""
     n, job = len(stack.free), summand.job(stack.points, compiled)
     kept = np.empty((stack.x_rows + 2, stack.points))
-    attempts = np.empty(4, RECORD), np.empty((3, work_rows(n), n)), np.empty((NOTE_ROWS, n))
+    attempts = np.empty(5, RECORD), np.empty((3, work_rows(n), n)), np.empty((NOTE_ROWS, n))
     return job, kept, *attempts, summand.new_sums(), np.empty((n, n))
 
 
@@ -65,8 +66,8 @@ def _fit_rows(
     template, patience, omits_nan = settings
     job, kept, records, works, notes, sums, inverse = space
     parameters, free, loss, scale = job[2:6]
-    ledger, best = records[3:], (records[:1], works[0])
-    spare = (records[1:2], works[1]), (records[2:3], works[2]), notes
+    ledger, best = records[3:], Attempt(records[:1], works[0])
+    spare = Attempt(records[1:2], works[1]), Attempt(records[2:3], works[2]), notes
     shared = pointer_to(job)
     while row < len(results[3]) and allowed > 0:
         status, count = screen(chunk, row, free, loss, omits_nan)
@@ -78,8 +79,8 @@ def _fit_rows(
                 parameters[k] = limits[0][k]
             ledger[0] = template[0]
             source = pointer_to((addresses, shared, (x, y, sigma, 0, count)))
-            fit = ledger, patience, sums, inverse, source, scale
-            fit_series(fit, best, spare, (limits, free, loss, count), results, row)
+            fit = SeriesFit(ledger, patience, sums, inverse, source, loss, scale)
+            fit_series(fit, best, spare, Series(limits, free, count), results, row)
             if results[4][row] == UNFINISHED:
                 return row, True
             allowed -= ledger[0].nfev

@@ -3,14 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from fastada.backends.linking import marked
 from fastada.fitting.losses import POISSON
 from fastada.fitting.many.results import BAD_DATA, CONSTANT, EMPTY, MASKED
+from fastada.numerics.scalars import real
 from fastada.solvers.status import BAD_START, EVALUATE
-
-real: Any = np.float64  # Bound to the working precision when the code is linked.
 
 
 @marked(inline=True)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.cuda.kernels import MAX_LOCAL_BYTES, Kernel
-from fastada.backends.cuda.package import cuda
+from fastada.backends.cuda.package import allow_named_tuples, cuda
 from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
-from fastada.fitting.many.series import FIRST_ATTEMPT, fit_series
+from fastada.fitting.many.series import FIRST_ATTEMPT, Series, SeriesFit, fit_series
+from fastada.fitting.search.attempt import Attempt
 from fastada.fitting.sums import (
     ONE_POINT,
     add_costs,
@@ -42,6 +43,8 @@ FITTED: tuple[int, ...] = ()
 WORK_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
 RECORD_WORDS = PARAMETERS = SUMS = LOSS = 0
 OMITS_NAN = False
+
+allow_named_tuples(Attempt, Series, SeriesFit)
 
 
 def fits_in_a_thread(job: Job) -> bool:
@@ -104,13 +107,16 @@ def _fit_own_series(settings: Any, chunk: Any, results: Any) -> None:
         return
     # Not every CUDA package has local arrays of records.
     ledger = cuda.local.array(RECORD_WORDS, real).view(RECORD)
-    best = cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
+    best = Attempt(
+        cuda.local.array(RECORD_WORDS, real).view(RECORD), cuda.local.array(WORK_SHAPE, real)
+    )
     sums, inverse = cuda.local.array(SUMS, real), cuda.local.array(INVERSE_SHAPE, real)
     limits = limits_at(chunk, row)
     ledger[0] = template[0]
-    fit = ledger, patience, sums, inverse, (data_at(chunk, row), limits[0], constants), scale
+    source = data_at(chunk, row), limits[0], constants
+    fit = SeriesFit(ledger, patience, sums, inverse, source, LOSS, scale)
     # Only second attempts use the spare ones.
-    fit_series(fit, best, 0, (limits, FITTED, LOSS, count), results, row)
+    fit_series(fit, best, (best, best, inverse), Series(limits, FITTED, count), results, row)
 
 
 def _sum_points(source: Any, scale: float, runs: Any, w: Any, out: Any) -> None:

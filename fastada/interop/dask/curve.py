@@ -16,7 +16,7 @@ from fastada.fitting.options import Options
 from fastada.fitting.parameters import Parameters
 from fastada.fitting.points import Floats, Points, clean
 from fastada.fitting.problem import Fit, Problem
-from fastada.fitting.robust import UnderLoss
+from fastada.fitting.search.host import UnderLoss
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.frozen import frozen
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.models import Model
+from fastada.fitting.models import CalledModel, Model
 from fastada.fitting.objective import Objective, Runs, Summand
 from fastada.fitting.observations import NoPointsLeft, require_valid
 from fastada.fitting.points import Floats, Points, clean
 from fastada.fitting.pointwise import OfPoints, is_pointwise, is_same_in_pieces
+from fastada.fitting.search.attempt import ANY_EDGE
 from fastada.fitting.traced import TracedObjective, sample_sizes
 from fastada.interop.dask.chunks import Chunks, may_gather
 from fastada.solvers.levenberg.state import Work
@@ -189,10 +190,7 @@ class ChunkedObjective(Objective):
         self._samples, self._refinements = list(samples), 0
 
     def sums(self, runs: Runs, w: Work) -> Floats:
-        runs = runs.copy()
-        if runs["ceiling"] > -math.inf:  # It limits the total, and a chunk's cost may be negative.
-            runs["ceiling"] = math.inf
-        task = partial(_sums, self._build, self._refinements, runs, w.copy())
+        task = partial(_sums, self._build, self._refinements, _for_a_chunk(runs), w.copy())
         return np.sum(self._points.map(task), axis=0)
 
     @property
@@ -206,6 +204,9 @@ class ChunkedObjective(Objective):
 class CalledInChunks(ChunkedObjective):
     """Chunks whose model is called. They say how accurate their derivatives are."""
 
+    edges = ANY_EDGE
+    is_rough = True  # Tasks keep no record of it, and to look for noise is only one pass.
+
     def __init__(self, points: ChunkedPoints, build: Callable[..., Objective]) -> None:
         super().__init__(points, build)
         self._adopt_accuracy(0)
@@ -213,13 +214,41 @@ class CalledInChunks(ChunkedObjective):
     def refine(self) -> bool:
         return self._adopt_accuracy(self._refinements + 1)
 
+    def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:
+        return np.sum(self._points.map(partial(_over_points, self._build, function)), axis=0)
+
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
+        task = partial(_wide_sums, self._build, _for_a_chunk(runs), w.copy(), steps.copy())
+        sums, responses = zip(*self._points.map(task), strict=True)
+        return np.sum(sums, axis=0), np.sum(responses, axis=0)
+
     def _adopt_accuracy(self, refinements: int) -> bool:
         reports = self._points.map(partial(_accuracy, self._build, refinements))
         if None in reports:
             return False
         self._refinements = refinements
-        self.precision, self.resolution, self._tolerance = np.max(reports, axis=0).tolist()
+        self.precision, self.resolution, self._tolerance, *flags = np.max(reports, axis=0).tolist()
+        self.may_be_noisy, self.is_likelihood = map(bool, flags)
         return True
+
+
+def _for_a_chunk(runs: Runs) -> Runs:
+    runs = runs.copy()
+    if runs["ceiling"] > -math.inf:  # It limits the total, and a chunk's cost may be negative.
+        runs["ceiling"] = math.inf
+    return runs
+
+
+def _over_points(
+    build: Callable[..., Objective], function: Callable[[CalledModel], Floats], *chunk: object
+) -> Floats:
+    return build(*chunk).over_points(function)
+
+
+def _wide_sums(
+    build: Callable[..., Objective], runs: Runs, w: Work, steps: Floats, *chunk: object
+) -> tuple[Floats, Floats]:
+    return build(*chunk).wide_sums(runs, w, steps)
 
 
 def _refined(objective: Objective, refinements: int) -> bool:
@@ -231,7 +260,8 @@ def _sums(build: Any, refinements: int, runs: Runs, w: Work, *chunk: Any) -> Flo
     return objective.sums(runs, w)
 
 
-def _accuracy(build: Any, refinements: int, *chunk: Any) -> tuple[float, float, float] | None:
+def _accuracy(build: Any, refinements: int, *chunk: Any) -> tuple[float, ...] | None:
     if not _refined(objective := build(*chunk), refinements):
         return None
-    return objective.precision, objective.resolution, objective.tolerance
+    flags = objective.may_be_noisy, objective.is_likelihood
+    return objective.precision, objective.resolution, objective.tolerance, *flags

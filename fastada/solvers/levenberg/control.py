@@ -11,12 +11,9 @@ so that a whole fit can stay in a GPU thread's registers.
 """
 
 import math
-from typing import Any
-
-import numpy as np
 
 from fastada.backends.linking import marked
-from fastada.numerics.scalars import clip
+from fastada.numerics.scalars import clip, real
 from fastada.rules.element import read_state, rule_moments, unpack, write_state
 from fastada.solvers.levenberg.factors import damp, factorise, pin, predict, shortening, solve_step
 from fastada.solvers.levenberg.state import (
@@ -43,8 +40,6 @@ from fastada.solvers.levenberg.state import (
     variables,
 )
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, FLAT, LIMIT, NOT_FINITE, STALLED
-
-real: Any = np.float64  # Bound to the working precision when the code is linked.
 
 MAX_REBASINGS = 5
 # Where no step helps, a minimum this many standard errors away counts as reached.
@@ -156,7 +151,10 @@ def _size(run: Run, w: Work, i: int) -> float:
     if run.relative and w[START, i]:
         return max(abs(w[START, i]), abs(w[X, i]))
     unit = abs(run.value) if run.relative else real(1)
-    return min(w[SIZE, i], math.sqrt(unit / w[DIAGONAL, i])) if w[DIAGONAL, i] else w[SIZE, i]
+    # Least squares keeps the greatest curvature so far, as More does. Far from its maximum, a
+    # likelihood's is greater by many powers of ten, and would hold the steps back for good.
+    most = w[SIZE, i] * real(1 if run.freedom else 4)
+    return min(most, math.sqrt(unit / w[DIAGONAL, i])) if w[DIAGONAL, i] else w[SIZE, i]
 
 
 @marked(inline=True)
@@ -182,9 +180,12 @@ def _review(run: Run, w: Work, magnitude: float) -> int:
     if run.nit == 0:
         run.radius, before = math.sqrt(extent) if extent else length, real(math.inf)
     # The last step needs no evaluation. After fast progress, it leaves little to go.
-    left = clip(real(100) * gain / before, real(0.0025), real(1)) if run.nit else real(1)
+    is_safe = run.note >= real(0)
+    left = (
+        clip(real(100) * gain / before, real(0.0025), real(1)) if run.nit and is_safe else real(1)
+    )
     if real(2) * gain * left <= run.tol * run.tol * run.variance or not gain:
-        if length <= run.radius:
+        if is_safe and length <= run.radius:
             _take_last_step(run, w)
         return CONVERGED
     return CONVERGED if before <= gain <= real(10) * run.noise else _plan(run, w)

@@ -10,11 +10,9 @@ iterated Cholesky QR: as accurate as Householder's, yet every pass is a plain su
 """
 
 import math
-from typing import Any
-
-import numpy as np
 
 from fastada.backends.linking import marked
+from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import (
     DAMPING,
     DIAGONAL,
@@ -22,6 +20,7 @@ from fastada.solvers.levenberg.state import (
     GRADIENT,
     HELD,
     SPARE,
+    SPREAD,
     STEP,
     G,
     Reals,
@@ -32,8 +31,6 @@ from fastada.solvers.levenberg.state import (
     curvature_at,
     variables,
 )
-
-real: Any = np.float64  # Bound to the working precision when the code is linked.
 
 
 def factorise(run: Run, w: Work, told: Reals) -> bool:
@@ -52,7 +49,7 @@ def factorise(run: Run, w: Work, told: Reals) -> bool:
         needed |= pivot < enough * diagonal
         pivot = pivot if pivot > max(lost, real(100) * run.precision * given) else zero
         w[FACTOR + i, i] = w[copy_at(n) + i, i] = pivot
-        w[DIAGONAL, i] = diagonal
+        w[DIAGONAL, i], w[SPREAD, i] = diagonal, zero
     _eliminate(w, told, GRADIENT, n)
     _leave_basis(w, n, False)
     for i in range(n):

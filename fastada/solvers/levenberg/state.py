@@ -25,7 +25,7 @@ class Run(Protocol):
     resolution: float  # and of its derivatives.
     # The best point so far.
     value: float
-    note: float  # Kept for the caller.
+    note: float  # The caller's. If negative, the model is about to leave its domain here.
     variance: float
     ceiling: float  # Above this cost a trial is refused, and needs no derivatives.
     noise: float  # How far rounding may move the cost.
@@ -46,6 +46,7 @@ class Run(Protocol):
     may_rebase: int  # A setting: the caller honours `rebased`.
     rebased: int  # The sums are wanted in the orthogonal basis.
     damped: int
+    edges: int  # Kept for the caller.
 
 
 def fit_record(dtype: DTypeLike) -> np.dtype[np.void]:
@@ -67,10 +68,11 @@ STEP = 11
 DIAGONAL = 12  # Of the curvature matrix.
 HELD = 13  # 1 for a variable that the step may not move freely, else 0.
 SPARE = 14
-FACTOR = 15  # The quadratic model at X, then a copy to change, then the basis.
+SPREAD = 15  # For the caller: the inverse curvature's diagonal. Each new model zeroes it.
+FACTOR = 16  # The quadratic model at X, then a copy to change, then the basis.
 
 # The vector that the control is told: the value; the squared length of the model's values,
-# which sets their rounding; a note about this point, which is only kept for the caller; the
+# which sets their rounding; a note about this point (see `Run`); the
 # gradient; then the curvature's lower triangle, row by row.
 VALUE, MAGNITUDE, NOTE, GRADIENT = range(4)
 

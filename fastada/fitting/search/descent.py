@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.attempts import Attempt
 from fastada.fitting.kernels import inverter
 from fastada.fitting.objective import Objective, Runs
 from fastada.fitting.points import Floats
+from fastada.fitting.search.attempt import Attempt, patience
 from fastada.rules import RULES
 from fastada.solvers.levenberg.state import FACTOR, Work, X, fit_record
 from fastada.solvers.status import BAD_START
 
 
 class Settings(NamedTuple):
-    """How to fit. `tol` is in standard errors; None leaves it to the objective."""
+    """How to fit. Without `ftol`, the objective sets the tolerance."""
 
     method: str
     maxfev: int | None = None
-    tol: float | None = None
+    ftol: float | None = None
     #: 1 if the cost is a negative log-likelihood; infinity if its units are unknown.
     max_variance: float = math.inf
     #: Whether the cost is zero for a perfect fit, so that its size measures the noise.
@@ -31,12 +31,18 @@ class Settings(NamedTuple):
         accuracy = objective.precision, objective.resolution, objective.may_rebase
         runs = blank_run(self.method, self.max_variance, *accuracy, np.float64)
         runs["freedom"] = max(objective.count - size, 1) if self.estimates_variance else 0
+        if objective.edges:
+            runs["edges"] = objective.edges
         return runs
+
+    def tolerance(self, objective: Objective) -> float:
+        """Return how many standard errors from the minimum a descent may stop."""
+        return tolerance_for(self.ftol, objective.count) if self.ftol else objective.tolerance
 
 
 def evaluation_limits(maxfev: int | None, size: int) -> tuple[int, int]:
     """Return the evaluations that one descent may spend, and that a whole fit may."""
-    return maxfev or 500 * (size + 1), maxfev or 1500 * (size + 1)
+    return patience(size), maxfev or 1500 * (size + 1)
 
 
 def tolerance_for(ftol: float, count: int) -> float:
@@ -94,7 +100,11 @@ class Descent(NamedTuple):
 
     @property
     def attempt(self) -> Attempt:
-        return self.runs.view(np.recarray), self.w
+        return Attempt(self.runs.view(np.recarray), self.w)
+
+    def copied(self) -> "Descent":
+        w = self.w.copy()
+        return self._replace(runs=self.runs.copy(), w=w, x=w[X])
 
     def qr(self) -> tuple[Floats, Floats]:
         """Return R and Q'r of the Jacobian's QR factorisation: the control's quadratic model."""

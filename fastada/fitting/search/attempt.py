@@ -1,0 +1,206 @@
+"""One attempt at a fit, and the operations that the search is written in.
+
+The search is plain functions, so that one text serves a single fit in Python and a batch in a
+kernel. It reaches the model and the data only through the first seven functions here. They call
+the methods of a `Fit`; a kernel binds functions of its own in their place.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+from fastada.backends.linking import marked
+from fastada.fitting.covariance import core_points, invert_curvature
+from fastada.numerics.scalars import clip, real
+from fastada.solvers.levenberg.state import (
+    DIAGONAL,
+    LOWER,
+    SPARE,
+    SPREAD,
+    START,
+    TRIAL,
+    UPPER,
+    Reals,
+    Run,
+    Runs,
+    Work,
+    X,
+    variables,
+)
+from fastada.solvers.status import BAD_START, CONVERGED
+
+WEAK = SPARE  # After `appraise`, 1 for a parameter that is weakly identified.
+NONE_HELD = -1
+HELD_TOLERANCE = 1e-3  # In standard errors.
+# Bit i of `run.edges` says that the model may jump as parameter i moves. The last serves for
+# all later parameters too.
+LAST_EDGE, ANY_EDGE = 30, -1
+
+# A fall in the cost of less than this many variances, 0.01 standard errors, is no progress.
+_PROGRESS = 5e-5
+_NO_EFFECT = 1e-8  # In variances.
+
+# The rows of a workspace's notes: the fit's start; the lowest point probed; in their first columns,
+# the cost there and the least cost seen at infinity; then rows that any probe may use.
+ORIGIN, LOWEST, _LOWEST_COST, ASYMPTOTE, SCRATCH = range(5)
+
+
+class Attempt(NamedTuple):
+    """The state of one descent."""
+
+    runs: Runs
+    w: Work
+
+
+class Workspace(NamedTuple):
+    best: Attempt
+    other: Attempt  # For trials, with the same bounds.
+    notes: Reals  # Of shape (restarts.NOTE_ROWS, n).
+
+
+class Fit(Protocol):
+    """A model with its data and its loss, and the evaluations that it may still spend."""
+
+    @property
+    def budget(self) -> int: ...
+
+    def descend(self, attempt: Attempt, relative: bool, held: int, most: int) -> int: ...
+
+    def find_minimum(self, space: Workspace) -> int: ...
+
+    def value_at(self, x: Reals) -> float: ...
+
+    def sums_at(self, x: Reals) -> Reals: ...
+
+    def under(self, scale: float) -> "Fit": ...
+
+
+def descend(fit: Fit, attempt: Attempt, relative: bool, held: int, most: int) -> int:
+    """Run the control from TRIAL, `appraise` where it ends, and return its status.
+
+    The parameter `held` keeps its value. `most` limits the evaluations; zero means `patience`.
+    """
+    return fit.descend(attempt, relative, held, most)
+
+
+def find_minimum(fit: Fit, space: Workspace) -> int:
+    """Search in full from the notes' ORIGIN, into the best attempt, and return the status."""
+    return fit.find_minimum(space)
+
+
+def value_at(fit: Fit, attempt: Attempt) -> float:
+    """Return the cost at TRIAL."""
+    return fit.value_at(attempt.w[TRIAL])
+
+
+def core_at(fit: Fit, attempt: Attempt) -> float:
+    """Return a robust loss's `core_points` at the attempt's answer."""
+    return core_points(attempt.w, fit.sums_at(attempt.w[X]))
+
+
+def under(fit: Fit, scale: float) -> Fit:
+    """Return the same fit with another scale for its loss, and with a budget of its own."""
+    return fit.under(scale)
+
+
+def budget(fit: Fit) -> int:
+    """Return the evaluations that descents may still spend."""
+    return fit.budget
+
+
+def replace(attempt: Attempt, other: Attempt) -> None:
+    attempt.runs[:], attempt.w[:] = other
+
+
+def patience(size: int) -> int:
+    """Return the evaluations after which a descent is taken to be crawling along a valley."""
+    return 40 * (size + 1)
+
+
+def edge_flags(parameters: set[int]) -> int:
+    return sum({1 << min(i, LAST_EDGE) for i in parameters})
+
+
+def appraise(run: Run, w: Work, inverse: Reals) -> int:
+    """Invert the curvature, set SPREAD and WEAK, and return the rank."""
+    rank = invert_curvature(run, w, inverse)
+    for i in range(variables(w)):
+        w[SPREAD, i] = inverse[i, i]
+        # A parameter that has come to zero from elsewhere is no less determined for that.
+        size = max(abs(w[X, i]), abs(w[START, i]) if w[START, i] else real(1))
+        if w[DIAGONAL, i] * size * size < real(_NO_EFFECT) * run.variance:
+            w[WEAK, i] = real(1)
+    return rank
+
+
+def is_clear(status: int, w: Work) -> bool:
+    """Is this a minimum at which the data determine every parameter?"""
+    clear = status == CONVERGED
+    for i in range(variables(w)):
+        clear &= w[WEAK, i] == real(0)
+    return clear
+
+
+@marked(inline=True)
+def is_settled(status: int, attempt: Attempt) -> bool:
+    """Is it clear, and in a model with no jump beyond which the cost could be lower?"""
+    return is_clear(status, attempt.w) and attempt.runs[0].edges == 0
+
+
+def is_idle(run: Run, w: Work, i: int) -> bool:
+    """Is this a weak parameter that has no slope, rather than one shared with others?"""
+    effect = w[DIAGONAL, i] * size_of(w, i) * size_of(w, i)
+    return w[WEAK, i] != real(0) and effect <= real(_NO_EFFECT) * run.variance
+
+
+def size_of(w: Work, i: int) -> float:
+    return abs(w[X, i]) if w[X, i] else real(1)
+
+
+def is_better(status: int, best: Attempt, second: int, other: Attempt) -> bool:
+    """Prefer a clear minimum to a failure, and otherwise the lower cost."""
+    if second == BAD_START:
+        return False
+    if status != CONVERGED and is_clear(second, other.w):
+        return True
+    run = best.runs[0]
+    slack = real(_PROGRESS) * (run.variance if second == CONVERGED else -run.variance)
+    return other.runs[0].value < run.value + slack
+
+
+def margin(run: Run) -> float:
+    """Return the least change in the cost that means something."""
+    return max(real(_PROGRESS) * run.variance, run.noise)
+
+
+def place(w: Work, i: int, target: float) -> None:
+    w[TRIAL, i] = clip(target, w[LOWER, i], w[UPPER, i])
+
+
+def cost_at(fit: Fit, attempt: Attempt) -> float:
+    value = value_at(fit, attempt)
+    return value if math.isfinite(value) else real(math.inf)
+
+
+def probe(fit: Fit, space: Workspace) -> float:
+    """Return the cost at the other attempt's trial, and note the point if it is the lowest."""
+    value = cost_at(fit, space.other)
+    if value < lowest_cost(space):
+        copy_row(space.other.w, TRIAL, space.notes, LOWEST)
+        space.notes[_LOWEST_COST, 0] = value
+    return value
+
+
+@marked(inline=True)
+def lowest_cost(space: Workspace) -> float:
+    return space.notes[_LOWEST_COST, 0]
+
+
+@marked(inline=True)
+def forget_probes(space: Workspace) -> None:
+    space.notes[_LOWEST_COST, 0] = real(math.inf)
+
+
+@marked(inline=True)
+def copy_row(source: Reals, row: int, target: Reals, target_row: int) -> None:
+    for i in range(variables(source)):
+        target[target_row, i] = source[row, i]

@@ -1,0 +1,183 @@
+"""The profile of the cost: its minimum over the other parameters, while one is held.
+
+A descent crawls along a curved valley, and stalls at a kink. With the right parameter held, what
+is left is an easy fit, so the profile follows either in a few long strides.
+
+Some valleys lead to infinity. In ``a*exp(-b*x) + c``, a and c grow as b tends to zero, and the
+curve becomes a line. No local test tells such a point from a minimum. The minimum is usually
+further along the same valley, where those parameters come back with the opposite signs.
+"""
+
+import math
+
+from fastada.fitting.search.attempt import (
+    ASYMPTOTE,
+    SCRATCH,
+    Fit,
+    Workspace,
+    budget,
+    copy_row,
+    descend,
+    is_clear,
+    is_idle,
+    lowest_cost,
+    margin,
+    place,
+    probe,
+)
+from fastada.numerics.scalars import real
+from fastada.solvers.levenberg.state import LOWER, SPREAD, TRIAL, UPPER, Run, Work, X, variables
+from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, STALLED
+
+_FIRST_EVALUATIONS, _MAX_EVALUATIONS = 3, 15  # For one point of a profile.
+_STRIDE = 16.0  # The factor on a parameter from one point of its valley to the next.
+_LOST = 3.0**2  # A parameter is lost within three standard errors of zero.
+_CLEAR_RISE = 20.0  # In margins: more than a descent's inaccuracy.
+_MAX_STRIDES = 12
+_MAX_INWARD_STRIDES = 6
+_MAX_FOLLOWED = 8  # Parameters. Any one that takes part in a valley is enough to follow it.
+_LEVEL = SCRATCH  # 1 for a parameter that the profile does not stop from growing.
+
+
+def start_profile(space: Workspace) -> None:
+    """Begin at the best point. Each later point of a profile begins where the last one ended."""
+    copy_row(space.best.w, X, space.other.w, X)
+
+
+def profile(fit: Fit, space: Workspace, i: int, target: float) -> tuple[int, float]:
+    """Return the status of the other parameters' descent, and the cost where it ends."""
+    other, best, status = space.other, space.best.runs[0], BAD_START
+    copy_row(other.w, X, other.w, TRIAL)
+    place(other.w, i, target)
+    for most in (_FIRST_EVALUATIONS, _MAX_EVALUATIONS):
+        status = descend(fit, other, False, i, most) if budget(fit) > 0 else BAD_START
+        if status == BAD_START:
+            return status, real(math.inf)
+        copy_row(other.w, X, other.w, TRIAL)
+        # Give up unless even the quadratic model's minimum is about as low as the best.
+        run = other.runs[0]
+        if status != LIMIT or run.value - run.gain > best.value + real(0.1) * best.variance:
+            break
+    return status, probe(fit, space)
+
+
+def walk(fit: Fit, space: Workspace, i: int, centre: float, move: float, ratio: float) -> float:
+    """Profile at `centre + move`, with `move` scaled by `ratio` for as long as the cost falls.
+
+    Return the first of those costs. Note an asymptote: a fall that levels off as `move` grows.
+    """
+    run = space.best.runs[0]
+    start_profile(space)
+    first = latest = run.value
+    unfallen = min(run.value, lowest_cost(space)) - margin(run)
+    for k in range(_MAX_STRIDES):
+        before = latest
+        status, latest = profile(fit, space, i, centre + move)
+        first, move = first if k else latest, move * ratio
+        # Beyond infinity the cost is at first no lower than it was on this side.
+        if not latest < before + (-margin(run) if k else margin(run)):
+            is_level = status == CONVERGED and latest < before + margin(run) and before < unfallen
+            is_open = ratio >= real(_STRIDE) and abs(space.other.w[X, i] * ratio) >= abs(move)
+            # A parameter that has lost all effect, as a step's steepness does, is at its limit.
+            if is_level and is_open and not is_idle(space.other.runs[0], space.other.w, i):
+                space.notes[ASYMPTOTE, 0] = min(space.notes[ASYMPTOTE, 0], latest)
+            break
+    return first
+
+
+def is_stationary_but_for_one(fit: Fit, space: Workspace) -> bool:
+    """Do the other parameters converge when one is held, as they do if that one is at a kink?"""
+    w, found = space.best.w, False
+    for i in range(variables(w) if variables(w) > 1 else 0):
+        start_profile(space)
+        found |= profile(fit, space, i, w[X, i])[0] == CONVERGED
+    return found
+
+
+def follow_valleys(fit: Fit, status: int, space: Workspace) -> None:
+    """Walk the parameters that are lost in their errors, until one leads well down.
+
+    From a clear minimum the strides are short, in search of a neighbouring one.
+    """
+    run, w, followed = space.best.runs[0], space.best.w, 0
+    stride = real(2 if is_clear(status, w) else _STRIDE)
+    for i in range(variables(w)):
+        space.notes[_LEVEL, i] = real(0)
+        is_wanted = followed < _MAX_FOLLOWED and not lowest_cost(space) < run.value - run.variance
+        if is_wanted and _may_be_in_valley(status, run, w, i):
+            followed += 1
+            _follow(fit, space, i, stride)
+
+
+def _follow(fit: Fit, space: Workspace, i: int, stride: float) -> None:
+    """Walk up and down. If either way is open, go on beyond infinity or beyond zero."""
+    run, at, zero = space.best.runs[0], space.best.w[X, i], real(0)
+    level = run.value + margin(run)
+    grows = walk(fit, space, i, zero, at * stride, stride) <= level
+    space.notes[_LEVEL, i] = grows and abs(space.other.w[X, i]) >= abs(at * stride)  # No bound.
+    shrinks = walk(fit, space, i, zero, at / stride, real(1) / stride) <= level
+    if grows:
+        walk(fit, space, i, zero, -at / stride, real(1) / stride)
+    if shrinks:
+        walk(fit, space, i, zero, -at * stride, stride)
+    if (grows or shrinks) and stride > real(2):
+        start_profile(space)
+        profile(fit, space, i, zero)
+
+
+def _may_be_in_valley(status: int, run: Run, w: Work, i: int) -> bool:
+    # Deep in a valley the curvature is singular, and need not show all that take part.
+    is_singular = status == CONVERGED and not is_clear(status, w) and variables(w) <= _MAX_FOLLOWED
+    is_lost = (
+        status == LIMIT
+        or is_singular
+        or real(_LOST) * w[SPREAD, i] * run.variance > w[X, i] * w[X, i]
+    )
+    is_free = w[X, i] != real(0) and w[LOWER, i] < w[UPPER, i]
+    return is_lost and is_free and not is_idle(run, w, i)
+
+
+def is_at_asymptote(space: Workspace, value: float) -> bool:
+    """Is this cost no lower than one that a walk has seen at infinity?"""
+    return space.notes[ASYMPTOTE, 0] < value + real(_CLEAR_RISE) * margin(space.best.runs[0])
+
+
+def recedes(fit: Fit, space: Workspace) -> bool:
+    """After `follow_valleys` has found nothing lower, is the least cost at infinity?
+
+    Then it costs nothing to let some parameter grow, and more and more to shrink it. Where
+    parameters are redundant instead, the floor of the valley is level up to an abrupt end.
+    """
+    run, w = space.best.runs[0], space.best.w
+    if is_at_asymptote(space, run.value):
+        return True
+    for i in range(variables(w) if _count_level(space) else 0):
+        # A descent may have failed to show that this one can grow. A level first stride does.
+        is_level, target = space.notes[_LEVEL, i] != real(0), w[X, i]
+        is_tried = is_level or (i < _MAX_FOLLOWED and _may_be_in_valley(STALLED, run, w, i))
+        start_profile(space)
+        for k in range(_MAX_INWARD_STRIDES if is_tried else 0):
+            target /= real(_STRIDE)
+            status, value = profile(fit, space, i, target)
+            if value > run.value + real(_CLEAR_RISE) * margin(run):
+                if status == CONVERGED and value < run.value + run.variance and (is_level or k > 0):
+                    return True
+                break
+    return False
+
+
+def _count_level(space: Workspace) -> int:
+    count = 0
+    for i in range(variables(space.notes)):
+        count += 1 if space.notes[_LEVEL, i] else 0
+    return count
+
+
+def mark_undetermined(space: Workspace) -> None:
+    """At a singular minimum the curvature misleads: a level profile is what shows redundancy."""
+    w = space.best.w
+    for i in range(
+        variables(w) if _count_level(space) > 1 else 0
+    ):  # One alone is merely near zero.
+        if space.notes[_LEVEL, i]:
+            w[SPREAD, i] = real(math.inf)
