@@ -63,7 +63,7 @@ def test_rows_agree_with_scipy(name):
 
 def test_nist_from_both_starts():
     for data in nist_datasets() or pytest.skip("FASTADA_DATA is unset"):
-        result = curve_fit_many(data.model, data.x, [data.y] * 2, data.starts)
+        result = curve_fit_many(data.model, data.x, [data.y] * 2, np.array(data.starts))
         assert result.success.all(), data.name
         limit = 1e-2 * data.certified_errors + 1e-9 * abs(data.certified_values)
         assert np.all(abs(result.x - data.certified_values) <= limit), data.name
