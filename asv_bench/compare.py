@@ -2,6 +2,8 @@
 
 import argparse
 import pkgutil
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 
@@ -38,6 +40,8 @@ def main() -> None:
     wanted = [table for table in tables if arguments.only in table.title]
     if not wanted:
         parser.error(f"no title contains {arguments.only!r}: {[table.title for table in tables]}")
+    # So that no timing, and no peak of memory, includes the compiler.
+    subprocess.run([sys.executable, "-m", "fastada", "compile"], stdout=sys.stderr, check=True)
     for table in wanted:
         print_table(table)
 

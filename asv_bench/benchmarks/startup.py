@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from . import common
 
+IMPORTS = "import fastada, numba, numpy as np; "
 SCRIPTS = {
     "import": "",
     "step": "fastada.AdaDelta(np.ones(9)).step(np.ones(9))",
@@ -31,15 +32,16 @@ def first_and_second_seconds(call: str) -> list[float]:
     """Run a script twice, from an empty cache."""
     if call == "torch":
         common.peer("torch")
-    command = [sys.executable, "-c", f"import fastada, numba, numpy as np; {SCRIPTS[call]}"]
-    seconds = []
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache, "FASTADA_CACHE_DIR": cache}
-        for _ in range(2):
-            start = time.perf_counter()
-            subprocess.run(command, env=environment, check=True)
-            seconds.append(time.perf_counter() - start)
-    return seconds
+        return [_seconds(cache, "-c", IMPORTS + SCRIPTS[call]) for _ in range(2)]
+
+
+def _seconds(cache: str, *arguments: str) -> float:
+    start, environment = time.perf_counter(), os.environ | {"FASTADA_CACHE_DIR": cache}
+    subprocess.run(
+        [sys.executable, *arguments], env=environment, check=True, stdout=subprocess.DEVNULL
+    )
+    return time.perf_counter() - start
 
 
 class Startup:
@@ -49,6 +51,18 @@ class Startup:
 
     def track_seconds(self, call: str, cache: str) -> float:
         return first_and_second_seconds(call)[cache == "filled"]
+
+    track_seconds.unit = "seconds"  # type: ignore[attr-defined]
+
+
+class Compile:
+    params = (["JitRule", "optimizers", "minimize", "curve_fit"],)
+    param_names = ("part",)
+    timeout = 300
+
+    def track_seconds(self, part: str) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            return _seconds(cache, "-m", "fastada", "compile", part)
 
     track_seconds.unit = "seconds"  # type: ignore[attr-defined]
 
