@@ -10,6 +10,7 @@ from fastada.backends.cpu.fingerprint import Opaque, fingerprint
 from fastada.backends.cpu.interrupts import holding_interrupts
 from fastada.backends.cpu.subroutines import register_subroutine
 from fastada.backends.linking import Function, link
+from fastada.backends.python import kernels as plain
 
 
 @holding_interrupts()
@@ -18,12 +19,16 @@ def kernel(function: Function, **bindings: Any) -> Any:
 
     It runs without the GIL and cannot allocate. For `bindings`, see `link`.
     """
+    if numba.config.DISABLE_JIT:
+        return plain.kernel(function, **bindings)
     return link(function, _callee, bindings, entry=_cached)
 
 
 @holding_interrupts()
 def subroutine(function: Function, **bindings: Any) -> Any:
     """Return `function` in a form that ``@njit`` code can call."""
+    if numba.config.DISABLE_JIT:
+        return plain.kernel(function, **bindings)
     return link(function, _callee, bindings)
 
 
@@ -47,5 +52,8 @@ def _cached(function: Function) -> Any:
     dispatcher = _entry_point(function)
     dispatcher.compile = holding_interrupts()(dispatcher.compile)
     with suppress(Opaque):  # Such a kernel is compiled in each process.
-        dispatcher._cache = KernelCache(fingerprint(function, _entry_point, _callee))
+        key = fingerprint(function, _entry_point, _callee)
+        dispatcher._cache = KernelCache(key)
+        # A user's cached function may bring an older copy of this kernel's symbols.
+        function.__qualname__ += f"_{key[:12]}"
     return dispatcher

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastada.backends.cpu.interrupts import holding_interrupts
 from fastada.backends.cpu.objectives import address_of
 from fastada.backends.linking import Function
+from fastada.backends.python import entries as plain
 
 VECTOR, MATRIX = types.float64[::1], types.float64[:, ::1]
 
@@ -28,6 +29,8 @@ class Entry(NamedTuple):
 
 def entry(kernel: Any, signature: tuple[Any, ...]) -> Entry:
     """Compile or load `kernel` for `signature`."""
+    if config.DISABLE_JIT:
+        return Entry(kernel, plain.address_of(kernel))
     with holding_interrupts(), _without_collections():
         address = address_of(kernel, signature)
     return Entry(kernel.get_overload(signature), address)

@@ -83,7 +83,9 @@ def _function_parts(function: FunctionType) -> Iterator[object]:
 def _class_parts(kind: type) -> Iterator[object]:
     yield kind.__bases__
     yield [getattr(kind, name, None) for name in ("_fields", "_field_defaults")]
-    yield [item for item in vars(kind).items() if item[0][0] != "_" or inspect.isfunction(item[1])]
+    for name, value in vars(kind).items():
+        if name[0] != "_" or (inspect.isfunction(value) and not name.startswith("__annotate")):
+            yield name, value
     if issubclass(kind, types.Type):
         # No kernel names the model or the operators of a type. Its module registers them.
         yield [item for item in vars(sys.modules[kind.__module__]).items() if item[0][:2] != "__"]

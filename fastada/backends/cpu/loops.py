@@ -143,8 +143,8 @@ def _sweep_row(
 def _sweep_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficients) -> int:
     size, skip = len(g), start * g.itemsize
     x = array_at(table[j, X] + skip, (size,), g)
-    # Indexing uses only the distance between rows, not their number.
-    states = array_at(table[j, STATES] + skip, (1, table[j, STATE_STRIDE]), g)
+    # No rule has more rows, and each touches only its own.
+    states = array_at(table[j, STATES] + skip, (3, table[j, STATE_STRIDE]), g)
     box_skip, box_width = (skip, table[j, SIZE]) if BOUNDS == ELEMENTWISE else (0, 1)
     lower = array_at(table[j, BOX] + box_skip, (size,), g)
     upper = array_at(table[j, BOX] + box_skip + box_width * g.itemsize, (size,), g)

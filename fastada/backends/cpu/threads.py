@@ -26,7 +26,8 @@ _ALONE = ContextVar("alone", default=False)
 
 def thread_count() -> int:
     """Return NUMBA_NUM_THREADS, which defaults to the cores that this process may use."""
-    return 1 if _ALONE.get() else int(numba.config.NUMBA_NUM_THREADS)
+    # Plain Python holds the GIL.
+    return 1 if _ALONE.get() or numba.config.DISABLE_JIT else int(numba.config.NUMBA_NUM_THREADS)
 
 
 @contextmanager

@@ -1,0 +1,40 @@
+"""The CPU's intrinsics, for one thread that takes one element at a time. See there for each."""
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.linking import Function
+from fastada.backends.python.entries import call_at
+
+
+def array_at(address: int | np.ndarray, shape: tuple[int, ...], like: Any) -> np.ndarray:
+    dtype = np.dtype(like) if isinstance(like, type) else like.dtype
+    if isinstance(address, np.ndarray):
+        return np.ndarray(shape, dtype, address)
+    memory = ctypes.c_char * (int(math.prod(shape)) * dtype.itemsize)
+    return np.ndarray(shape, dtype, memoryview(memory.from_address(int(address))))
+
+
+class _Columns(np.ndarray):
+    @property
+    def size(self) -> int:
+        return self.shape[-1]
+
+
+#: By the name of the intrinsic.
+FORMS: dict[str, Function] = {
+    "array_at": array_at,
+    "stack_bytes": lambda count: np.empty(count, np.uint8),
+    "columns": lambda matrix, start, stop: matrix[:, start:stop].view(_Columns),
+    "call_at": call_at,
+    "pointer_to": lambda value: (value,),
+    "prefetch": lambda vector, index: None,
+    "in_lanes": lambda x, companions: x,
+    "viewed_like": lambda array, like: array,
+    "lane_count": lambda view: 1,
+    "any_nan": math.isnan,
+    "blend": lambda condition, if_true, if_false: if_true if condition else if_false,
+}
