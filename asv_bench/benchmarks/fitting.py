@@ -16,7 +16,7 @@ import scipy.optimize
 import fastada
 from asv_bench.problems.curves import CURVES, DENSITIES, MORE_CURVES, gaussian_jacobian
 from asv_bench.problems.nist import nist_datasets
-from fastada.fitting import traced
+from fastada.fitting.objectives import traced
 from fastada.tracing import derivatives, interpreter
 
 from . import common

@@ -12,18 +12,24 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import is_lazy
-from fastada.fitting.events import events_last, read_events
-from fastada.fitting.hessian import BY_HESSIAN, DISPUTED, SADDLE, NewtonObjective, note_of
-from fastada.fitting.losses import LOG_DENSITY
+from fastada.fitting.data.events import events_last, read_events
+from fastada.fitting.data.observations import require_valid
+from fastada.fitting.data.parameters import UNBOUNDED, Model, Parameters, read_parameters
+from fastada.fitting.data.points import Floats, Points, is_finite
 from fastada.fitting.messages import MESSAGES
-from fastada.fitting.models import CalledModel, Model, TracedModel
-from fastada.fitting.objective import Loss, Objective
-from fastada.fitting.observations import require_valid
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.hessian import (
+    BY_HESSIAN,
+    DISPUTED,
+    SADDLE,
+    NewtonObjective,
+)
+from fastada.fitting.objectives.losses import LOG_DENSITY
+from fastada.fitting.objectives.models import TracedModel
+from fastada.fitting.objectives.objective import Loss, Objective
+from fastada.fitting.objectives.remote import RemotePoints, remote_points
+from fastada.fitting.objectives.scores import DifferencedLikelihood
 from fastada.fitting.options import read_limit, read_method
-from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
-from fastada.fitting.points import Floats, Points, is_finite
-from fastada.fitting.remote import RemotePoints, remote_points
-from fastada.fitting.scores import DifferencedLikelihood
 from fastada.fitting.search.descent import Descent, Settings
 from fastada.fitting.search.host import Search
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
@@ -188,8 +194,8 @@ def _status_of(found: Descent) -> int:
     A standard error raises the cost by a half. It measures distance only where the cost's rounding
     is less than that, and where the events do not all pull one way.
     """
-    is_resolved = found.noise < _SMALL_RISE or (found.is_clear and found.gain < _SMALL_RISE)
-    is_maximum = is_resolved and found.gain < 2 and not note_of(found) & SADDLE
+    is_resolved = found.noise < _SMALL_RISE or (found.is_clear and found.decrement < _SMALL_RISE)
+    is_maximum = is_resolved and found.decrement < 2 and not found.note & SADDLE
     return STALLED if found.status == CONVERGED and not is_maximum else found.status
 
 
@@ -221,11 +227,11 @@ def _maximise(
     found = search.minimum(parameters.start[parameters.free])
     status = _status_of(found)
     gave_up = status == BAD_START or search.is_noisy or (status == LIMIT and settings.maxfev)
-    if may_kink and not gave_up and (status != CONVERGED or note_of(found) & DISPUTED):
+    if may_kink and not gave_up and (status != CONVERGED or found.note & DISPUTED):
         misfit = search.misfit(found) if status == CONVERGED else math.inf
         if better := _by_scores(_search(summed, parameters, settings, True), search, found, misfit):
             found, status = better, CONVERGED
-    curvature = "hessian" if note_of(found) & BY_HESSIAN else "scores"
+    curvature = "hessian" if found.note & BY_HESSIAN else "scores"
     if status in (CONVERGED, STALLED) and _recedes(search, found, parameters):
         status = FLAT
     known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)

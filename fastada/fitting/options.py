@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from fastada.fitting.losses import LOSSES, POISSON
-from fastada.fitting.objective import Loss
+from fastada.fitting.objectives.losses import LOSSES, POISSON
+from fastada.fitting.objectives.objective import Loss
 from fastada.optimize.settings import whole_number
 from fastada.rules import RULES
 from fastada.rules.options import NON_NEGATIVE, POSITIVE, choice

@@ -8,19 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.differences import Differences
-from fastada.fitting.kernels import scaler
-from fastada.fitting.losses import ARCTAN, FOR_ERRORS, LINEAR, POISSON
-from fastada.fitting.models import BadStart, CalledModel, Model, TracedModel
-from fastada.fitting.observations import Observations, read_observations, require_valid
+from fastada.fitting.data.observations import (
+    Observations,
+    fetched,
+    read_observations,
+    require_valid,
+)
+from fastada.fitting.data.parameters import Model, Parameters
+from fastada.fitting.data.points import Floats, clean, is_finite
+from fastada.fitting.data.pointwise import is_pointwise
+from fastada.fitting.objectives.called import BadStart, CalledModel
+from fastada.fitting.objectives.differences import Differences
+from fastada.fitting.objectives.losses import ARCTAN, FOR_ERRORS, LINEAR, POISSON
+from fastada.fitting.objectives.models import TracedModel
+from fastada.fitting.objectives.remote import RemotePoints, remote_points
+from fastada.fitting.objectives.stored import ExactJacobian, Jacobian, StoredObjective, whitened
 from fastada.fitting.options import Options
-from fastada.fitting.parameters import Parameters
-from fastada.fitting.points import Floats, clean, is_finite
-from fastada.fitting.pointwise import is_pointwise
-from fastada.fitting.remote import RemotePoints, fetched, remote_points
 from fastada.fitting.search.descent import Descent, Settings
 from fastada.fitting.search.host import Search, Support, UnderLoss
-from fastada.fitting.stored import ExactJacobian, Jacobian, StoredObjective, whitened
+from fastada.fitting.search.kernels import scaler
 from fastada.optimize.masks import masked_as_nan
 from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
@@ -180,7 +186,7 @@ class Problem:
         settings = Settings(method, maxfev, ftol, 1.0 if self.is_absolute else math.inf)
         search = Search(under, loss, self.parameters, settings)
         found = search.minimum(self.parameters.start[self.parameters.free])
-        if found.status == CONVERGED and loss.kind == POISSON and found.runs["note"].item():
+        if found.status == CONVERGED and loss.kind == POISSON and found.note:
             found = search.with_errors_under(FOR_ERRORS, found)
         if found.status != CONVERGED or loss.kind in (LINEAR, POISSON):
             return search, found, None

@@ -13,7 +13,7 @@ from scipy import integrate, ndimage, optimize, special
 from asv_bench.problems.curves import CURVES, gaussian
 from asv_bench.problems.nist import NIST_NAMES, nist_datasets
 from fastada import curve_fit
-from fastada.fitting import traced
+from fastada.fitting.objectives import traced
 
 X = np.linspace(0, 10, 200)
 NOISE = np.random.default_rng(0).normal(0, 0.05, 200)

@@ -8,9 +8,9 @@ import pytest
 from scipy import optimize
 
 from fastada.backends.cpu.compiler import kernel
-from fastada.fitting.covariance import invert_curvature
-from fastada.fitting.losses import LINEAR
-from fastada.fitting.sums import add_costs, add_products, sums_size
+from fastada.fitting.errors.covariance import invert_curvature
+from fastada.fitting.objectives.losses import LINEAR
+from fastada.fitting.objectives.sums import add_costs, add_products, sums_size
 from fastada.rules import RULES
 from fastada.solvers.levenberg.control import advance_fit
 from fastada.solvers.levenberg.state import (
@@ -38,7 +38,7 @@ def fit_decay(runs, w, sums, block, weight, t, y, inverse, out):
             block[0, 0], block[1, 0] = w[TRIAL, 0] * decay + w[TRIAL, 2], decay
             block[2, 0], block[3, 0] = -w[TRIAL, 0] * t[i] * decay, 1
             add_costs(sums, w, LINEAR, weight[0], block, y[i:], weight, 1)
-            add_products(sums, w, runs[0].rebased != 0, block, 1)
+            add_products(sums, w, runs[0].reorthogonalised != 0, block, 1)
         status = advance_fit(runs, w, sums)
     out[0], out[1] = status, invert_curvature(runs[0], w, inverse)
 
@@ -49,7 +49,7 @@ fit_decay.__module__ = "fastada.tests"  # The linker follows only its own packag
 def prepared(dtype, method):
     rule, runs, eps = RULES[method](), np.zeros(1, fit_record(dtype)), np.finfo(dtype).eps
     settings = {"tol": 1e-3, "freedom": 27, "max_variance": np.inf, "maxfun": 200}
-    settings |= {"precision": eps, "resolution": 100 * eps, "may_rebase": True}
+    settings |= {"precision": eps, "resolution": 100 * eps, "may_reorthogonalise": True}
     for name, value in (settings | {"coefficients": rule.coefficients(1)}).items():
         runs[name] = value
     w = np.full((work_rows(3), 3), np.nan, dtype)

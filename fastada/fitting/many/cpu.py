@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
-from fastada.fitting.kernels import control, sweep
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results
 from fastada.fitting.many.rows import fitter, new_space
 from fastada.fitting.many.stack import Chunk
-from fastada.fitting.objective import Summand
-from fastada.fitting.traced import Workload
-from fastada.solvers.levenberg.state import told_size, work_rows
+from fastada.fitting.objectives.kernels import sweep
+from fastada.fitting.objectives.objective import Summand
+from fastada.fitting.objectives.traced import Workload
+from fastada.fitting.search.kernels import control
+from fastada.solvers.levenberg.state import equations_size, work_rows
 from fastada.tracing import Trace
 
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**13  # In points.
@@ -59,7 +60,7 @@ def _chunk_fitter(
     addresses = sweep(*size).address, control(job.options.method, *size).address
     summand = Summand(trace, np.empty(stack.size), stack.free, job.options.loss)
     shared = addresses, (*job.settings(np.float64), stack.omits_nan)
-    allowed = 1 + _WORK_PER_CALL // ((stack.points + work_rows(n)) * told_size(n))
+    allowed = 1 + _WORK_PER_CALL // ((stack.points + work_rows(n)) * equations_size(n))
     spaces, fit_rows = [new_space(summand, stack, compiled)], fitter(False)
 
     def fit_chunk(chunk: Chunk, results: Results) -> Iterator[int]:

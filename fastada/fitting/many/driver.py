@@ -7,15 +7,15 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import choose_gpu, is_device_array
-from fastada.fitting.losses import POISSON
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop, screened_rows
 from fastada.fitting.many.reading import read_stack
 from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
-from fastada.fitting.models import CHECKED_FIRST
+from fastada.fitting.objectives.losses import POISSON
+from fastada.fitting.objectives.models import CHECKED_FIRST
+from fastada.fitting.objectives.traced import SMALL
 from fastada.fitting.options import read_options
-from fastada.fitting.traced import SMALL
 from fastada.optimize.observers import counting
 from fastada.tracing import Trace, Untraceable
 

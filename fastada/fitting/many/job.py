@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastada.fitting.data.parameters import Model
+from fastada.fitting.data.points import clean
 from fastada.fitting.many.results import Results
 from fastada.fitting.many.stack import Stack
-from fastada.fitting.models import Model, require_faithful
+from fastada.fitting.objectives.models import require_faithful
+from fastada.fitting.objectives.objective import edge_flags
 from fastada.fitting.options import Options
-from fastada.fitting.points import clean
-from fastada.fitting.search.attempt import edge_flags
 from fastada.fitting.search.descent import blank_run, evaluation_limits, tolerance_for
 from fastada.solvers.status import CONVERGED
 from fastada.tracing import Trace, Untraceable

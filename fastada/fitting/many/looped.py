@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from fastada.fitting.data.parameters import UNBOUNDED, Model, Parameters, read_parameters
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results
 from fastada.fitting.many.rows import screener
 from fastada.fitting.many.stack import Stack
-from fastada.fitting.models import BadStart, CalledModel, Model
-from fastada.fitting.parameters import UNBOUNDED, Parameters, read_parameters
+from fastada.fitting.objectives.called import BadStart, CalledModel
 from fastada.fitting.problem import Problem
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, RAISED
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.devices import on_host
+from fastada.fitting.data.parameters import Model, parameter_names
 from fastada.fitting.many.stack import Shape, common_shape
-from fastada.fitting.models import Model
-from fastada.fitting.parameters import parameter_names
 from fastada.optimize.masks import mask_of, masked_as_nan, with_masks
 
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.devices import is_device_array, is_lazy, on_host
-from fastada.fitting.many.maps import stacked_maps
-from fastada.fitting.many.stack import Chunk, Shape, Stack, Table, broadcasts, common_shape
-from fastada.fitting.models import Model
-from fastada.fitting.observations import as_real_array
-from fastada.fitting.parameters import (
+from fastada.fitting.data.observations import as_real_array
+from fastada.fitting.data.parameters import (
     UNBOUNDED,
+    Model,
     Parameters,
     feasible_start,
     read_parameters,
     sides_of,
 )
+from fastada.fitting.many.maps import stacked_maps
+from fastada.fitting.many.stack import Chunk, Shape, Stack, Table, broadcasts, common_shape
 from fastada.optimize.masks import mask_of, masked_as_nan, with_masks
 
 _MAX_VARIABLES = 100  # An xdata with more rows than this, one for each fit, is not tried whole.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.fitting import messages
-from fastada.fitting.covariance import covariance_at
+from fastada.fitting.errors.covariance import covariance_at
 from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import LOWER, UPPER, Run, Work, X, variables
 from fastada.solvers.status import CONVERGED, RAISED

@@ -10,12 +10,12 @@ from numba import types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, call_at, entry, pointer_to
 from fastada.backends.linking import Function, marked
-from fastada.fitting.kernels import JOB, RECORD, RUNS
 from fastada.fitting.many.results import UNFINISHED, new_results, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
 from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, Series, SeriesFit, fit_series
 from fastada.fitting.many.stack import Stack
-from fastada.fitting.objective import Summand
+from fastada.fitting.objectives.kernels import JOB, RECORD, RUNS
+from fastada.fitting.objectives.objective import Summand
 from fastada.fitting.search.attempt import Attempt
 from fastada.fitting.search.plateaus import NOTE_ROWS
 from fastada.solvers.levenberg.state import work_rows

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from fastada.backends.linking import marked
-from fastada.fitting.losses import POISSON
 from fastada.fitting.many.results import BAD_DATA, CONSTANT, EMPTY, MASKED
+from fastada.fitting.objectives.losses import POISSON
 from fastada.numerics.scalars import real
 from fastada.solvers.status import BAD_START, EVALUATE
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fastada.backends.linking import Function, marked
-from fastada.fitting.covariance import core_points, invert_curvature, variance_scale
-from fastada.fitting.losses import FOR_ERRORS, POISSON
+from fastada.fitting.errors.covariance import core_points, invert_curvature, variance_scale
 from fastada.fitting.many.results import (
     NO_DERIVATIVES,
     UNFINISHED,
@@ -15,6 +14,7 @@ from fastada.fitting.many.results import (
     store_point,
     store_status,
 )
+from fastada.fitting.objectives.losses import FOR_ERRORS, POISSON
 from fastada.fitting.search.attempt import (
     HELD_TOLERANCE,
     NONE_HELD,
@@ -29,7 +29,7 @@ from fastada.fitting.search.attempt import (
 from fastada.fitting.search.restarts import try_again
 from fastada.fitting.search.robust import clings, widen
 from fastada.numerics.scalars import real
-from fastada.solvers.levenberg.control import MAX_REBASINGS, advance_fit
+from fastada.solvers.levenberg.control import MAX_PASSES, advance_fit
 from fastada.solvers.levenberg.factors import factorise
 from fastada.solvers.levenberg.state import (
     GRADIENT,
@@ -157,8 +157,8 @@ def _store(
 def _take_edge_errors(fit: SeriesFit, attempt: Attempt) -> None:
     """Do as `Search.with_errors_under`, without a second copy of the control in a GPU's kernel."""
     run, w = attempt.runs[0], attempt.w
-    run.rebased = 0
-    for _ in range(MAX_REBASINGS):
+    run.reorthogonalised = 0
+    for _ in range(MAX_PASSES):
         _sum_at_answer(fit, real(FOR_ERRORS), attempt)
         _ignore_fixed(w, fit.sums, NONE_HELD)
         if factorise(run, w, fit.sums):

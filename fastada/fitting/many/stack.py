@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.devices import is_device_array, on_host
-from fastada.fitting.points import Floats, clean
+from fastada.fitting.data.points import Floats, clean
 
 Shape = tuple[int, ...]
 

@@ -11,8 +11,7 @@ from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
 from fastada.fitting.many.series import FIRST_ATTEMPT, Series, SeriesFit, fit_series
-from fastada.fitting.search.attempt import Attempt
-from fastada.fitting.sums import (
+from fastada.fitting.objectives.sums import (
     ONE_POINT,
     add_costs,
     add_products,
@@ -20,6 +19,7 @@ from fastada.fitting.sums import (
     weigh_derivatives,
     weight_of,
 )
+from fastada.fitting.search.attempt import Attempt
 from fastada.rules import RULES
 from fastada.solvers.levenberg.state import (
     TRIAL,
@@ -131,7 +131,7 @@ def _sum_points(source: Any, scale: float, runs: Any, w: Any, out: Any) -> None:
     for k in range(SUMS):
         sums[k] = real(0)
     shared, usual = prologue(parameters, constants), weight_of(real(sigma[0]))
-    rebased = runs[0].rebased != 0
+    reorthogonalised = runs[0].reorthogonalised != 0
     for i in range(len(y)):
         if not (OMITS_NAN and is_gap(x, y, i)):
             outputs = point(shared, x, i)
@@ -140,6 +140,6 @@ def _sum_points(source: Any, scale: float, runs: Any, w: Any, out: Any) -> None:
             value[0], weight[0] = real(y[i]), weight_of(real(sigma[i])) if len(sigma) > 1 else usual
             add_costs(sums, w, LOSS, scale, block, value, weight, 1)
             weigh_derivatives(w, block, weight, 1)
-            add_products(sums, w, rebased, block, 1)
+            add_products(sums, w, reorthogonalised, block, 1)
     for k in range(SUMS):
         out[k] = sums[k]

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple, Protocol
 
 from fastada.backends.linking import marked
-from fastada.fitting.covariance import core_points, invert_curvature
+from fastada.fitting.errors.covariance import core_points, invert_curvature
 from fastada.numerics.scalars import clip, real
 from fastada.solvers.levenberg.state import (
     DIAGONAL,
@@ -31,9 +31,6 @@ from fastada.solvers.status import BAD_START, CONVERGED
 WEAK = SPARE  # After `appraise`, 1 for a parameter that is weakly identified.
 NONE_HELD = -1
 HELD_TOLERANCE = 1e-3  # In standard errors.
-# Bit i of `run.edges` says that the model may jump as parameter i moves. The last serves for
-# all later parameters too.
-LAST_EDGE, ANY_EDGE = 30, -1
 
 # A fall in the cost of less than this many variances, 0.01 standard errors, is no progress.
 _PROGRESS = 5e-5
@@ -114,10 +111,6 @@ def replace(attempt: Attempt, other: Attempt) -> None:
 def patience(size: int) -> int:
     """Return the evaluations after which a descent is taken to be crawling along a valley."""
     return 40 * (size + 1)
-
-
-def edge_flags(parameters: set[int]) -> int:
-    return sum({1 << min(i, LAST_EDGE) for i in parameters})
 
 
 def appraise(run: Run, w: Work, inverse: Reals) -> int:

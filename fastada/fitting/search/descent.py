@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.kernels import inverter
-from fastada.fitting.objective import Objective, Runs
-from fastada.fitting.points import Floats
+from fastada.fitting.data.points import Floats
+from fastada.fitting.objectives.objective import Objective, Runs
 from fastada.fitting.search.attempt import Attempt, patience
+from fastada.fitting.search.kernels import inverter
 from fastada.rules import RULES
 from fastada.solvers.levenberg.state import FACTOR, Work, X, fit_record
 from fastada.solvers.status import BAD_START
@@ -28,7 +28,7 @@ class Settings(NamedTuple):
 
     def new_run(self, objective: Objective, size: int) -> Runs:
         """Return an array of one record, which lacks only `tol` and `maxfun`."""
-        accuracy = objective.precision, objective.resolution, objective.may_rebase
+        accuracy = objective.precision, objective.resolution, objective.may_reorthogonalise
         runs = blank_run(self.method, self.max_variance, *accuracy, np.float64)
         runs["freedom"] = max(objective.count - size, 1) if self.estimates_variance else 0
         if objective.edges:
@@ -62,13 +62,17 @@ def _blank(
     max_variance: float,
     precision: float,
     resolution: float,
-    may_rebase: bool,
+    may_reorthogonalise: bool,
     dtype: type,
 ) -> tuple[bytes, np.dtype[Any]]:
     """Return a record's settings as bytes, which copy much faster than its fields do."""
     runs = np.zeros(1, fit_record(dtype))
     runs["coefficients"] = RULES[method]().coefficients(1)
-    runs["precision"], runs["resolution"], runs["may_rebase"] = precision, resolution, may_rebase
+    runs["precision"], runs["resolution"], runs["may_reorthogonalise"] = (
+        precision,
+        resolution,
+        may_reorthogonalise,
+    )
     runs["max_variance"], runs["ceiling"] = max_variance, math.inf
     return runs.tobytes(), runs.dtype
 
@@ -94,9 +98,14 @@ class Descent(NamedTuple):
         return float(self.runs["noise"].item())
 
     @property
-    def gain(self) -> float:
+    def decrement(self) -> float:
         """How far the control's quadratic model expects the value to fall."""
-        return float(self.runs["gain"].item())
+        return float(self.runs["decrement"].item())
+
+    @property
+    def note(self) -> int:
+        """What the objective noted about the answer."""
+        return int(self.runs["note"].item())
 
     @property
     def attempt(self) -> Attempt:

@@ -6,8 +6,8 @@ jumps a descent converges as usual, so each gap between two points has a minimum
 
 import numpy as np
 
+from fastada.fitting.objectives.objective import LAST_EDGE
 from fastada.fitting.search.attempt import (
-    LAST_EDGE,
     ORIGIN,
     Fit,
     Workspace,

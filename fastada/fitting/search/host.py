@@ -6,11 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from fastada.fitting.covariance import core_points
-from fastada.fitting.kernels import control
-from fastada.fitting.objective import Loss, Objective
-from fastada.fitting.parameters import Parameters
-from fastada.fitting.points import Floats
+from fastada.fitting.data.parameters import Parameters
+from fastada.fitting.data.points import Floats
+from fastada.fitting.errors.covariance import core_points
+from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.search.attempt import (
     HELD_TOLERANCE,
     NONE_HELD,
@@ -21,6 +20,7 @@ from fastada.fitting.search.attempt import (
     replace,
 )
 from fastada.fitting.search.descent import Descent, Settings, ending, evaluation_limits
+from fastada.fitting.search.kernels import control
 from fastada.fitting.search.noise import NoisyObjective, clear_of_noise, is_ripple
 from fastada.fitting.search.plateaus import NOTE_ROWS
 from fastada.fitting.search.restarts import try_again
@@ -178,7 +178,7 @@ class Search:
                 found = self._descend(noisy, x, 1e6 if k else 3.0, most=_FIRST_LOOK)
                 if found.status == BAD_START or self.budget <= 0 or not noisy.is_clear:
                     break
-                if found.status == CONVERGED and found.gain < found.variance * (2 + k) / 4:
+                if found.status == CONVERGED and found.decrement < found.variance * (2 + k) / 4:
                     is_biased = self.objective.is_likelihood and self._is_biased(noisy, found)
                     return None if is_biased else found
                 x = np.clip(x + found.w[STEP] / 2, found.w[LOWER], found.w[UPPER]) if k else found.x
@@ -188,13 +188,13 @@ class Search:
         """Do still wider differences lead elsewhere? A log-density is far from linear over them."""
         wider = self._descend(noisy.widened(), found.x, 1e6, most=_FIRST_LOOK)
         ratios = wider.inverse.diagonal() / found.inverse.diagonal()
-        is_near = wider.status == CONVERGED and wider.gain < 2 * found.variance
+        is_near = wider.status == CONVERGED and wider.decrement < 2 * found.variance
         return not (is_near and np.all(abs(np.log(ratios)) < math.log(2)))
 
     def _polished(self, rough: Descent) -> Descent:
         """A narrow feature can pass for noise. But then short steps lead straight to a minimum."""
         found = self._descend(self.objective, rough.x, most=_FIRST_LOOK // 2)
-        if found.nfev - found.nit > _REFUSALS or not 0 < found.gain < found.variance / 100:
+        if found.nfev - found.nit > _REFUSALS or not 0 < found.decrement < found.variance / 100:
             return rough
         if found.status == LIMIT and self.budget > 0:
             found = self._descend(self.objective, found.x)
@@ -204,7 +204,7 @@ class Search:
         """No step stands clear. Go on as usual if the model is rough only from afar."""
         best = _better(best, self._descend(self.objective, best.x)) if self.budget > 0 else best
         # A smooth model stalls only where it has next to nothing left to gain.
-        if best.status != STALLED or best.gain < best.variance / 100:
+        if best.status != STALLED or best.decrement < best.variance / 100:
             if not (best.is_clear or self._noise_near(best.runs, best.w, _NEAR)):
                 best = self._persevere(best, start)
             if not self._is_ripple(best):

@@ -10,9 +10,9 @@ from itertools import product
 
 import numpy as np
 
-from fastada.fitting.models import CalledModel
-from fastada.fitting.objective import Objective
-from fastada.fitting.points import Floats
+from fastada.fitting.data.points import Floats
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.objective import Objective
 from fastada.solvers.levenberg.state import DIAGONAL, LOWER, UPPER, Runs, Work, X
 
 _SAMPLES = 7  # On a line, for differences up to the sixth.
@@ -36,8 +36,12 @@ class NoisyObjective(Objective):
 
     def __init__(self, inner: Objective, spacing: Floats, noise: float, size: float) -> None:
         self._inner, self._steps, self.noise, self.is_clear = inner, np.diag(spacing), noise, False
-        self.count, self.precision, self.may_rebase = inner.count, inner.precision, inner.may_rebase
-        self.resolution = Objective.resolution if inner.may_rebase else inner.resolution
+        self.count, self.precision, self.may_reorthogonalise = (
+            inner.count,
+            inner.precision,
+            inner.may_reorthogonalise,
+        )
+        self.resolution = Objective.resolution if inner.may_reorthogonalise else inner.resolution
         if inner.is_likelihood:
             # In standard errors. A second difference is then good to a tenth.
             self.change = max(_CLEARANCE * noise, 5 * math.sqrt(noise))

@@ -56,7 +56,7 @@ def profile(fit: Fit, space: Workspace, i: int, target: float) -> tuple[int, flo
         copy_row(other.w, X, other.w, TRIAL)
         # Give up unless even the quadratic model's minimum is about as low as the best.
         run = other.runs[0]
-        if status != LIMIT or run.value - run.gain > best.value + real(0.1) * best.variance:
+        if status != LIMIT or run.value - run.decrement > best.value + real(0.1) * best.variance:
             break
     return status, probe(fit, space)
 
@@ -75,7 +75,8 @@ def walk(fit: Fit, space: Workspace, i: int, centre: float, move: float, ratio: 
         status, latest = profile(fit, space, i, centre + move)
         first, move = first if k else latest, move * ratio
         # Beyond infinity the cost is at first no lower than it was on this side.
-        if not latest < before + (-margin(run) if k else margin(run)):
+        is_first_beyond = k == 0 and (centre + move / ratio) * space.best.w[X, i] < real(0)
+        if not latest < before + (margin(run) if is_first_beyond else -margin(run)):
             is_level = status == CONVERGED and latest < before + margin(run) and before < unfallen
             is_open = ratio >= real(_STRIDE) and abs(space.other.w[X, i] * ratio) >= abs(move)
             # A parameter that has lost all effect, as a step's steepness does, is at its limit.

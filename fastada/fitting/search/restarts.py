@@ -2,7 +2,7 @@
 
 import math
 
-from fastada.fitting.losses import POISSON
+from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.search.attempt import (
     ASYMPTOTE,
     LOWEST,
@@ -117,7 +117,7 @@ def _look_around(fit: Fit, status: int, space: Workspace, was_lost: bool) -> boo
     if was_lost:
         follow_valleys(fit, status, space)
     # At a kink the quadratic model promises a little, about one point's worth, in vain.
-    is_near = is_kink or run.gain < real(2) * run.variance or _has_no_slope(run, space.best.w)
+    is_near = is_kink or run.decrement < real(2) * run.variance or _has_no_slope(run, space.best.w)
     return status == STALLED and is_near
 
 

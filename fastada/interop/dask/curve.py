@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.devices import is_lazy
-from fastada.fitting.losses import POISSON
-from fastada.fitting.models import Model
-from fastada.fitting.objective import Loss, Objective
-from fastada.fitting.observations import as_real_array, read_observations
+from fastada.fitting.data.observations import as_real_array, read_observations
+from fastada.fitting.data.parameters import Model, Parameters
+from fastada.fitting.data.points import Floats, Points, clean
+from fastada.fitting.objectives.losses import POISSON
+from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.options import Options
-from fastada.fitting.parameters import Parameters
-from fastada.fitting.points import Floats, Points, clean
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.search.host import UnderLoss
 from fastada.interop.dask.chunks import Chunks, as_array, gathered

@@ -5,11 +5,10 @@ from typing import Any
 
 from scipy.optimize import OptimizeResult
 
-from fastada.fitting.events import read_events
+from fastada.fitting.data.events import read_events
+from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.likelihood import differenced, fit_events, fit_traced_or_called
-from fastada.fitting.models import Model
-from fastada.fitting.objective import Objective
-from fastada.fitting.parameters import Parameters
+from fastada.fitting.objectives.objective import Objective
 from fastada.fitting.search.descent import Settings
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastada.fitting.models import CalledModel, Model
-from fastada.fitting.objective import Objective, Runs, Summand
-from fastada.fitting.observations import NoPointsLeft, require_valid
-from fastada.fitting.points import Floats, Points, clean
-from fastada.fitting.pointwise import OfPoints, is_pointwise, is_same_in_pieces
-from fastada.fitting.search.attempt import ANY_EDGE
-from fastada.fitting.traced import TracedObjective, sample_sizes
+from fastada.fitting.data.observations import NoPointsLeft, require_valid
+from fastada.fitting.data.parameters import Model
+from fastada.fitting.data.points import Floats, Points, clean
+from fastada.fitting.data.pointwise import OfPoints, is_pointwise, is_same_in_pieces
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.objective import ANY_EDGE, Objective, Runs, Summand
+from fastada.fitting.objectives.traced import TracedObjective, sample_sizes
 from fastada.interop.dask.chunks import Chunks, may_gather
 from fastada.solvers.levenberg.state import Work
 from fastada.tracing.model import MAX_CHECKED_POINTS

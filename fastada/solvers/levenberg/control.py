@@ -2,8 +2,8 @@
 
 The damping keeps the step within a trust radius (More, The Levenberg-Marquardt algorithm, 1978).
 The caller sets a record and the rows TRIAL, LOWER and UPPER, then repeats: evaluate at TRIAL,
-in the basis if `run.rebased`, and call `advance_fit` while that returns EVALUATE. Derivatives
-are not used if the value exceeds `run.ceiling`.
+in the basis if `run.reorthogonalised`, and call `advance_fit` while that returns EVALUATE.
+Derivatives are not used if the value exceeds `run.ceiling`.
 
 That is the protocol of `machine.advance`, but fits do not run under it. They supply a curvature,
 and need none of its differences or options. Their own record is small, and comes in float32 too,
@@ -17,9 +17,9 @@ from fastada.numerics.scalars import clip, real
 from fastada.rules.element import read_state, rule_moments, unpack, write_state
 from fastada.solvers.levenberg.factors import damp, factorise, pin, predict, shortening, solve_step
 from fastada.solvers.levenberg.state import (
+    ACTIVE,
     DAMPING,
     DIAGONAL,
-    HELD,
     LOWER,
     MAGNITUDE,
     NOTE,
@@ -36,64 +36,64 @@ from fastada.solvers.levenberg.state import (
     Runs,
     Work,
     X,
-    told_size,
+    equations_size,
     variables,
 )
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, FLAT, LIMIT, NOT_FINITE, STALLED
 
-MAX_REBASINGS = 5
+MAX_PASSES = 5
 # Where no step helps, a minimum this many standard errors away counts as reached.
 _NEAR_ENOUGH = 0.01
 _MAX_CRAWLS = 5
 
 
-def advance_fit(runs: Runs, w: Work, told: Reals) -> int:
+def advance_fit(runs: Runs, w: Work, sums: Reals) -> int:
     """Take the sums at the trial (see `state`). Return EVALUATE or a final status."""
     run: Run = runs[0]
     run.nfev += 1
-    action = _take(run, w, told)
-    if action == EVALUATE and run.crawls >= _MAX_CRAWLS and not run.rebasings:
+    action = _take(run, w, sums)
+    if action == EVALUATE and run.crawls >= _MAX_CRAWLS and not run.passes:
         return _stall(run, run.value)
     return LIMIT if action == EVALUATE and run.nfev >= run.maxfun else action
 
 
 @marked(inline=True)
-def _take(run: Run, w: Work, told: Reals) -> int:
-    value = _checked_value(w, told)
-    if run.nfev == 1 or run.rebasings:
+def _take(run: Run, w: Work, sums: Reals) -> int:
+    value = _checked_value(w, sums)
+    if run.nfev == 1 or run.passes:
         if value == math.inf:
-            return NOT_FINITE if run.rebasings else BAD_START
+            return NOT_FINITE if run.passes else BAD_START
     elif _accepts(run, value):
         run.nit += 1
     elif run.predicted > run.noise:
         return _plan(run, w)
     else:
         return _stall(run, value)
-    run.value, run.note = value, told[NOTE]
+    run.value, run.note = value, sums[NOTE]
     for i in range(variables(w)):
         w[X, i] = w[TRIAL, i]
-    if not factorise(run, w, told) and run.rebasings < MAX_REBASINGS:
-        run.rebasings += 1
+    if not factorise(run, w, sums) and run.passes < MAX_PASSES:
+        run.passes += 1
         run.ceiling = math.inf
         return EVALUATE
-    run.rebasings = 0
+    run.passes = 0
     _revise_damping(run, w)
-    return _review(run, w, told[MAGNITUDE])
+    return _review(run, w, sums[MAGNITUDE])
 
 
 @marked(inline=True)
-def _checked_value(w: Work, told: Reals) -> float:
+def _checked_value(w: Work, sums: Reals) -> float:
     zero = real(0)
-    for k in range(told_size(variables(w))):
-        zero *= told[k]
-    return real(math.inf) if math.isnan(zero) else told[VALUE]
+    for k in range(equations_size(variables(w))):
+        zero *= sums[k]
+    return real(math.inf) if math.isnan(zero) else sums[VALUE]
 
 
 @marked(inline=True)
 def _accepts(run: Run, value: float) -> bool:
     """Judge the step, and revise the radius by how well its fall was predicted."""
     fall = run.value - value
-    if run.gain <= real(10) * run.noise and fall >= -run.noise:
+    if run.decrement <= real(10) * run.noise and fall >= -run.noise:
         return True  # Values can no longer judge steps, but gradients still lead somewhere.
     _count_crawls(run, fall)
     if fall < real(0.25) * run.predicted:
@@ -110,15 +110,15 @@ def _count_crawls(run: Run, fall: float) -> None:
 
     Noise leads there: a peak narrows onto one point, or widens into a parabola, without end.
     """
-    least = min(real(5e-6) * run.variance, real(1e-3) * run.gain)
-    if fall > least or run.gain > real(2) * run.variance:
+    least = min(real(5e-6) * run.variance, real(1e-3) * run.decrement)
+    if fall > least or run.decrement > real(2) * run.variance:
         run.crawls = 0
     elif real(0) < fall < real(0.75) * run.predicted:
         run.crawls += 1
 
 
 def _stall(run: Run, value: float) -> int:
-    if run.gain <= max(real(100) * run.noise, real(_NEAR_ENOUGH**2 / 2) * run.variance):
+    if run.decrement <= max(real(100) * run.noise, real(_NEAR_ENOUGH**2 / 2) * run.variance):
         return CONVERGED
     return NOT_FINITE if value == math.inf else STALLED
 
@@ -173,22 +173,24 @@ def _review(run: Run, w: Work, magnitude: float) -> int:
     _measure_noise(run, magnitude)
     if not curvature:
         return FLAT
-    _hold(w)
+    _find_active_set(w)
     damp(run, w, real(0))
-    length, gain = solve_step(w)
-    before, run.gain = run.gain, gain
+    length, decrement = solve_step(w)
+    before, run.decrement = run.decrement, decrement
     if run.nit == 0:
         run.radius, before = math.sqrt(extent) if extent else length, real(math.inf)
     # The last step needs no evaluation. After fast progress, it leaves little to go.
     is_safe = run.note >= real(0)
     left = (
-        clip(real(100) * gain / before, real(0.0025), real(1)) if run.nit and is_safe else real(1)
+        clip(real(100) * decrement / before, real(0.0025), real(1))
+        if run.nit and is_safe
+        else real(1)
     )
-    if real(2) * gain * left <= run.tol * run.tol * run.variance or not gain:
+    if real(2) * decrement * left <= run.tol * run.tol * run.variance or not decrement:
         if is_safe and length <= run.radius:
             _take_last_step(run, w)
         return CONVERGED
-    return CONVERGED if before <= gain <= real(10) * run.noise else _plan(run, w)
+    return CONVERGED if before <= decrement <= real(10) * run.noise else _plan(run, w)
 
 
 @marked(inline=True)
@@ -203,26 +205,26 @@ def _measure_noise(run: Run, magnitude: float) -> None:
 
 
 @marked(inline=True)
-def _hold(w: Work) -> None:
+def _find_active_set(w: Work) -> None:
     """Hold the variables that the gradient presses on a bound."""
     for i in range(variables(w)):
         at_lower, at_upper = w[X, i] <= w[LOWER, i], w[X, i] >= w[UPPER, i]
-        w[HELD, i] = (at_lower and w[G, i] >= real(0)) or (at_upper and w[G, i] <= real(0))
+        w[ACTIVE, i] = (at_lower and w[G, i] >= real(0)) or (at_upper and w[G, i] <= real(0))
 
 
 @marked(inline=True)
 def _take_last_step(run: Run, w: Work) -> None:
     for i in range(variables(w)):
-        if not (w[HELD, i] or w[LOWER, i] <= w[X, i] + w[STEP, i] <= w[UPPER, i]):
+        if not (w[ACTIVE, i] or w[LOWER, i] <= w[X, i] + w[STEP, i] <= w[UPPER, i]):
             return
     for i in range(variables(w)):
-        w[X, i] += real(0) if w[HELD, i] else w[STEP, i]
+        w[X, i] += real(0) if w[ACTIVE, i] else w[STEP, i]
 
 
 def _plan(run: Run, w: Work) -> int:
     """Put the trial at the model's minimum within the radius and the bounds."""
     for _ in range(60):
-        _hold(w)
+        _find_active_set(w)
         _step_within_radius(run, w)
         pressed = _step_within_bounds(run, w)
         run.slope, run.predicted = predict(w)
@@ -257,14 +259,14 @@ def _step_within_bounds(run: Run, w: Work) -> bool:
         if i < 0:
             break
         w[TRIAL, i] = bound if lands else bound + real(0.1) * (w[X, i] - bound)
-        w[HELD, i], pressed = real(2), True
+        w[ACTIVE, i], pressed = real(2), True
         pin(run, w, i, w[TRIAL, i] - w[X, i])
         solve_step(w)
     for i in range(variables(w)):
-        if not w[HELD, i]:
+        if not w[ACTIVE, i]:
             w[TRIAL, i] = w[X, i] + w[STEP, i]
         else:
-            w[TRIAL, i] = w[TRIAL, i] if w[HELD, i] > real(1) else w[X, i]
+            w[TRIAL, i] = w[TRIAL, i] if w[ACTIVE, i] > real(1) else w[X, i]
             w[STEP, i] = w[TRIAL, i] - w[X, i]
     return pressed
 
@@ -274,7 +276,7 @@ def _first_crossing(w: Work) -> tuple[int, float]:
     first, first_bound, earliest = -1, real(0), real(math.inf)
     for i in range(variables(w)):
         wanted = w[X, i] + w[STEP, i]
-        if not w[HELD, i] and (wanted < w[LOWER, i] or wanted > w[UPPER, i]):
+        if not w[ACTIVE, i] and (wanted < w[LOWER, i] or wanted > w[UPPER, i]):
             bound = clip(wanted, w[LOWER, i], w[UPPER, i])
             if (bound - w[X, i]) / w[STEP, i] < earliest:
                 first, first_bound, earliest = i, bound, (bound - w[X, i]) / w[STEP, i]

@@ -14,11 +14,11 @@ import math
 from fastada.backends.linking import marked
 from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import (
+    ACTIVE,
     DAMPING,
     DIAGONAL,
     FACTOR,
     GRADIENT,
-    HELD,
     SPARE,
     SPREAD,
     STEP,
@@ -33,16 +33,16 @@ from fastada.solvers.levenberg.state import (
 )
 
 
-def factorise(run: Run, w: Work, told: Reals) -> bool:
+def factorise(run: Run, w: Work, sums: Reals) -> bool:
     """Set FACTOR, DIAGONAL and G from what was told. Did the pivots keep enough digits?"""
     n, zero = variables(w), real(0)
     enough, accurate, needed = math.sqrt(run.precision), True, False
     for i in range(n):
-        _eliminate(w, told, curvature_at(n, i, 0), i)
-        given = told[curvature_at(n, i, i)]
+        _eliminate(w, sums, curvature_at(n, i, 0), i)
+        given = sums[curvature_at(n, i, i)]
         pivot, diagonal = given - _explained(w, copy_at(n), i), given
-        _leave_basis(w, i, run.rebased != 0)
-        if run.rebased:
+        _leave_basis(w, i, run.reorthogonalised != 0)
+        if run.reorthogonalised:
             diagonal = _explained(w, FACTOR, i) + max(pivot, zero)
         lost = run.resolution * run.resolution * diagonal
         accurate &= pivot >= enough * given or given <= lost
@@ -50,25 +50,25 @@ def factorise(run: Run, w: Work, told: Reals) -> bool:
         pivot = pivot if pivot > max(lost, real(100) * run.precision * given) else zero
         w[FACTOR + i, i] = w[copy_at(n) + i, i] = pivot
         w[DIAGONAL, i], w[SPREAD, i] = diagonal, zero
-    _eliminate(w, told, GRADIENT, n)
+    _eliminate(w, sums, GRADIENT, n)
     _leave_basis(w, n, False)
     for i in range(n):
         slope = w[FACTOR + i, i] * w[FACTOR + n, i]
         for k in range(i):
             slope += w[FACTOR + i, k] * w[FACTOR + k, k] * w[FACTOR + n, k]
         w[G, i] = slope
-    run.rebased = run.may_rebase != 0 and (needed or not accurate)
-    if run.rebased:
+    run.reorthogonalised = run.may_reorthogonalise != 0 and (needed or not accurate)
+    if run.reorthogonalised:
         _copy_rows(w, FACTOR, basis_at(n), n)
-    return accurate or run.may_rebase == 0
+    return accurate or run.may_reorthogonalise == 0
 
 
 @marked(inline=True)
-def _eliminate(w: Work, told: Reals, first: int, i: int) -> None:
+def _eliminate(w: Work, sums: Reals, first: int, i: int) -> None:
     """Find row i of the factor of what was told. A zero pivot takes no part."""
     f = copy_at(variables(w))
     for j in range(i):
-        entry, pivot = told[first + j], w[f + j, j]
+        entry, pivot = sums[first + j], w[f + j, j]
         for k in range(j):
             entry -= w[f + i, k] * w[f + k, k] * w[f + j, k]
         w[f + i, j] = entry / pivot if pivot > real(0) else real(0)
@@ -84,11 +84,11 @@ def _explained(w: Work, f: int, i: int) -> float:
 
 
 @marked(inline=True)
-def _leave_basis(w: Work, i: int, rebased: bool) -> None:
+def _leave_basis(w: Work, i: int, reorthogonalised: bool) -> None:
     f, basis = copy_at(variables(w)), basis_at(variables(w))
     for j in range(i):
         entry = w[f + i, j]
-        if rebased:
+        if reorthogonalised:
             entry += w[basis + i, j]
             for k in range(j + 1, i):
                 entry += w[basis + i, k] * w[f + k, j]
@@ -103,11 +103,11 @@ def _copy_rows(w: Work, source: int, target: int, count: int) -> None:
 
 
 def damp(run: Run, w: Work, damping: float) -> None:
-    """Copy the model, add `damping` over the rate to its diagonal, and fix what is HELD."""
+    """Copy the model, add `damping` over the rate to its diagonal, and fix what is ACTIVE."""
     n = variables(w)
     _copy_rows(w, FACTOR, copy_at(n), n + 1)
     for i in range(n - 1, -1, -1):
-        if w[HELD, i]:
+        if w[ACTIVE, i]:
             pin(run, w, i, real(0))
         elif damping:
             _add_square(w, i, damping * w[DAMPING, i], real(0))

@@ -29,7 +29,7 @@ class Run(Protocol):
     variance: float
     ceiling: float  # Above this cost a trial is refused, and needs no derivatives.
     noise: float  # How far rounding may move the cost.
-    gain: float  # The predicted decrease of a full Gauss-Newton step.
+    decrement: float  # The predicted decrease of a full Gauss-Newton step.
     # The step under trial.
     radius: float
     length: float
@@ -39,12 +39,12 @@ class Run(Protocol):
     maxfun: int
     nfev: int
     nit: int
-    rebasings: int  # Passes spent on reorthogonalising at this point.
+    passes: int  # Passes spent on reorthogonalising at this point.
     pressed: int  # Successive steps that a bound has cut short.
     crawls: int  # Successive steps that gained next to nothing.
     relative: int  # A setting: measure steps against x, and not by curvature.
-    may_rebase: int  # A setting: the caller honours `rebased`.
-    rebased: int  # The sums are wanted in the orthogonal basis.
+    may_reorthogonalise: int  # A setting: the caller honours `reorthogonalised`.
+    reorthogonalised: int  # The sums are wanted in the orthogonal basis.
     damped: int
     edges: int  # Kept for the caller.
 
@@ -66,7 +66,7 @@ DAMPING = 7  # One over the rule's rate.
 RULE_STATE = 8  # Three rows.
 STEP = 11
 DIAGONAL = 12  # Of the curvature matrix.
-HELD = 13  # 1 for a variable that the step may not move freely, else 0.
+ACTIVE = 13  # 1 for a variable that the step may not move freely, else 0.
 SPARE = 14
 SPREAD = 15  # For the caller: the inverse curvature's diagonal. Each new model zeroes it.
 FACTOR = 16  # The quadratic model at X, then a copy to change, then the basis.
@@ -95,7 +95,7 @@ def constant_variables(n: int) -> Function:
 
 
 @marked(inline=True)
-def told_size(n: int) -> int:
+def equations_size(n: int) -> int:
     return GRADIENT + n + n * (n + 1) // 2
 
 

@@ -15,8 +15,8 @@ from scipy import optimize
 from asv_bench.problems.curves import CURVES, gaussian
 from asv_bench.problems.nist import nist_datasets
 from fastada import curve_fit, curve_fit_many
-from fastada.fitting import traced
 from fastada.fitting.many import cpu
+from fastada.fitting.objectives import traced
 from tests.fitting.many.cases import (
     CASES,
     P0,

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cholesky
 
-from fastada.fitting.points import NO_SIGMA, Floats, Points, clean
+from fastada.backends.devices import is_device_array, on_host
+from fastada.fitting.data.points import NO_SIGMA, Floats, Points, clean
 from fastada.optimize.masks import mask_of, with_masks
 
 
@@ -75,6 +76,13 @@ def _is_plain(value: Any, shape: tuple[int, ...] | None = None) -> bool:
     """Is this a bare vector of real numbers, with some elements, and of the `shape` if given?"""
     is_vector = type(value) is np.ndarray and value.ndim == 1 and len(value) > 0
     return is_vector and value.dtype.kind in "biuf" and shape in (None, value.shape)
+
+
+def fetched(label: str, value: Any) -> Any:
+    """Return `value`, or a copy in host memory if it is not there."""
+    if type(value) is tuple and any(map(is_device_array, value)):
+        return tuple(on_host(label, row) for row in value)
+    return on_host(label, value)
 
 
 def as_real_array(name: str, value: Any) -> NDArray[Any]:

@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol
 
-from fastada.backends.devices import is_device_array, on_host
-from fastada.fitting.objective import Objective, Summand
-from fastada.fitting.points import Floats
+from fastada.backends.devices import is_device_array
+from fastada.fitting.data.points import Floats
+from fastada.fitting.objectives.objective import Objective, Summand
 
 
 class RemotePoints(Protocol):
@@ -23,14 +23,7 @@ class RemotePoints(Protocol):
 def remote_points(x: Any, y: Any, sigma: Any, nan_policy: Any) -> RemotePoints | None:
     """Return the data where they lie, or None if they have to be `fetched` to be fitted."""
     if nan_policy in (None, "raise") and (is_device_array(y) or is_device_array(x)):
-        from fastada.fitting.device import device_points
+        from fastada.fitting.objectives.device import device_points
 
         return device_points(x, y, sigma)
     return None
-
-
-def fetched(label: str, value: Any) -> Any:
-    """Return `value`, or a copy in host memory if it is not there."""
-    if type(value) is tuple and any(map(is_device_array, value)):
-        return tuple(on_host(label, row) for row in value)
-    return on_host(label, value)

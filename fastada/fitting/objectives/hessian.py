@@ -11,12 +11,11 @@ from numba import types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function
-from fastada.fitting.kernels import RUNS
-from fastada.fitting.models import CalledModel
-from fastada.fitting.objective import Objective, Runs
-from fastada.fitting.points import Floats
-from fastada.fitting.search.descent import Descent
-from fastada.fitting.sums import second_at
+from fastada.fitting.data.points import Floats
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.kernels import RUNS
+from fastada.fitting.objectives.objective import Objective, Runs
+from fastada.fitting.objectives.sums import second_at
 from fastada.solvers.levenberg.state import (
     GRADIENT,
     LOWER,
@@ -26,7 +25,7 @@ from fastada.solvers.levenberg.state import (
     VALUE,
     Work,
     curvature_at,
-    told_size,
+    equations_size,
 )
 
 # The flags in a run's note. The control was told the Hessian; or the Hessian bends downwards;
@@ -44,7 +43,7 @@ class NewtonObjective(Objective):
     The sums of `summed` end with the Hessian's lower triangle. If `scores_only`, it is ignored.
     """
 
-    may_rebase = False
+    may_reorthogonalise = False
     resolution = 1e-6
     is_likelihood = True
 
@@ -78,13 +77,8 @@ class NewtonObjective(Objective):
             n = w.shape[1]
             scores, hessian, _ = self._space[_MATRICES:].reshape(3, n, n)
             positive = _made_positive(hessian, scores, bool(note & _FAR))
-            sums[GRADIENT + n : told_size(n)] = positive[_triangle(n)]
+            sums[GRADIENT + n : equations_size(n)] = positive[_triangle(n)]
         return sums
-
-
-def note_of(found: Descent) -> int:
-    """Return the flags that a `NewtonObjective` left at the answer."""
-    return int(found.runs["note"].item())
 
 
 _triangle = cache(np.tril_indices)
@@ -110,7 +104,7 @@ def _teller() -> Function:
 def _tell(runs: Any, w: Work, sums: Floats, space: Floats, count: int, scores_only: bool) -> int:
     """Put the Hessian in place of the scores' products, if it is better. Return the note."""
     n, note = w.shape[1], 0
-    if not (sums[VALUE] <= runs[0].ceiling and _are_finite(sums[: told_size(n)])):
+    if not (sums[VALUE] <= runs[0].ceiling and _are_finite(sums[: equations_size(n)])):
         return note
     scores, hessian = space[_MATRICES : _MATRICES + n], space[_MATRICES + n : _MATRICES + 2 * n]
     _unpack(w, sums, space, scores, hessian)

@@ -13,10 +13,16 @@ from fastada.backends.cuda.kernels import THREADS, Kernel
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
-from fastada.fitting.losses import LOG_DENSITY
-from fastada.fitting.objective import Objective, Runs, Summand
-from fastada.fitting.points import Floats, clean
-from fastada.fitting.sums import ONE_POINT, add_costs, add_products, weigh_derivatives, weight_of
+from fastada.fitting.data.points import Floats, clean
+from fastada.fitting.objectives.losses import LOG_DENSITY
+from fastada.fitting.objectives.objective import Objective, Runs, Summand
+from fastada.fitting.objectives.sums import (
+    ONE_POINT,
+    add_costs,
+    add_products,
+    weigh_derivatives,
+    weight_of,
+)
 from fastada.solvers.levenberg.state import TRIAL, VALUE, Work, constant_variables, work_rows
 from fastada.tracing import ScalarCode
 
@@ -96,7 +102,9 @@ class DeviceObjective(Objective):
     def sums(self, runs: Runs, w: Work) -> Floats:
         parameters = self._summand.parameters.copy()
         parameters[self._summand.free] = w[TRIAL]
-        for target, values in zip(self._inputs, (parameters, w, runs["rebased"]), strict=True):
+        for target, values in zip(
+            self._inputs, (parameters, w, runs["reorthogonalised"]), strict=True
+        ):
             target.write(values)
         self._launch(self._blocks, THREADS, self._stream)
         _FOLD(self._folded.device, self._stream, self._folded.size, self._partial, self._folded)
@@ -113,7 +121,7 @@ def _kernel(code: ScalarCode, n: int, outputs: int, sums: int, loss: int) -> Ker
 
 def _sweep(inputs: Any, constants: Any, scale: float, data: Any, partial: Any) -> None:
     thread, threads = cuda.grid(1), cuda.gridsize(1)
-    parameters, w, rebased = inputs
+    parameters, w, reorthogonalised = inputs
     x, y, sigma = data
     sums, block = cuda.local.array(SUMS, np.float64), cuda.local.array((OUTPUTS, 1), np.float64)
     value, weight = cuda.local.array(1, np.float64), cuda.local.array(1, np.float64)
@@ -130,7 +138,7 @@ def _sweep(inputs: Any, constants: Any, scale: float, data: Any, partial: Any) -
         weight[0] = weight_of(np.float64(sigma[i if len(sigma) > 1 else 0]))
         add_costs(sums, w, LOSS, scale, block, value, weight, 1)
         weigh_derivatives(w, block, weight, 1)
-        add_products(sums, w, rebased[0] != 0.0, block, 1)
+        add_products(sums, w, reorthogonalised[0] != 0.0, block, 1)
     for k in range(SUMS):
         partial[thread, k] = sums[k]
 

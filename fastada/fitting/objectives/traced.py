@@ -7,9 +7,9 @@ import numpy as np
 
 from fastada.backends.cpu.entries import Entry
 from fastada.backends.cpu.threads import map_ranges, thread_count
-from fastada.fitting.kernels import drive, sweep
-from fastada.fitting.objective import Objective, Runs, Summand
-from fastada.fitting.points import Floats, Points
+from fastada.fitting.data.points import Floats, Points
+from fastada.fitting.objectives.kernels import drive, sweep
+from fastada.fitting.objectives.objective import Objective, Runs, Summand
 from fastada.solvers.levenberg.state import Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing.compiled import MAX_COMPILED_NODES

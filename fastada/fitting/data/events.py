@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.devices import is_lazy
-from fastada.fitting.columns import read_table
-from fastada.fitting.models import Model
-from fastada.fitting.observations import as_real_array, kept_points
-from fastada.fitting.parameters import Parameters
-from fastada.fitting.points import Points
-from fastada.fitting.remote import fetched
+from fastada.fitting.data.columns import read_table
+from fastada.fitting.data.observations import as_real_array, fetched, kept_points
+from fastada.fitting.data.parameters import Model, Parameters
+from fastada.fitting.data.points import Points
 from fastada.optimize.masks import mask_of, with_masks
 
 

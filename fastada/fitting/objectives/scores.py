@@ -12,12 +12,11 @@ from numba import types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function, marked
-from fastada.fitting.differences import straddled
-from fastada.fitting.models import CalledModel
-from fastada.fitting.objective import Objective, Runs
-from fastada.fitting.points import Floats
-from fastada.fitting.search.attempt import ANY_EDGE
-from fastada.fitting.sums import second_at
+from fastada.fitting.data.points import Floats
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.differences import straddled
+from fastada.fitting.objectives.objective import ANY_EDGE, Objective, Runs
+from fastada.fitting.objectives.sums import second_at
 from fastada.numerics.scalars import clip
 from fastada.solvers.levenberg.state import (
     GRADIENT,
@@ -26,7 +25,7 @@ from fastada.solvers.levenberg.state import (
     VALUE,
     Work,
     curvature_at,
-    told_size,
+    equations_size,
 )
 
 # The rows of a plan: the bounds; the step for next time; a centre far enough inside the bounds,
@@ -76,7 +75,7 @@ class DifferencedLikelihood(Objective):
         inverse, products, lower = np.linalg.inv(steps), changes @ changes.T, np.tril_indices(n)
         hessian = inverse @ second @ inverse.T
         sums[GRADIENT : GRADIENT + n] = hessian @ (p - centre) - inverse @ changes.sum(axis=1)
-        sums[GRADIENT + n : told_size(n)] = (inverse @ products @ inverse.T)[lower]
+        sums[GRADIENT + n : equations_size(n)] = (inverse @ products @ inverse.T)[lower]
         sums[second_at(n, 0, 0) :] = hessian[lower]
         # Scaling all the yields of an extended fit moves no score, but does bend the cost.
         response = (products + np.diag(abs(second.diagonal()))) / 2

@@ -10,8 +10,8 @@ from numba import types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function, marked
-from fastada.fitting.models import CalledModel
-from fastada.fitting.points import Floats
+from fastada.fitting.data.points import Floats
+from fastada.fitting.objectives.called import CalledModel
 from fastada.numerics.scalars import EPS
 
 # A step is suspect if it changes the values this many times more, or less, than intended.

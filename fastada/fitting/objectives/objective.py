@@ -2,25 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.cpu.entries import Entry
-from fastada.fitting.kernels import compiled_fill
-from fastada.fitting.points import Floats
-from fastada.fitting.sums import sums_size
+from fastada.fitting.data.points import Floats
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.kernels import compiled_fill
+from fastada.fitting.objectives.sums import sums_size
 from fastada.numerics.scalars import EPS
 from fastada.solvers.levenberg.state import Runs, Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
 from fastada.tracing.interpreter import assemble, interpreter
 
-if TYPE_CHECKING:
-    from fastada.fitting.models import CalledModel
-
 _BLOCK, _LINE = 512, 8
+
+
+# Bit i of `run.edges` says that the model may jump as parameter i moves. The last serves for
+# all later parameters too.
+LAST_EDGE, ANY_EDGE = 30, -1
+
+
+def edge_flags(parameters: set[int]) -> int:
+    return sum({1 << min(i, LAST_EDGE) for i in parameters})
 
 
 class Loss(NamedTuple):
@@ -66,8 +73,8 @@ class Objective(ABC):
     #: The relative errors of the model's values and of its derivatives.
     precision = EPS
     resolution = 100 * EPS
-    #: Whether `sums` honours `run.rebased`.
-    may_rebase = True
+    #: Whether `sums` honours `run.reorthogonalised`.
+    may_reorthogonalise = True
     #: Flags for the parameters that may place a jump, as in `Run`.
     edges = 0
     #: Whether the model's values are differenced, and if so, whether it seemed to be noisy.
@@ -106,7 +113,7 @@ class Objective(ABC):
         """Is there reason to think that the model jumps, at the latest trial?"""
         return self.edges > 0
 
-    def over_points(self, function: Callable[["CalledModel"], Floats]) -> Floats:
+    def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:
         """If `may_be_noisy`, add up the sums that `function` makes from each part of the data."""
         raise NotImplementedError
 

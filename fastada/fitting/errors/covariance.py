@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from fastada.backends.linking import marked
-from fastada.fitting.losses import POISSON
-from fastada.fitting.sums import BENDS, SLOPES, WEIGHTS
+from fastada.fitting.objectives.losses import POISSON
+from fastada.fitting.objectives.sums import BENDS, SLOPES, WEIGHTS
 from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import (
     DIAGONAL,
@@ -16,7 +16,7 @@ from fastada.solvers.levenberg.state import (
     Work,
     X,
     copy_at,
-    told_size,
+    equations_size,
     variables,
 )
 
@@ -100,12 +100,12 @@ def core_points(w: Work, sums: Any) -> Any:
 
     A fit can pass through one point for each variable, and those say nothing of the noise.
     """
-    return sums[told_size(variables(w)) + BENDS] - real(variables(w))
+    return sums[equations_size(variables(w)) + BENDS] - real(variables(w))
 
 
 def _robust_variance(w: Work, sums: Any, points: float, rank: int) -> float:
     """Return the same for a robust loss: Huber's variance of an M-estimate."""
-    first, freedom = told_size(variables(w)), points - real(rank)
+    first, freedom = equations_size(variables(w)), points - real(rank)
     bend, weight = (sums[first + BENDS] - real(rank)) / freedom, sums[first + WEIGHTS] / points
     slopes = _residual_variance(real(0.5) * sums[first + SLOPES], points, rank)
     return slopes * weight / (bend * bend) if min(bend, freedom) > real(0) else real(math.inf)

@@ -10,7 +10,7 @@ import math
 from typing import Any
 
 from fastada.backends.linking import marked
-from fastada.fitting.losses import (
+from fastada.fitting.objectives.losses import (
     FOR_ERRORS,
     LINEAR,
     LOG_DENSITY,
@@ -32,7 +32,7 @@ from fastada.solvers.levenberg.state import (
     Work,
     basis_at,
     curvature_at,
-    told_size,
+    equations_size,
     variables,
 )
 
@@ -45,13 +45,13 @@ SLOPES, BENDS, WEIGHTS, FURTHER = range(4)
 
 def sums_size(n: int, rows: int) -> int:
     """Return the number of sums for n variables, from a block with `rows` rows."""
-    return told_size(n) + FURTHER + rows - (n + 1)
+    return equations_size(n) + FURTHER + rows - (n + 1)
 
 
 @marked(inline=True)
 def second_at(n: int, i: int, j: int) -> int:
     """Return where a second derivative is summed, if those are the further rows."""
-    return told_size(n) + FURTHER + i * (i + 1) // 2 + j
+    return equations_size(n) + FURTHER + i * (i + 1) // 2 + j
 
 
 @marked(inline=True)
@@ -74,7 +74,9 @@ def add_costs(
     elif loss == LOG_DENSITY:
         cost, magnitude = _apply_log_density(block, weights, count)
     else:
-        cost, magnitude = _apply_robust(sums[told_size(n) :], loss, scale, block, y, weights, count)
+        cost, magnitude = _apply_robust(
+            sums[equations_size(n) :], loss, scale, block, y, weights, count
+        )
     sums[VALUE] += cost
     sums[MAGNITUDE] += magnitude
 
@@ -88,11 +90,11 @@ def weigh_derivatives(w: Work, block: Any, weights: Any, count: int) -> None:
 
 
 @marked(inline=True)
-def add_products(sums: Any, w: Work, rebased: bool, block: Any, count: int) -> None:
-    """Add the gradient and the curvature, in the control's basis if `rebased`."""
+def add_products(sums: Any, w: Work, reorthogonalised: bool, block: Any, count: int) -> None:
+    """Add the gradient and the curvature, in the control's basis if `reorthogonalised`."""
     n = variables(w)
     # Over a triangle these loops would not unroll, and a GPU's sums would leave its registers.
-    if rebased:
+    if reorthogonalised:
         for i in range(n):
             for j in range(n):
                 if j < i:
@@ -103,7 +105,7 @@ def add_products(sums: Any, w: Work, rebased: bool, block: Any, count: int) -> N
             if j <= i:
                 sums[curvature_at(n, i, j)] += _dot(block, i + 1, j + 1, count)
     for row in range(n + 1, block.shape[0]):
-        sums[told_size(n) + FURTHER + row - (n + 1)] += _dot(block, row, 0, count)
+        sums[equations_size(n) + FURTHER + row - (n + 1)] += _dot(block, row, 0, count)
 
 
 @marked(inline=True)

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds
 
-from fastada.fitting.points import Floats
+from fastada.fitting.data.points import Floats
 from fastada.optimize.inputs import as_numbers
+
+Model = Callable[..., Any]
 
 MAX_PARAMETERS = 2000
 UNBOUNDED = (-np.inf, np.inf)

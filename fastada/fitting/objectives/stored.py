@@ -6,13 +6,12 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from scipy.linalg.blas import dtrsm, dtrsv
 
-from fastada.fitting.differences import Differences, straddled
-from fastada.fitting.kernels import copier, sweep
-from fastada.fitting.models import CalledModel
-from fastada.fitting.objective import Loss, Objective, Runs, work_space
-from fastada.fitting.points import NO_SIGMA, Floats
-from fastada.fitting.search.attempt import ANY_EDGE
-from fastada.fitting.sums import sums_size
+from fastada.fitting.data.points import NO_SIGMA, Floats
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.differences import Differences, straddled
+from fastada.fitting.objectives.kernels import copier, sweep
+from fastada.fitting.objectives.objective import ANY_EDGE, Loss, Objective, Runs, work_space
+from fastada.fitting.objectives.sums import sums_size
 from fastada.solvers.levenberg.state import TRIAL, Work
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastada.fitting.models import Model
-from fastada.fitting.observations import as_real_array
-from fastada.fitting.points import Floats, is_finite
+from fastada.fitting.data.observations import as_real_array
+from fastada.fitting.data.parameters import Model
+from fastada.fitting.data.points import Floats, is_finite
 from fastada.tracing import Untraceable
 from fastada.tracing.model import record
 
