@@ -1,78 +1,118 @@
 """The "fixed" control: the rule as published, with the same iterates as its optimizer object.
 
-When the gradient has become small, a survey decides whether that is a minimum. If it is
-not, the steps go on from where they were.
+When the gradient has become small, the second-order check decides whether the best point so far
+is a minimum. If it is not, the steps go on from where they were.
 """
 
 import math
-from typing import Any
+from typing import Annotated
 
 from fastada.backends.linking import marked
 from fastada.backends.vectors import lanes, vector_op
 from fastada.rules.element import VECTOR_SIZE, Coefficients, advance, unpack
-from fastada.solvers.points import copy_row, fill_row, keep_trial
-from fastada.solvers.secant import carry_out, receive, start_secant
+from fastada.solvers.lbfgs.matrix import Matrix, reset_matrix
+from fastada.solvers.points import copy_row, fill_row, keep_trial, want_gradient
+from fastada.solvers.records import Floats
+from fastada.solvers.scaling import guess_sizes
 from fastada.solvers.state import (
+    CENTRAL,
+    FREE,
     ITERATE,
     ITERATE_STATE,
     LATEST,
     LOWER,
-    STARTING,
-    STEPPING,
     TRIAL,
     TRIAL_G,
     UPPER,
-    Run,
+    Core,
     Work,
 )
-from fastada.solvers.status import EVALUATE, NOT_FINITE, REVIEW, SEARCH
+from fastada.solvers.status import EVALUATE, NOT_FINITE
+from fastada.solvers.termination.second_order import SCRUTINISE, Check, begin_check, continue_check
+from fastada.solvers.termination.taylor import PLATEAU
+from fastada.solvers.termination.verdict import is_stationary, stationary_status
 
 
-def fixed(run: Run, w: Work, value: float) -> int:
+class Fixed:
+    initial_state: Annotated[Floats, 3]
+    #: Whether the first step has been taken, and the value in the row LATEST.
+    stepped: bool
+    latest: float
+    #: The gradient's square that calls for a check; whether it has, and one is under way.
+    trigger: float
+    due: bool
+    checking: bool
+    #: A typical variable's size.
+    unit: float
+
+
+class FixedRun(Core):
+    fixed: Fixed
+    matrix: Matrix
+    check: Check
+
+
+def fixed(run: FixedRun, w: Work, value: float) -> int:
     """Take the value and gradient at the trial; return a request or a final status."""
-    stepped = run.phase == STARTING or run.phase == STEPPING
-    action = carry_out(run, w, _step(run, w, value) if stepped else receive(run, w, value))
-    if action != SEARCH:
-        return action
-    copy_row(w, ITERATE, TRIAL)
-    run.phase, run.ceiling = STEPPING, math.inf
-    return EVALUATE
+    own = run.fixed
+    if not (own.checking or _step(run, own, w, value)):
+        return NOT_FINITE
+    status = check_best(run, w, value)
+    if not own.checking:
+        copy_row(w, ITERATE, TRIAL)
+    return status
 
 
 @marked(inline=True)
-def follow_schedule(run: Run, table: Any, first: int) -> bool:
+def follow_schedule(run: FixedRun, table: Floats, first: int) -> bool:
     """Take the next step's coefficients from `table`, which starts at step `first`, or is empty.
 
     Return False if it has run out.
     """
-    row = run.nit + run.stepped + 1 - first
+    row = run.nit + run.fixed.stepped + 1 - first
     if row < table.shape[0]:
         for k in range(VECTOR_SIZE):
             run.coefficients[k] = table[row, k]
     return row < table.shape[0] or table.shape[0] == 0
 
 
-def _step(run: Run, w: Work, value: float) -> int:
-    if run.phase == STARTING:
+def _step(run: Core, own: Fixed, w: Work, value: float) -> bool:
+    """Step from the trial, and note whether a check is due. Return whether all was finite."""
+    if value == math.inf:
+        return False
+    if not own.stepped:
         for k in range(3):
-            fill_row(w, ITERATE_STATE + k, run.initial_state[k])
-    elif math.isfinite(value):
-        run.nit += 1
-    else:
-        return NOT_FINITE
-    run.latest, run.stepped = value, True
+            fill_row(w, ITERATE_STATE + k, own.initial_state[k])
     if value <= run.value:
         keep_trial(run, w, value)
     square, failures = _apply_rule(w, unpack(run.coefficients))
-    if failures > 0.0:
-        return NOT_FINITE
-    if run.phase == STARTING:
-        run.trigger = 0.01 * run.tol * square
-    if square > run.trigger or run.tol == 0.0:
-        return SEARCH
-    run.trigger = 0.1 * square if square > 0.0 else -1.0
-    start_secant(run, w)
-    return REVIEW
+    if not own.stepped:
+        own.trigger = 0.01 * run.tol * square
+    run.nit += own.stepped
+    own.latest, own.stepped = value, True
+    own.due = square <= own.trigger and run.tol > 0.0
+    if own.due:
+        own.trigger = 0.1 * square if square > 0.0 else -1.0
+    return failures == 0.0
+
+
+def check_best(run: FixedRun, w: Work, value: float) -> int:
+    """Begin a check if one is due, or go on with it. Return a status if it ends the run."""
+    own, check, matrix = run.fixed, run.check, run.matrix
+    if own.checking:
+        own.checking = not continue_check(run, check, matrix, w, value)
+    elif own.due:
+        own.unit = guess_sizes(w)
+        reset_matrix(matrix, w)
+        fill_row(w, FREE, 1.0)
+        own.checking = not begin_check(run, check, matrix, w, SCRUTINISE, 0.0)
+    if own.checking or not own.due:
+        return EVALUATE
+    own.due, run.request.scheme = False, CENTRAL
+    want_gradient(run, True)
+    if check.found.shape <= PLATEAU and is_stationary(run, check.found, matrix, w, own.unit, False):
+        return stationary_status(run, check.found, matrix, w)
+    return EVALUATE
 
 
 @vector_op

@@ -7,21 +7,10 @@ import math
 
 from fastada.backends.linking import marked
 from fastada.backends.vectors import lanes, summing_op, vector_op
-from fastada.solvers.state import (
-    DIRECTION,
-    FREE,
-    LOWER,
-    ORIGIN,
-    ORIGIN_G,
-    TRIAL,
-    TRIAL_G,
-    UPPER,
-    G,
-    Run,
-    Work,
-    X,
-)
-from fastada.solvers.status import EVALUATE
+from fastada.solvers.state import DIRECTION, LOWER, TRIAL, TRIAL_G, UPPER, Core, G, Work, X
+
+# A step into the unknown moves no variable by more than this many times its size, or than this.
+REACH = 4.0
 
 
 @vector_op
@@ -36,22 +25,18 @@ def fill_row(w: Work, row: int, value: float) -> None:
         w[row, i] = value
 
 
+@vector_op
+def combine(w: Work, target: int, keep: float, factor: float, added: int) -> None:
+    """Set a row to `keep` times itself, plus `factor` times another."""
+    for i in lanes(w):
+        w[target, i] = keep * w[target, i] + factor * w[added, i]
+
+
 @summing_op
 def dot(w: Work, a: int, b: int) -> float:
     total = 0.0
     for i in lanes(w):
         total += w[a, i] * w[b, i]
-    return total
-
-
-@summing_op
-def add_then_dot(w: Work, factor: float, added: int, other: int) -> float:
-    """Add a multiple of a row to the direction; return its product with another row."""
-    total = 0.0
-    for i in lanes(w):
-        d = w[DIRECTION, i] + factor * w[added, i]
-        w[DIRECTION, i] = d
-        total += d * w[other, i]
     return total
 
 
@@ -64,16 +49,39 @@ def count_nonfinite(w: Work, row: int) -> float:
 
 
 @summing_op
-def place_trial(w: Work, bounded: bool, length: float) -> tuple[float, float]:
-    """Put the trial along the direction, within bounds; count variables moved and clipped."""
-    moved = clipped = 0.0
+def place_trial(w: Work, bounded: bool, length: float) -> tuple[float, float, float]:
+    """Put the trial along the direction from X, within bounds.
+
+    Count the variables that moved, that were clipped, and that went out of `REACH`.
+    """
+    moved = clipped = far = 0.0
     for i in lanes(w):
-        wanted = w[ORIGIN, i] + length * w[DIRECTION, i]
+        origin = w[X, i]
+        wanted = origin + length * w[DIRECTION, i]
         x = clip(wanted, w[LOWER, i], w[UPPER, i]) if bounded else wanted
         w[TRIAL, i] = x
-        moved += 1.0 if x != w[ORIGIN, i] else 0.0
+        moved += 1.0 if x != origin else 0.0
         clipped += 1.0 if x != wanted else 0.0
-    return moved, clipped
+        far += 1.0 if (abs(x - origin) > REACH) & (abs(x - origin) > REACH * abs(origin)) else 0.0
+    return moved, clipped, far
+
+
+def longest_step(w: Work) -> float:
+    """Return a length along the direction that is within `REACH`, and nearly the longest such."""
+    norm = math.sqrt(_reach(w, 1.0)[0])
+    # The 8-norm is close to the largest element, and is a sum.
+    return REACH / (norm * _reach(w, 1.0 / norm)[1] ** 0.125)
+
+
+@summing_op
+def _reach(w: Work, factor: float) -> tuple[float, float]:
+    squares = eighths = 0.0
+    for i in lanes(w):
+        share = factor * w[DIRECTION, i] / max(abs(w[X, i]), 1.0)
+        square = share * share
+        squares += square
+        eighths += (square * square) * (square * square)
+    return squares, eighths
 
 
 @summing_op
@@ -85,47 +93,37 @@ def trial_slopes(w: Work, bounded: bool) -> tuple[float, float, float]:
     before = after = slope = 0.0
     for i in lanes(w):
         x, g, d = w[TRIAL, i], w[TRIAL_G, i], w[DIRECTION, i]
-        before += w[ORIGIN_G, i] * (x - w[ORIGIN, i])
-        after += g * (x - w[ORIGIN, i])
+        before += w[G, i] * (x - w[X, i])
+        after += g * (x - w[X, i])
         inside = (w[LOWER, i] < x) & (x < w[UPPER, i]) if bounded else True
         slope += g * d if inside else 0.0
     return before, after, slope
 
 
-@summing_op
-def find_free(w: Work) -> tuple[float, float]:
-    """Hold the variables that the gradient presses on a bound; count free and newly held."""
-    free = newly_held = 0.0
-    for i in lanes(w):
-        at_lower, at_upper = w[X, i] <= w[LOWER, i], w[X, i] >= w[UPPER, i]
-        held = (at_lower & (at_upper | (w[G, i] > 0.0))) | (at_upper & (w[G, i] < 0.0))
-        newly_held += w[FREE, i] if held else 0.0
-        w[FREE, i] = 0.0 if held else 1.0
-        free += w[FREE, i]
-    return free, newly_held
-
-
-def keep_trial(run: Run, w: Work, value: float) -> None:
-    """Make the trial the answer so far."""
+def keep_value(run: Core, value: float) -> None:
+    """Note the value of a new X."""
     if run.value - value > 100.0 * run.noise and abs(value) < abs(run.value):
         run.noise *= abs(value / run.value)  # Rounding errors shrink with the value.
-    run.value, run.at_origin = value, False
+    run.value = value
+
+
+def keep_trial(run: Core, w: Work, value: float) -> None:
+    """Make the trial the answer so far."""
+    keep_value(run, value)
     copy_row(w, TRIAL, X)
     copy_row(w, TRIAL_G, G)
 
 
-def revisit(run: Run, w: Work, phase: int, ceiling: float) -> int:
-    """Ask for another evaluation at X."""
-    copy_row(w, X, TRIAL)
-    run.phase, run.ceiling = phase, ceiling
-    return EVALUATE
+@marked(inline=True)
+def want_gradient(run: Core, wanted: bool) -> None:
+    """Say whether the next evaluations need a gradient, whatever their value."""
+    run.request.floor, run.request.ceiling = -math.inf, math.inf if wanted else -math.inf
 
 
-def set_origin(run: Run, w: Work) -> None:
-    if not run.at_origin:
-        copy_row(w, X, ORIGIN)
-        copy_row(w, G, ORIGIN_G)
-    run.origin_value, run.at_origin = run.value, True
+@marked(inline=True)
+def value_noise(run: Core, value: float) -> float:
+    """Return how far rounding, or measured noise, may have moved a value."""
+    return max(run.precision * abs(value), run.noise)
 
 
 @marked(inline=True)

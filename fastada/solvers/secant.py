@@ -1,156 +1,253 @@
-"""The "secant" control: limited-memory BFGS steps from the rule's rates."""
+"""The "secant" control: L-BFGS steps until little is left to gain, then the tests of an ending.
+
+The check is made a little early, and its Newton steps finish the run. Its findings stand for as
+long as those steps converge as Newton's do, each leaving a hundredth of the gain or less.
+"""
 
 import math
 
 from fastada.backends.vectors import lanes, summing_op
-from fastada.solvers.balance import begin_balance, continue_balance
-from fastada.solvers.held import judge_held
-from fastada.solvers.linesearch import begin_search, continue_search
-from fastada.solvers.noise import answers_differently, begin_sampling, continue_sampling
-from fastada.solvers.pairs import find_direction, learn_from_step, reset_rates, update_face
-from fastada.solvers.points import fill_row, keep_trial, revisit
-from fastada.solvers.probe import continue_probe
-from fastada.solvers.scales import count_grown, guess_sizes, is_negligible
-from fastada.solvers.state import (
-    BALANCING,
-    DIRECTION,
-    FREE,
-    POLISHING,
-    PROBING,
-    RECHECKING,
-    REFRESHING,
-    RELEASING,
-    SAMPLING_NOISE,
+from fastada.solvers.lbfgs.active_set import drop_outward, update_active_set
+from fastada.solvers.lbfgs.line_search import (
+    ACCEPTED,
     SEARCHING,
+    LineSearch,
+    begin_search,
+    continue_search,
+)
+from fastada.solvers.lbfgs.matrix import Matrix, find_direction, reset_matrix, take_step
+from fastada.solvers.points import (
+    combine,
+    copy_row,
+    dot,
+    fill_row,
+    keep_trial,
+    keep_value,
+    value_noise,
+    want_gradient,
+)
+from fastada.solvers.scaling import guess_sizes, is_unbounded
+from fastada.solvers.state import (
+    CENTRAL,
+    CORRECTED,
+    DIRECTION,
+    FORWARD,
+    FREE,
     SIZE,
-    STARTING,
-    Run,
+    TRIAL,
+    Core,
+    G,
     Work,
+    X,
 )
-from fastada.solvers.status import (
-    EVALUATE,
-    JUDGE,
-    NOISY,
-    PLAN,
-    REVIEW,
-    SEARCH,
-    STEPPED,
-    SURVEY,
-    UNBOUNDED,
+from fastada.solvers.status import CONVERGED, EVALUATE, NOISY, NOT_SMOOTH, UNBOUNDED
+from fastada.solvers.termination.bundle import (
+    MINIMUM,
+    MOVED,
+    TRAVELLING,
+    UNPROVEN,
+    Bundle,
+    begin_bundle,
+    continue_bundle,
 )
-from fastada.solvers.survey import next_probe, prepare_survey
-from fastada.solvers.verdict import continue_polish, judge
+from fastada.solvers.termination.noise import (
+    Sampler,
+    answers_differently,
+    begin_sampling,
+    continue_sampling,
+)
+from fastada.solvers.termination.second_order import (
+    CONFIRM,
+    RESCALE,
+    SCRUTINISE,
+    Check,
+    begin_check,
+    continue_check,
+)
+from fastada.solvers.termination.taylor import BOWL, KINK, PLATEAU, REDUNDANT, WRONG_SLOPE
+from fastada.solvers.termination.tolerance import (
+    is_negligible,
+    probe_height,
+    stiffness,
+    value_scale,
+)
+from fastada.solvers.termination.verdict import is_stationary, stalled_status, stationary_status
+
+# What the evaluation under way is for.
+STARTING, REFRESHING, SEARCH, CHECK, REPEAT, SAMPLE, BUNDLE = range(7)
+# What to do next, without an evaluation. The other actions are requests and statuses.
+_PLAN, _SEARCH, _FAILED, _CHECK, _CHECKED, _JUDGE, _SAMPLE = range(-10, -17, -1)
+
+_EARLY, _LATE = 1e3, 0.1  # The gain that calls for the first check, and for others, over `tol`.
+_FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
+_CONTRACTION = 0.01
+_REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
 
 
-def secant(run: Run, w: Work, value: float) -> int:
+class Secant:
+    phase: int
+    #: A typical variable's size and the gradient's square, at the start.
+    unit: float
+    first_square: float
+    #: The next search's slope, and the next check's purpose and expected gain.
+    slope: float
+    purpose: int
+    expected: float
+    #: The iteration and value at the last check.
+    checked_at: int
+    checked_value: float
+    #: How many checks in a row saw no progress, and how many saw the same bad shape.
+    stalls: int
+    relapses: int
+    shape: int
+    #: Whether the search is along the check's own step, and whether that has failed.
+    after_check: bool
+    refuted: bool
+    #: While a check stands: the gain that the last step promised, and whether that was negligible.
+    promised: float
+    promised_from: float
+    closing: bool
+    #: Whether the noise has been measured here.
+    measured: bool
+    #: Evaluations at X that are still to be made, and the action that follows them.
+    repeats: int
+    then: int
+    #: Whether there has been one.
+    repeated: bool
+    coarse: bool
+
+
+class SecantRun(Core):
+    secant: Secant
+    matrix: Matrix
+    search: LineSearch
+    check: Check
+    sampler: Sampler
+    bundle: Bundle
+
+
+def secant(run: SecantRun, w: Work, value: float) -> int:
     """Take the value and gradient at the trial; return a request or a final status."""
-    return carry_out(run, w, receive(run, w, value))
-
-
-def carry_out(run: Run, w: Work, action: int) -> int:
-    """Do what can be done without another evaluation."""
-    while action <= PLAN:
-        if action == STEPPED:
-            run.nit += 1
-            run.met_nonfinite = False
-            if run.bounded:
-                update_face(run, w)
-            learn_from_step(run, w)
+    own = run.secant
+    action = _receive(run, w, value)
+    while action <= _PLAN:
+        if action == _PLAN:
             action = _plan(run, w)
-        elif action == PLAN:
-            action = _plan(run, w)
-        elif action == REVIEW:
-            action = _review(run, w)
-        elif action == SURVEY:
-            action = next_probe(run, w)
-        elif action == JUDGE:
-            action = judge(run, w)
-        elif run.may_search:
-            action = begin_search(run, w)
+        elif action == _SEARCH:
+            own.phase = SEARCH
+            started = begin_search(run, run.search, w, own.slope, own.closing) == SEARCHING
+            action = EVALUATE if started else _FAILED
+        elif action == _FAILED:
+            action = _after_failed_search(run, w)
+        elif action == _CHECK:
+            own.phase, own.promised, own.closing = CHECK, 0.0, False
+            over = begin_check(run, run.check, run.matrix, w, own.purpose, own.expected)
+            action = _CHECKED if over else EVALUATE
+        elif action == _CHECKED:
+            _note_check(run)
+            action = _JUDGE
+        elif action == _JUDGE:
+            action = _judge(run, w)
         else:
-            break
+            own.phase, action = SAMPLE, EVALUATE
+            length = math.sqrt(1e-8 * run.check.found.height * run.matrix.gamma)
+            begin_sampling(run, run.sampler, w, length)
     return action
 
 
-def receive(run: Run, w: Work, value: float) -> int:
+def _receive(run: SecantRun, w: Work, value: float) -> int:
     """Hand an evaluation to the part that asked for it."""
-    if run.phase == SEARCHING:
-        return continue_search(run, w, value)
-    if run.phase == PROBING:
-        action = continue_probe(run, w, value)
-        odd = run.degenerate or run.deep or run.jumpy or run.contradicted or run.trials > 4
-        return _start_over(run, w) if run.brief and odd else action
-    if run.phase == POLISHING:
-        return continue_polish(run, w, value)
-    if run.phase == STARTING:
-        start_secant(run, w)
-        return PLAN
-    if run.phase == BALANCING:
-        if not continue_balance(run, w):
-            return EVALUATE
-        run.surveyed_at = run.nit
-        return PLAN if run.due and run.rounds == 0 else SURVEY
-    if run.phase == RECHECKING:
-        if run.watch_noise and answers_differently(run, w, value):
+    own = run.secant
+    if own.phase == SEARCH:
+        outcome = continue_search(run, run.search, w, value)
+        if outcome != ACCEPTED:
+            return EVALUATE if outcome == SEARCHING else _FAILED
+        run.nit, own.after_check = run.nit + 1, False
+        keep_value(run, value)
+        if run.bounded:
+            update_active_set(run, run.matrix, w, TRIAL)
+        take_step(run, run.matrix, w)
+        grew = run.nit % 4 == 0 or run.search.trials > 4
+        return UNBOUNDED if value < -1e250 or (grew and is_unbounded(w)) else _PLAN
+    if own.phase == CHECK:
+        return _CHECKED if continue_check(run, run.check, run.matrix, w, value) else EVALUATE
+    if own.phase == REPEAT:
+        own.repeats, own.repeated = own.repeats - 1, True
+        if answers_differently(run, w, value, own.first_square):
             return NOISY
-        if run.rechecks == 0:
-            return begin_sampling(run, w)
-        run.rechecks -= 1
-        return EVALUATE if run.rechecks else run.verdict
-    if run.phase == RELEASING:
-        return judge_held(run, w, value)
-    if run.phase == SAMPLING_NOISE:
-        if not continue_sampling(run, w, value):
-            return EVALUATE
-        run.measured, run.lenient = True, run.deep and not run.contradicted
-        return revisit(run, w, REFRESHING, math.inf) if run.differencing else REVIEW
-    if math.isfinite(value):
+        return EVALUATE if own.repeats else own.then
+    if own.phase == SAMPLE:
+        return _take_sample(run, w, value)
+    if own.phase == BUNDLE:
+        return _after_bundle(run, w, continue_bundle(run, run.bundle, w, value))
+    if value < math.inf:
         keep_trial(run, w, value)
-    return PLAN if run.may_search and run.strikes == 0 else REVIEW
+    if own.phase == STARTING:
+        own.unit, own.first_square, own.coarse = guess_sizes(w), dot(w, G, G), run.differencing
+        own.checked_value = math.inf
+        reset_matrix(run.matrix, w)
+        fill_row(w, FREE, 1.0)
+    update_active_set(run, run.matrix, w, X)
+    return _PLAN
 
 
-def _start_over(run: Run, w: Work) -> int:
-    """Give up a brief survey for a careful one."""
-    run.brief = False
-    if run.axis > 0 or run.due or not run.may_search:
-        return revisit(run, w, REFRESHING, math.inf)
-    # The careful one would not be trusted until the noise is measured, which costs far less.
-    run.strikes = 1
-    return revisit(run, w, RECHECKING, -math.inf)
+def refresh(run: SecantRun, w: Work) -> int:
+    """Ask for the value and gradient at X again, and go on from them, as if never checked."""
+    own = run.secant
+    own.phase, own.checked_at, own.checked_value = REFRESHING, run.nit, math.inf
+    own.promised, own.closing, own.after_check, own.measured = 0.0, False, False, False
+    own.relapses = own.stalls = 0
+    run.request.scheme = FORWARD if own.coarse else CENTRAL
+    want_gradient(run, True)
+    copy_row(w, X, TRIAL)
+    return EVALUATE
 
 
-def start_secant(run: Run, w: Work) -> None:
-    guess_sizes(run, w)
-    reset_rates(w)
-    fill_row(w, FREE, 1.0)
-    run.gamma, run.zero, run.pairs = 1.0, 1.0, 0
-    run.surveyed_value = math.inf
-    update_face(run, w)
+def _plan(run: SecantRun, w: Work) -> int:
+    """Find the quasi-Newton step, and choose between taking it, a check, and success."""
+    own, matrix = run.secant, run.matrix
+    own.slope = find_direction(run, matrix, w, G)
+    if run.bounded:
+        own.slope = drop_outward(w)
+    gain = -0.5 * own.slope
+    if own.promised > 0.0:
+        fall = own.promised_from - run.value + 4.0 * value_noise(run, run.value)
+        contracted = gain <= _CONTRACTION * own.promised and fall >= 0.5 * own.promised
+        if (contracted or own.closing) and is_negligible(run, matrix, w, gain, LAST * run.tol, own.unit):
+            return _close(run, w, gain) if contracted else CONVERGED
+        own.closing, own.promised, own.promised_from = False, gain if contracted else 0.0, run.value
+        if contracted:
+            return _SEARCH
+    run.request.scheme = FORWARD if own.coarse else CENTRAL
 
-
-def _plan(run: Run, w: Work) -> int:
-    run.slope, run.length, run.due = find_direction(run, w), 1.0, False
-    run.least_height = 0.0
-    if run.nit % 4 == 0 and count_grown(w, 1e60, 1.0, 1e60) > 0.0:
-        return UNBOUNDED
-    if not -math.inf < run.slope < 0.0:
-        return REVIEW
-    if run.pairs == 0:
+    first = own.checked_value == math.inf
+    if not 0.0 < gain < math.inf:
+        return _call_check(run, w, CONFIRM if first else SCRUTINISE, 0.0, gain == 0.0)
+    if matrix.pairs == 0:
         # Move by the variables' size at most, and no further than a minimum of zero can be.
         longest = 1.0 / math.sqrt(_sized_square(w))
-        to_zero = 2.0 * abs(run.value) / -run.slope
-        run.length = max(min(longest, to_zero), 1e-6 * longest) if to_zero else longest
-        return SEARCH
-    # The matrix tends to underestimate the gain, and forward differences lack the last digits.
-    coarse = run.differencing and not run.central
-    if is_negligible(run, w, -0.5 * run.slope, max(0.01 * run.tol, 1e-8 if coarse else 0.0)):
-        run.least_height = -100.0 * run.slope  # The probes must reach past the minimum.
-        return REVIEW
-    # A long run may be badly scaled, which a survey finds out.
+        to_zero = abs(run.value) / gain
+        length = max(min(longest, to_zero), 1e-6 * longest) if to_zero else longest
+        combine(w, DIRECTION, length, 0.0, DIRECTION)
+        own.slope *= length
+        return _SEARCH
+    tol = _LATE * run.tol
+    if own.coarse:
+        tol = max(tol, _FORWARD_LIMIT)
+    elif first and not run.differencing:
+        tol = max(tol, min(_EARLY * run.tol, 1e-6))
+    if is_negligible(run, matrix, w, gain, tol, own.unit):
+        own.coarse = False
+        return _call_check(run, w, CONFIRM if first else SCRUTINISE, gain, True)
+    # A long run may be badly scaled, which a check finds out.
     size = w.shape[1]
     period = 30 + 2 * size if size <= run.memory else max(30, run.nit // 3)
-    run.due = run.nit - run.surveyed_at >= period
-    return REVIEW if run.due else SEARCH
+    if run.nit - own.checked_at >= period:
+        return _call_check(run, w, RESCALE, 0.0, False)
+    return _SEARCH
+
+
+LAST = 0.5
 
 
 @summing_op
@@ -161,8 +258,109 @@ def _sized_square(w: Work) -> float:
     return total
 
 
-def _review(run: Run, w: Work) -> int:
-    if run.differencing and not run.central:
-        run.central = run.brief = True
-        return revisit(run, w, REFRESHING, math.inf)
-    return SURVEY if prepare_survey(run, w) else begin_balance(run, w)
+def _close(run: SecantRun, w: Work, gain: float) -> int:
+    """Succeed, after one try at a negligible step if that would add digits to x."""
+    own = run.secant
+    least = max(1e-15 * value_scale(run), 1e-80 * (run.first_value - run.value))
+    if gain >= 0.01 * abs(run.value):
+        least = max(least, 1e-19 * stiffness(run.matrix, w))
+    if not gain > max(least, value_noise(run, run.value) if run.differencing else 0.0):
+        return CONVERGED
+    own.closing, own.promised, own.promised_from = True, gain, run.value
+    return _SEARCH
+
+
+def _after_failed_search(run: SecantRun, w: Work) -> int:
+    own = run.secant
+    if own.closing:
+        return CONVERGED
+    own.coarse = False
+    if own.after_check:
+        own.stalls, own.refuted = own.stalls + 1, True
+        return _JUDGE
+    return _call_check(run, w, SCRUTINISE, 0.0, False)
+
+
+def _call_check(run: SecantRun, w: Work, purpose: int, expected: float, calm: bool) -> int:
+    """Unless all is `calm`, first see whether the trouble is noise."""
+    own = run.secant
+    own.purpose, own.expected = purpose, expected
+    return _CHECK if calm or own.repeated or run.repeat_start else _repeat(run, w, 1, _CHECK)
+
+
+def _repeat(run: SecantRun, w: Work, count: int, then: int) -> int:
+    """Evaluate at X `count` times, and unless the answers differ, do `then`."""
+    if not run.watch_noise:
+        return then
+    run.secant.phase, run.secant.repeats, run.secant.then = REPEAT, count, then
+    want_gradient(run, False)
+    copy_row(w, X, TRIAL)
+    return EVALUATE
+
+
+def _note_check(run: SecantRun) -> None:
+    own, found = run.secant, run.check.found
+    progress, noise = own.checked_value - run.value, value_noise(run, run.value)
+    own.stalls = 0 if progress > max(10.0 * noise, 1e-10 * value_scale(run)) else own.stalls + 1
+    own.measured &= progress <= 100.0 * found.height
+    own.relapses = own.relapses + 1 if found.shape == own.shape else 0
+    own.checked_at, own.shape, own.refuted = run.nit, found.shape, False
+    if own.purpose != RESCALE or found.shape > BOWL or own.checked_value < math.inf:
+        own.checked_value = run.value
+
+
+def _judge(run: SecantRun, w: Work) -> int:
+    """Act on the findings of a check."""
+    own, found, matrix = run.secant, run.check.found, run.matrix
+    if own.purpose == RESCALE and not run.check.small:
+        return _PLAN
+    stationary = is_stationary(run, found, matrix, w, own.unit, own.stalls > 0)
+    persists = found.shape > BOWL and own.relapses > 0
+    # Rounding errors can pass for any shape, and can stop any search.
+    if not own.measured and (own.stalls > 0 or persists or (stationary and found.shape >= BOWL)):
+        return _repeat(run, w, 1, _SAMPLE)
+    own.slope = found.slope
+    if stationary and found.shape <= PLATEAU:
+        status = stationary_status(run, found, matrix, w)
+        if status != CONVERGED:
+            return _repeat(run, w, _REPEATS, status)
+        return CONVERGED if own.refuted else _close(run, w, -0.5 * found.slope)
+    if found.shape == KINK and (stationary or persists or own.stalls > 0):
+        own.phase = BUNDLE
+        return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
+    # A wrong gradient can creep downhill for ever.
+    creeping = found.shape == WRONG_SLOPE and own.relapses > 1
+    if own.stalls > 3 or (own.refuted and own.stalls > 1) or creeping:
+        status = stalled_status(run, found, matrix, w, run.search.met_nonfinite)
+        return status if status == CONVERGED else _repeat(run, w, _REPEATS, status)
+    if own.refuted:
+        own.purpose = SCRUTINISE
+        return _CHECK
+    own.after_check, own.promised_from = True, run.value
+    if found.complete and found.shape <= REDUNDANT and own.purpose != RESCALE:
+        own.promised = -0.5 * found.slope
+    return _SEARCH if -math.inf < found.slope < 0.0 else _FAILED
+
+
+def _take_sample(run: SecantRun, w: Work, value: float) -> int:
+    noise = continue_sampling(run, run.sampler, w, value)
+    if noise < 0.0:
+        return EVALUATE
+    own, height = run.secant, run.check.found.height
+    run.noise, own.measured = noise, True
+    if noise <= 1e-3 * height:
+        return _JUDGE
+    own.purpose, own.stalls = SCRUTINISE, 0  # The probes were lost in it.
+    return _CHECK
+
+
+def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
+    run.nit += answer == MOVED
+    if answer == MINIMUM:
+        return CONVERGED
+    if answer == UNPROVEN:
+        return _repeat(run, w, _REPEATS, NOT_SMOOTH)
+    if answer == TRAVELLING:
+        reset_matrix(run.matrix, w)
+        return UNBOUNDED if is_unbounded(w) else refresh(run, w)
+    return EVALUATE

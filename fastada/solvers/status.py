@@ -21,8 +21,8 @@ MESSAGES = {
     UNBOUNDED: "The objective appears to be unbounded below. Check its sign, or give bounds.",
     WRONG_GRADIENT: "The gradient does not match the objective's values. Check jac, for "
     "example with scipy.optimize.check_grad.",
-    NOT_SMOOTH: "Stopped at a kink or jump, which may not be a minimum. The objective is not "
-    "smooth here: smooth it, or split absolute values into bounded variables.",
+    NOT_SMOOTH: "Stopped at a kink or jump, which is not shown to be a minimum. Smooth the "
+    "objective, or split absolute values into bounded variables.",
     FLAT: "Stopped on a plateau, where the objective is flat: a minimum may lie elsewhere or "
     "at infinity. Try another start, or give bounds.",
     NOT_FINITE: "Stopped next to points where the objective or its gradient is NaN or "
@@ -36,11 +36,3 @@ MESSAGES = {
 EVALUATE = -1
 ITERATED = -2  # An iteration has just ended, or a schedule has taken its first step.
 NOISY = -3  # The objective answered differently at one point.
-
-# Within one call, the parts of the solver hand over to each other with these.
-PLAN = -10
-REVIEW = -11
-SURVEY = -12
-JUDGE = -13
-STEPPED = -14
-SEARCH = -15

@@ -1,0 +1,149 @@
+"""A line search for the weak Wolfe conditions, along the direction as the bounds bend it.
+
+It brackets a step, then interpolates (Nocedal and Wright, section 3.5). X stays where it is:
+a search that ends ACCEPTED leaves its point and gradient in the trial. If gradients cost
+finite differences, the search goes by values, and asks for a gradient only where it ends.
+"""
+
+import math
+
+from fastada.solvers.differences import square_in_differences
+from fastada.solvers.points import (
+    clip,
+    longest_step,
+    place_trial,
+    trial_slopes,
+    value_noise,
+    want_gradient,
+)
+from fastada.solvers.state import Core, Work
+
+SEARCHING, ACCEPTED, FAILED = range(3)
+
+_WOLFE = 0.9  # A step must flatten the slope to this share of the first.
+_MAX_GROWTH = 10.0
+_MAX_TRIALS = 100
+_ROUNDING = 1e-13  # Of the value. Under this, gradients can resolve what values cannot.
+
+
+class End:
+    """An end of the bracket."""
+
+    length: float
+    change: float
+    slope: float
+
+
+class LineSearch:
+    slope: float
+    length: float
+    trials: int
+    max_trials: int
+    #: The lowest trial so far, and the shortest that went too far.
+    low: End
+    high: End
+    #: Whether the trial is the low end once more, to end there.
+    returning: bool
+    met_nonfinite: bool
+
+
+def begin_search(run: Core, search: LineSearch, w: Work, slope: float, once: bool) -> int:
+    """Search from X, where the direction has this slope, starting with the whole of it."""
+    search.slope, search.trials, search.max_trials = slope, 0, 1 if once else _MAX_TRIALS
+    search.returning = search.met_nonfinite = False
+    _set_end(search.low, 0.0, 0.0, slope)
+    search.high.length = math.inf
+    return _try(run, search, w, 1.0)
+
+
+def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int:
+    """Take the result of a trial."""
+    low, high, length = search.low, search.high, search.length
+    search.trials += 1
+    search.met_nonfinite |= value == math.inf
+    if search.returning:
+        return ACCEPTED if value < math.inf else FAILED
+    change, noise = value - run.value, 4.0 * value_noise(run, run.value)
+    if run.differencing:
+        if run.request.floor <= value <= run.request.ceiling:
+            return ACCEPTED
+        slope = 2.0 * change / length - search.slope  # That of the parabola.
+    else:
+        before, after, slope = trial_slopes(w, run.bounded)
+        if abs(change) <= max(noise, _ROUNDING * abs(run.value)):
+            if after > _WOLFE * before:
+                change = 0.5 * (before + after)
+            elif after < 0.0 and high.length == math.inf and search.trials < 12:
+                return _try(run, search, w, _MAX_GROWTH * length)
+
+    if change < low.change:
+        if (slope >= _WOLFE * search.slope or value < -1e250) and not run.differencing:
+            return ACCEPTED
+        further = _extrapolate(low, length, slope)
+        _set_end(low, length, change, slope)
+        if high.length == math.inf:
+            return _try(run, search, w, further)
+    else:
+        _set_end(high, length, change, math.nan if run.differencing else slope)
+        # Over so short a step the objective is a parabola: it is the slope that is wrong.
+        if run.differencing and search.trials > 1 and square_in_differences(w) < 1.0:
+            return _give_up(run, search, w)
+    width = high.length - low.length
+    if -search.slope * width <= noise or width <= 1e-3 * low.length:
+        return _give_up(run, search, w)
+    return _try(run, search, w, _interpolate(low, high, search.trials))
+
+
+def _set_end(end: End, length: float, change: float, slope: float) -> None:
+    end.length, end.change, end.slope = length, change, slope
+
+
+def _try(run: Core, search: LineSearch, w: Work, length: float) -> int:
+    moved, _, far = place_trial(w, run.bounded, length)
+    if far > 0.0 and search.trials == 0:
+        length = min(length, longest_step(w))
+        moved = place_trial(w, run.bounded, length)[0]
+    if search.trials >= search.max_trials or moved == 0.0:
+        return _give_up(run, search, w)
+    search.length = length
+    # A value under the floor shows that the slope has not flattened.
+    may_extend = search.high.length == math.inf and search.trials + 1 < search.max_trials
+    unflattened = run.value + 0.5 * (1.0 + _WOLFE) * search.slope * length
+    run.request.floor = unflattened if may_extend and unflattened > -1e250 else -math.inf
+    lowest = run.value + search.low.change
+    run.request.ceiling = lowest - run.precision * abs(lowest)
+    return SEARCHING
+
+
+def _give_up(run: Core, search: LineSearch, w: Work) -> int:
+    if search.low.length == 0.0:
+        return FAILED
+    place_trial(w, run.bounded, search.low.length)
+    want_gradient(run, True)
+    search.returning = True
+    return SEARCHING
+
+
+def _extrapolate(low: End, length: float, slope: float) -> float:
+    """Return where the slope should vanish, by the secant from the low end to this trial."""
+    if slope <= low.slope:
+        return _MAX_GROWTH * length
+    zero = length + (length - low.length) * slope / (low.slope - slope)
+    return clip(zero, 1.5 * length, _MAX_GROWTH * length)
+
+
+def _interpolate(low: End, high: End, trials: int) -> float:
+    """Return the minimum of the cubic, or else parabola, through the bracket's ends."""
+    width = high.length - low.length
+    rise, near, far = high.change - low.change, low.slope * width, high.slope * width
+    shortest = 0.1 ** min(trials, 4) if low.length == 0.0 else 0.1
+    fraction = -near / (2.0 * (rise - near))
+    bend = near + far - 3.0 * rise
+    square = bend * bend - near * far
+    if 0.0 <= square < math.inf:
+        root = math.sqrt(square)
+        cubic = 1.0 - (far + root - bend) / (far - near + 2.0 * root)
+        fraction = cubic if cubic < fraction else 0.5 * (cubic + fraction)
+    if not (fraction > 0.0 and math.isfinite(rise)):
+        fraction = 3.0 * shortest
+    return low.length + width * clip(fraction, shortest, 0.7)

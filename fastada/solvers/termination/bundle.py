@@ -1,0 +1,242 @@
+"""At a kink: a proximal bundle method, which goes on to the minimum and shows that it is one.
+
+Each gradient met near X gives a plane, which passes under f(X) by its error e. A weighted mean
+(g, e) of such planes bounds a convex function: ``f(X + s) >= f(X) + g's - e``. So X is a minimum
+when the gradients' convex hull holds zero, with an error under the tolerance. Until then the
+step is ``-t * g``. If the value falls as predicted X moves, and if not, the trial adds a plane.
+
+The objective need not be convex. So the planes that end the run must all have been met from X.
+"""
+
+import math
+
+from fastada.backends.vectors import lanes, summing_op, vector_op
+from fastada.solvers.points import (
+    clip,
+    copy_row,
+    dot,
+    keep_trial,
+    keep_value,
+    longest_step,
+    place_trial,
+    scatter,
+    value_noise,
+    want_gradient,
+)
+from fastada.solvers.state import (
+    DIFFERENCE,
+    DIRECTION,
+    FORWARD,
+    LOWER,
+    NEWTON,
+    RATE,
+    START,
+    TRIAL,
+    TRIAL_G,
+    UPPER,
+    Core,
+    G,
+    Work,
+    X,
+)
+from fastada.solvers.termination.hull import (
+    AGGREGATE,
+    Hull,
+    add_gradient,
+    gradient_row,
+    solve_hull,
+)
+from fastada.solvers.termination.tolerance import value_scale
+
+# MOVED is TRYING after a step. TRAVELLING has taken so many steps that the kink is left behind.
+TRYING, MOVED, MINIMUM, UNPROVEN, TRAVELLING = range(5)
+
+UNIT = RATE  # Each variable's unit of length, over which the value changes by about the height.
+_SCALED = NEWTON  # The newest gradient, in those units.
+_ZERO = 1e-10  # Of the steepest gradient.
+_DIFFERENCE_SHARE = 1e-3  # Of the distance from the kink.
+
+
+class Bundle:
+    height: float
+    t: float
+    #: The fall that the planes predict for the trial.
+    predicted: float
+    #: The value at which the planes were last discarded, and the steepest since.
+    fresh_value: float
+    steepest: float
+    #: What rounding x can change the value by, over the precision.
+    sensitivity: float
+    steps: int
+    misses: int
+    #: Differences across a kink mix its sides. So they are taken this many units from the trial,
+    offset: float
+    #: while this is set. The trial itself had this value.
+    aside: bool
+    trial_value: float
+    hull: Hull
+
+
+def begin_bundle(run: Core, own: Bundle, w: Work, height: float, gamma: float) -> int:
+    """Start from X, where a check with probes of `height` has measured the rates."""
+    if run.memory < 3 or not height > 0.0:
+        return UNPROVEN
+    own.height, own.offset, own.steps, own.misses = height, 1.0, 0, 0
+    own.sensitivity = _sensitivity(w, G)
+    run.request.scheme = FORWARD
+    _choose_units(w, height, gamma)
+    return _discard_planes(run, own, w)
+
+
+def continue_bundle(run: Core, own: Bundle, w: Work, value: float) -> int:
+    """Take one evaluation."""
+    hull, fall, answer = own.hull, run.value - value, TRYING
+    if value == math.inf:
+        own.t, own.misses, own.aside = 0.1 * own.t, own.misses + 1, False
+        return _step(run, own, w) if hull.count else UNPROVEN
+    if hull.count and not own.aside and fall > 0.1 * own.predicted:
+        for k in range(hull.count):
+            hull.error[k] = abs(hull.error[k] - fall - _scaled_slope(w, gradient_row(k)))
+        own.t *= 10.0 if fall > 0.5 * own.predicted else 1.0
+        own.steps, own.misses, answer = own.steps + 1, 0, MOVED
+        if run.differencing:
+            keep_value(run, value)
+            copy_row(w, TRIAL, X)
+        else:
+            keep_trial(run, w, value)
+            _add_plane(run, own, w, value)
+    elif run.differencing and not own.aside:
+        return _step_aside(run, own, w, value)
+    else:
+        error = _add_plane(run, own, w, value)
+        own.misses += 1
+        if hull.count > 1 and not -0.1 * own.predicted <= error <= SHRINK * own.predicted:
+            own.t *= 0.3
+    own.aside = False
+    return max(answer, _step(run, own, w))
+
+
+SHRINK = 10.0
+
+
+def _discard_planes(run: Core, own: Bundle, w: Work) -> int:
+    own.hull.count, own.t, own.steepest, own.fresh_value = 0, 1.0 / own.height, 0.0, run.value
+    own.predicted, own.aside = 0.0, False
+    copy_row(w, X, TRIAL)
+    return _step_aside(run, own, w, run.value) if run.differencing else TRYING
+
+
+def _add_plane(run: Core, own: Bundle, w: Work, value: float) -> float:
+    """Add the plane at the trial, and return its error: negative if it passes over f(X)."""
+    own.steepest = max(own.steepest, math.sqrt(_scale_gradient(w)))
+    own.sensitivity = _sensitivity(w, TRIAL_G)
+    error = run.value - value + _scaled_slope(w, _SCALED)
+    add_gradient(run, own.hull, w, _SCALED, abs(error))
+    if own.aside:
+        # The offset is as long as it can be, while the plane is still that of the trial.
+        missed = abs(own.trial_value - value + dot(w, TRIAL_G, DIRECTION))
+        own.offset *= 2.0 if missed <= 0.03 * max(own.predicted, _allowed(run, own)) else 0.3
+    return error
+
+
+def _noise(run: Core, own: Bundle) -> float:
+    return max(value_noise(run, run.value), run.precision * own.sensitivity)
+
+
+def _allowed(run: Core, own: Bundle) -> float:
+    noise = _noise(run, own) / (_DIFFERENCE_SHARE if run.differencing else 1.0)
+    return max(run.tol * value_scale(run), 100.0 * noise)
+
+
+def _step(run: Core, own: Bundle, w: Work) -> int:
+    """Place the next trial, or end."""
+    allowed, size = _allowed(run, own), min(w.shape[1], run.memory)
+    if own.misses > 30 + 10 * size:
+        return UNPROVEN
+    blur = 1e-13
+    if run.differencing:
+        blur += 10.0 * _noise(run, own) / (_DIFFERENCE_SHARE * own.offset * own.steepest)
+    for _ in range(40):
+        error = solve_hull(run, own.hull, w, own.t, min(blur, 0.01))
+        slope = math.sqrt(dot(w, AGGREGATE, AGGREGATE))
+        own.predicted = own.t * slope * slope + error
+        if own.predicted > allowed or slope <= _ZERO * own.steepest:
+            break
+        own.t *= 10.0
+    _write_step(w, own.t, run.differencing)
+    if not own.predicted > allowed:
+        if own.fresh_value - run.value > allowed:
+            return _discard_planes(run, own, w)
+        return MINIMUM if slope <= _ZERO * own.steepest else UNPROVEN
+    if own.steps > 50 + 20 * size:
+        return TRAVELLING
+    want_gradient(run, False)
+    if place_trial(w, run.bounded, 1.0)[2] > 0.0:
+        share = min(longest_step(w), 1.0)
+        own.t, own.predicted = share * own.t, share * own.predicted
+        place_trial(w, run.bounded, share)
+    return TRYING
+
+
+def _step_aside(run: Core, own: Bundle, w: Work, value: float) -> int:
+    noise = max(_noise(run, own), run.precision * own.height) / max(own.steepest, own.height)
+    own.offset = clip(own.offset, 1e7 * noise, 1e10 * noise)
+    own.offset = min(own.offset, max(1e-3 * abs(run.value) / own.height, 1.0))
+    own.aside, own.trial_value = True, value
+    _move_aside(w, own.offset, _DIFFERENCE_SHARE / run.precision ** (1 / 6), run.nfev)
+    want_gradient(run, True)
+    return TRYING
+
+
+@vector_op
+def _choose_units(w: Work, height: float, gamma: float) -> None:
+    for i in lanes(w):
+        unit, slope = math.sqrt(height) * math.sqrt(gamma * w[RATE, i]), abs(w[G, i])
+        w[UNIT, i] = height / slope if slope * unit > height else unit
+
+
+@summing_op
+def _sensitivity(w: Work, gradient: int) -> float:
+    total = 0.0
+    for i in lanes(w):  # A variable that tends to zero is resolved against its start.
+        total += abs(w[gradient, i]) * (abs(w[X, i]) + 1e-6 * abs(w[START, i]))
+    return total
+
+
+@vector_op
+def _move_aside(w: Work, offset: float, share: float, salt: int) -> None:
+    """Move the trial at random, but not off a bound. Leave the move in the direction."""
+    for i in lanes(w):
+        x, move = w[TRIAL, i], offset * w[UNIT, i] * scatter(i, salt)
+        if w[LOWER, i] < x < w[UPPER, i]:
+            w[TRIAL, i] = clip(x + move, w[LOWER, i], w[UPPER, i])
+        w[DIRECTION, i], w[DIFFERENCE, i] = w[TRIAL, i] - x, share * offset * w[UNIT, i]
+
+
+@summing_op
+def _scale_gradient(w: Work) -> float:
+    """Write the trial's gradient, less what presses on a bound. Return its squared length."""
+    square = 0.0
+    for i in lanes(w):
+        g = w[TRIAL_G, i]
+        held = w[TRIAL, i] <= w[LOWER, i] if g > 0.0 else w[TRIAL, i] >= w[UPPER, i]
+        w[_SCALED, i] = 0.0 if held else g * w[UNIT, i]
+        square += w[_SCALED, i] ** 2
+    return square
+
+
+@summing_op
+def _scaled_slope(w: Work, gradient: int) -> float:
+    """Return the change in a plane from X to the trial."""
+    total = 0.0
+    for i in lanes(w):
+        total += w[gradient, i] * ((w[TRIAL, i] - w[X, i]) / w[UNIT, i])
+    return total
+
+
+@vector_op
+def _write_step(w: Work, t: float, as_gradient: bool) -> None:
+    for i in lanes(w):
+        w[DIRECTION, i] = -t * w[AGGREGATE, i] * w[UNIT, i]
+        if as_gradient:
+            w[G, i] = w[AGGREGATE, i] / w[UNIT, i]

@@ -1,0 +1,76 @@
+"""When is a gain too small to go after? No test here depends on units."""
+
+import math
+
+from fastada.backends.vectors import lanes, summing_op
+from fastada.solvers.lbfgs.matrix import Matrix, square_over_rates
+from fastada.solvers.points import value_noise
+from fastada.solvers.state import DIRECTION, SIZE, START, Core, Work, X
+
+
+def value_scale(run: Core) -> float:
+    """Return the size that a change in the objective is small against.
+
+    The value itself overstates it under a constant offset, and the fall so far overstates
+    it after a poor start.
+    """
+    return min(abs(run.value), max(run.first_value - run.value, 0.0))
+
+
+def stiffness(matrix: Matrix, w: Work) -> float:
+    """Estimate the sum of H[i, i] x[i]**2: the scale that is left when the value is zero."""
+    return square_over_rates(w, X) / matrix.gamma if matrix.pairs else 0.0
+
+
+def probe_height(run: Core, gain: float) -> float:
+    """Return the change in value at which curvature is best measured.
+
+    That is the geometric mean of the noise and the scale. If `gain` is the whole value, the
+    minimum is zero, and the probes must reach past it.
+    """
+    noise = value_noise(run, run.value)
+    height = max(math.sqrt(noise) * math.sqrt(value_scale(run)), 1e4 * noise)
+    if run.value == 0.0:  # It may have rounded to that, and then so would the shortest probes.
+        height = max(height, 1e-20 * run.first_value)
+    return max(height, 100.0 * gain) if gain >= 0.01 * abs(run.value) else height
+
+
+def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, unit: float) -> bool:
+    """Whether to forgo the step in the direction, which would lower the value by `gain`.
+
+    `unit` is the typical size of a variable at the start.
+    """
+    if gain <= tol * value_scale(run):
+        return True
+    # At a minimum of zero the gain is the whole value, so x has to tell.
+    if not gain >= 0.01 * abs(run.value):
+        return False
+    moving, nonzero = _count_moving(w, tol**0.75, unit)
+    if moving > 0.0:
+        return False
+    scale = stiffness(matrix, w)
+    # In a * exp(k * t) with k too large, the right a only looks like zero: k is still at work.
+    settled = nonzero == 0.0 or gain <= tol ** (4 / 3) * scale
+    return settled and gain <= tol * max(run.first_value - run.value, 1e-17 * scale)
+
+
+@summing_op
+def _count_moving(w: Work, tol: float, unit: float) -> tuple[float, float]:
+    """Count the variables that the direction changes by more than `tol`, and those not at zero.
+
+    A variable that tends to zero never settles relative to itself, so that is against its start.
+    """
+    moving = nonzero = 0.0
+    for i in lanes(w):
+        step, x = abs(w[DIRECTION, i]), abs(w[X, i])
+        start = abs(w[START, i]) if w[START, i] != 0.0 else min(w[SIZE, i], unit)
+        at_zero = step + x <= tol * start
+        moving += 0.0 if (step <= tol * x) | at_zero else 1.0
+        nonzero += 0.0 if at_zero else 1.0
+    return moving, nonzero
+
+
+def is_zero(run: Core, matrix: Matrix, w: Work) -> bool:
+    """Whether the value is zero, against both its start and what x can resolve."""
+    fall = run.first_value - run.value
+    return abs(run.value) <= min(1e-14 * stiffness(matrix, w), 1e-20 * fall)

@@ -1,0 +1,69 @@
+"""From the findings of a second-order check to a status."""
+
+from fastada.solvers.lbfgs.matrix import Matrix
+from fastada.solvers.points import copy_row, value_noise
+from fastada.solvers.scaling import count_grown
+from fastada.solvers.state import DIRECTION, NEWTON, Core, Work
+from fastada.solvers.status import (
+    CONVERGED,
+    FLAT,
+    NOT_FINITE,
+    NOT_SMOOTH,
+    STALLED,
+    WRONG_GRADIENT,
+)
+from fastada.solvers.termination.second_order import Findings
+from fastada.solvers.termination.taylor import (
+    BOWL,
+    JUMP,
+    KINK,
+    PLATEAU,
+    REDUNDANT,
+    WALL,
+    WRONG_SLOPE,
+)
+from fastada.solvers.termination.tolerance import is_negligible, is_zero, stiffness
+
+_GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
+_STALLED_TOL = 3e-8  # What will do if no step helps: about the root of the precision.
+
+
+def is_stationary(
+    run: Core, found: Findings, matrix: Matrix, w: Work, unit: float, stalled: bool
+) -> bool:
+    """Whether the Newton decrement is under the tolerance or the noise.
+
+    This leaves the check's step in the direction.
+    """
+    copy_row(w, NEWTON, DIRECTION)
+    gain = found.sure_gain if stalled and BOWL <= found.shape <= PLATEAU else found.gain
+    tol = max(_GAIN_LEFT * run.tol, _STALLED_TOL if stalled else 0.0)
+    hidden = gain <= (10.0 if stalled else 1.0) * value_noise(run, run.value) and run.tol > 0.0
+    hidden |= stalled and gain <= 10.0 * value_noise(run, run.value)
+    return found.complete and (hidden or is_negligible(run, matrix, w, gain, tol, unit))
+
+
+def stationary_status(run: Core, found: Findings, matrix: Matrix, w: Work) -> int:
+    """Return the status of a smooth point where there is nothing to gain."""
+    scale = max(abs(run.value), 1e-9 * (run.first_value - run.value), stiffness(matrix, w))
+    # A curved valley that leads to infinity flattens out until it passes for a minimum.
+    runaway = found.shape == BOWL and count_grown(w, 1e5, 0.0) > 0.0
+    constant = found.shape == REDUNDANT and not found.curved and not run.bounded
+    if is_zero(run, matrix, w) and (found.curved or run.nit > 0 or found.shape == PLATEAU):
+        return CONVERGED
+    if run.noise > 1e-4 * scale:
+        return STALLED
+    return FLAT if found.shape == PLATEAU or runaway or constant else CONVERGED
+
+
+def stalled_status(run: Core, found: Findings, matrix: Matrix, w: Work, met_nonfinite: bool) -> int:
+    """Return why no step helps, although the check did not find a minimum."""
+    if found.shape == WRONG_SLOPE and not run.differencing:
+        return WRONG_GRADIENT
+    if is_zero(run, matrix, w):
+        return CONVERGED
+    if met_nonfinite or found.shape == WALL:
+        return NOT_FINITE
+    if found.shape == KINK or found.shape == JUMP:
+        return NOT_SMOOTH
+    return FLAT if found.shape == PLATEAU else STALLED
