@@ -22,6 +22,7 @@ from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.kernels import cpu_solver
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings, copy_records
+from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.machine import take_over
 from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR
@@ -85,8 +86,9 @@ def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Pro
         return
     size, settings = batch.results[0].shape[1], batch.settings
     template = settings.new_run(control, size, batch.bounded, batch.jac)
+    solver = cpu_solver(settings.rule(control), control)
     shared = (
-        cpu_solver(settings.rule(control), control).address,
+        solver.address,
         template,
         settings.coefficient_table(control),
         (batch.lower, batch.upper),
@@ -109,8 +111,15 @@ def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Pro
                 try:
                     solve(*shared, *own, rows, cursor, last, budget)
                 except Exception as error:
-                    batch.fail(rows[cursor[0]], error)
-                    cursor[:] = cursor[0] + 1, 0
+                    status = RAISED
+                    if counts_as_nan(error, own[0]):
+                        status = solver.advance(own[0], w, math.nan)
+                    if status == RAISED:
+                        batch.fail(rows[cursor[0]], error)
+                    elif status >= 0 or status == NOISY:
+                        store_row(Record(own[0][0]), w, status, batch.results, rows[cursor[0]])
+                    if status >= 0 or status == NOISY:
+                        cursor[:] = cursor[0] + 1, 0
                 else:  # Only a budget that was used up says how fast the work goes.
                     budget = next(pace) if cursor[0] < last else budget
                 progress(int(cursor[0] - done))

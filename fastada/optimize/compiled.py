@@ -1,5 +1,6 @@
 """Drive the solver with an ``@njit`` objective, without returning to Python."""
 
+import math
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import call_solver, evaluator
 from fastada.backends.cpu.pacing import budgets
 from fastada.optimize.session import Loop, Session
+from fastada.optimize.undefined import counts_as_nan
 from fastada.rules.element import VECTOR_SIZE
 from fastada.solvers.fixed import follow_schedule
 from fastada.solvers.state import TRIAL, TRIAL_G
@@ -30,11 +32,16 @@ def compiled_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
 
     def loop(session: Session, watch: bool) -> int:
         x, address = np.empty(session.shape, session.dtype), session.solver.address
-        status, pace, left = EVALUATE, budgets(), 0
+        runs, w, status, pace, left = session.runs, session.work, EVALUATE, budgets(), 0
         while status == EVALUATE:
             left = left or next(pace)
             steps = _plan_steps(session, left) if session.varies and not watch else UNSCHEDULED
-            status, left = drive(address, session.runs, session.work, x, args, steps, watch, left)
+            try:
+                status, left = drive(address, runs, w, x, args, steps, watch, left)
+            except Exception as error:
+                if not counts_as_nan(error, runs):
+                    raise
+                status = session.solver.advance(runs, w, math.nan)
         return int(status)
 
     return loop

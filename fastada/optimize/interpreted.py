@@ -7,6 +7,7 @@ import numpy as np
 
 from fastada.optimize.inputs import as_numbers
 from fastada.optimize.session import Loop, Session
+from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.state import TRIAL, TRIAL_G
 from fastada.solvers.status import EVALUATE, ITERATED
 
@@ -22,24 +23,29 @@ def interpreted_loop(fun: Any, jac: Any, args: tuple[Any, ...], readers: Any = N
         shape, dtype = slot.shape, slot.dtype
         status, lowest = EVALUATE, EVALUATE if watch or session.varies else ITERATED
         while lowest <= status <= EVALUATE:
-            value = fun(copy_trial(), *args)
-            if together:
-                value, gradient = (
-                    value if type(value) is tuple and len(value) == 2 else read_pair(value)
-                )
-            if not isinstance(value, float):
-                value = as_value(value, session)
-            if separate and not math.isfinite(value):
-                runs["njev"] -= 1  # `jac` may well raise here.
-            elif separate or (together and math.isfinite(value)):
-                if separate:
-                    gradient = jac(copy_trial(), *args)
-                clean = type(gradient) is np.ndarray and gradient.dtype is dtype
-                slot[...] = (
-                    gradient
-                    if clean and gradient.shape == shape
-                    else as_gradient(gradient, session)
-                )
+            try:
+                value = fun(copy_trial(), *args)
+                if together:
+                    value, gradient = (
+                        value if type(value) is tuple and len(value) == 2 else read_pair(value)
+                    )
+                if not isinstance(value, float):
+                    value = as_value(value, session)
+                if separate and not math.isfinite(value):
+                    runs["njev"] -= 1  # `jac` may well raise here.
+                elif separate or (together and math.isfinite(value)):
+                    if separate:
+                        gradient = jac(copy_trial(), *args)
+                    clean = type(gradient) is np.ndarray and gradient.dtype is dtype
+                    slot[...] = (
+                        gradient
+                        if clean and gradient.shape == shape
+                        else as_gradient(gradient, session)
+                    )
+            except Exception as error:
+                if not counts_as_nan(error, runs):
+                    raise
+                value = math.nan
             status = advance(runs, work, value)
         return status
 

@@ -12,8 +12,7 @@ from fastada.backends.host import Record
 from fastada.backends.linking import Function
 from fastada.rules import Rule
 from fastada.solvers.controls import CONTROLS
-from fastada.solvers.machine import advance
-from fastada.solvers.state import RUN
+from fastada.solvers.machine import RUN, advance
 
 
 class Solver(NamedTuple):

@@ -1,6 +1,5 @@
 """One run of the solver, from its start to its result."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -12,20 +11,12 @@ from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
 from fastada.backends.host import Record
 from fastada.optimize.inputs import FloatArray, as_numbers, as_reals
 from fastada.optimize.kernels import Solver, cpu_solver, hosted_solver
+from fastada.optimize.memory import recall, remember
+from fastada.optimize.paused import FORMAT, VERSION, Paused
 from fastada.optimize.settings import Settings
-from fastada.solvers.controls import CONTROLS
 from fastada.solvers.machine import take_over
-from fastada.solvers.state import (
-    FIRST_PAIR,
-    LOWER,
-    REFRESHING,
-    RULE_STATE,
-    SIZE,
-    TRIAL,
-    UPPER,
-    G,
-    X,
-)
+from fastada.solvers.secant import refresh
+from fastada.solvers.state import FIRST_PAIR, LATEST, LOWER, RULE_STATE, SIZE, TRIAL, UPPER, G, X
 from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 
 # Evaluates and advances until the run ends or, if the flag is set, an iteration does. It may
@@ -36,7 +27,10 @@ UNUSABLE_START = "x0 must be finite and not empty"
 
 
 class Session:
-    """The solver's whole state, with the settings that it runs under."""
+    """The solver's whole state, with the settings that it runs under.
+
+    Results that release 0.2.0 pickled name this class: see `paused.read_paused`.
+    """
 
     def __init__(
         self,
@@ -49,7 +43,9 @@ class Session:
         self.shape, self.dtype = x0.shape, np.dtype("c16" if x0.dtype.kind == "c" else "f8")
         size = x0.size * self.dtype.itemsize // 8
         self._problem = size, bounds is not None, True if callable(jac) else jac
-        self.runs = settings.new_run(self.control, *self._problem)
+        #: The iterations and evaluations from which the limits count.
+        self._resumed_at = 0, 0
+        self.runs = self._new_run()
         self.work = self._new_work(x0, bounds, (FIRST_PAIR + 2 * settings.memory(size), size))
 
     @staticmethod
@@ -58,6 +54,13 @@ class Session:
         if start.size == 0 or not np.isfinite(as_reals(start)).all():
             raise ValueError(UNUSABLE_START)
         return start
+
+    def _new_run(self) -> NDArray[Any]:
+        runs = self.settings.new_run(self.control, *self._problem)
+        if self._resumed_at[1]:
+            runs["maxiter"] += self._resumed_at[0]
+            runs["maxfun"] += self._resumed_at[1]
+        return runs
 
     def _new_work(self, x0: Any, bounds: Any, shape: tuple[int, int]) -> Any:
         w, start = np.empty(shape), as_reals(x0)
@@ -83,7 +86,7 @@ class Session:
     def next_step(self) -> int:
         # Step 1 is taken at the start, and step t + 1 when iteration t ends.
         run = self.runs[0]
-        return int(run["nit"]) + 1 + int(run["stepped"])
+        return int(run["nit"]) + 1 + int(run["fixed"]["stepped"])
 
     def view(self, row: int) -> NDArray[Any]:
         """Return a row of the work array in the shape and type of `x0`."""
@@ -91,8 +94,10 @@ class Session:
 
     def latest(self) -> tuple[NDArray[Any], float]:
         """Return a view of the latest iterate, and its value."""
-        (row, field), run = CONTROLS[self.control].latest, self.runs[0]
-        return self.view(row), float(run["sign"] * run[field])
+        run = self.runs[0]
+        if run["fixed"]["stepped"]:
+            return self.view(LATEST), float(run["sign"] * run["fixed"]["latest"])
+        return self.view(X), float(run["sign"] * run["value"])
 
     def solve(self, loop: Loop, observe: Callable[["Session"], bool] | None = None) -> int:
         """Run to the end and return the status. `observe` sees each iteration, and may stop."""
@@ -111,18 +116,15 @@ class Session:
     def _switch_to_anneal(self) -> bool:
         """Return whether any evaluations are left for it."""
         before, self.control = self.runs[0], "anneal"
-        self.runs = self.settings.new_run(self.control, *self._problem)
-        for field in ("value", "noise", "precision", "maxfun"):
-            self.runs[field] = before[field]
-        self.runs["maxiter"] += before["resumed_at"]
-        self.work[TRIAL] = self.work[X]
+        self.runs = self._new_run()
+        self.runs["value"], self.work[TRIAL] = before["value"], self.work[X]
         return take_over(Record(self.runs[0]), before["nit"], before["nfev"], before["njev"])
 
     def change_objective(self) -> None:
         """Go on from X under "secant", on a like objective, keeping the pairs and the rates."""
-        run = self.runs[0]
-        run["phase"], run["ceiling"], run["coordinate"] = REFRESHING, np.inf, -1
-        run["strikes"], run["surveyed_value"], run["surveyed_at"] = 0, np.inf, run["nit"]
+        run = Record(self.runs[0])
+        refresh(run)
+        run.differences.busy = False
         self.work[TRIAL] = self.work[X]
 
     def rescale(self, slopes: FloatArray) -> None:
@@ -133,28 +135,43 @@ class Session:
             sizes[known] = np.exp(np.log(sizes[known] * slopes[known]).mean()) / slopes[known]
             self.work[RULE_STATE : RULE_STATE + 3] = 0.0
 
-    def resumed(self, fresh: "Session") -> "Session":
-        """Return a copy that goes on, under the limits of `fresh`, a session for the same job."""
-        same = (
-            (self.settings.method, self.shape, self.dtype, self._problem)
-            == (fresh.settings.method, fresh.shape, fresh.dtype, fresh._problem)
-        ) and np.array_equal(self.work[LOWER : UPPER + 1], fresh.work[LOWER : UPPER + 1])
-        if not same:
+    def resume(self, paused: Paused) -> None:
+        """Go on from a paused run of the same job, under this session's limits."""
+        asked, earlier = self.settings, dict(paused["options"])
+        same = (paused["method"], paused["problem"]) == (asked.method, self._description())
+        bounds = paused["rows"]["bounds"]
+        if not (same and np.array_equal(paused["vectors"][bounds : bounds + 2], self.work[LOWER : UPPER + 1])):
             raise ValueError("resume needs the same method, bounds, kind of jac and shape of x0")
-        changed = fresh.settings.options.keys() - {"maxiter", "maxfun", "tol", "disp", "history"}
-        for name in changed:
-            if fresh.settings.options[name] != self.settings.options.get(name):
+        for name in asked.options.keys() - {"maxiter", "maxfun", "tol", "disp", "history"}:
+            if asked.options[name] != earlier.get(name):
                 raise ValueError(f"a resumed run cannot change the option {name!r}")
-        session = copy.copy(self)
-        kept = {k: v for k, v in self.settings.options.items() if k not in ("maxiter", "maxfun")}
-        session.settings = Settings(self.settings.method, kept | fresh.settings.options)
-        session.runs, session.work = self.runs.copy(), fresh.work
-        session.work[:] = self.work[:]
-        run, limits = session.runs[0], session.settings.new_run(self.control, *self._problem)[0]
-        run["tol"], run["resumed_at"] = limits["tol"], run["nit"]
-        run["maxiter"] = run["nit"] + limits["maxiter"]
-        run["maxfun"] = run["nfev"] + limits["maxfun"]
-        return session
+        kept = {k: v for k, v in earlier.items() if k not in ("maxiter", "maxfun")}
+        self.settings, self.control = Settings(asked.method, kept | asked.options), paused["control"]
+        self._resumed_at = int(paused["numbers"]["iterations"]), int(paused["numbers"]["evaluations"])
+        self.runs, limits = self._new_run(), self._new_run()
+        rows = FIRST_PAIR + 2 * int(limits["memory"][0])
+        if rows != self.work.shape[0]:
+            self.work = self._resized_work(rows)
+        recall(paused, self.control, self.runs, self.work)
+        for name in ("tol", "maxiter", "maxfun"):
+            self.runs[name] = limits[name]
+
+    def _resized_work(self, rows: int) -> Any:
+        return np.resize(self.work, (rows, self.work.shape[1]))
+
+    def _description(self) -> tuple[tuple[int, ...], bool, bool, bool | str | None]:
+        return self.shape, self.dtype.kind == "c", *self._problem[1:]
+
+    def _paused(self) -> Paused:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "method": self.settings.method,
+            "options": tuple(self.settings.options.items()),
+            "control": self.control,
+            "problem": self._description(),
+            **remember(self.runs, self.work),
+        }
 
     def result(self, status: int) -> OptimizeResult:
         run = self.runs[0]
@@ -173,7 +190,7 @@ class Session:
             control=self.control,
         )
         if status in (LIMIT, STOPPED):
-            result["state"] = self
+            result["state"] = self._paused()
         return result
 
     def _gradient(self, sign: float, blank_pinned: bool) -> Any:

@@ -15,7 +15,8 @@ from fastada.rules import RULES, Rule
 from fastada.rules.element import VECTOR_SIZE
 from fastada.rules.options import NON_NEGATIVE, POSITIVE, choice, flag
 from fastada.solvers.controls import CONTROLS
-from fastada.solvers.state import EPS, MAX_PAIRS, RUN
+from fastada.solvers.machine import RUN
+from fastada.solvers.state import CENTRAL, EPS, MAX_PAIRS
 
 _GENERAL = {
     *("control", "tol", "maxiter", "maxfun", "memory", "maximize", "weight_decay"),
@@ -24,6 +25,7 @@ _GENERAL = {
 # These shape the rule's rate, which every control uses. Its other options set the step.
 _SHAPING = {"rho", "decay", "centered"}
 _UNLIMITED = 2**62
+_MAX_DRAWS = 1000  # For the means that a noisy run reports at a limit.
 MAX_SCHEDULED = 10**6
 
 
@@ -68,8 +70,11 @@ class Settings:
         if bounded:
             run["bounded"] = True
         if jac is None or jac == "3-point":
-            run["differencing"] = True
-            run["central"] |= jac is not None
+            # Differences of a noisy objective would be meaningless, so that is looked for first.
+            run["differencing"] = run["repeat_start"] = True
+            run["request"]["keep_steps"] = control == "anneal"
+            if jac is not None or control == "anneal":
+                run["request"]["scheme"] = CENTRAL
         return runs
 
     def memory(self, size: int) -> int:
@@ -111,35 +116,26 @@ class Settings:
             control, names = CONTROLS[name], _rule_option_names(self.method)
             defaults = {k: v for k, v in control.rule_defaults.items() if k in names}
             rule = RULES[self.method](**defaults | self._rule_options)
-            runs = np.zeros(1, RUN)
-            for field, value in {**control.fields, **self._fields(name, rule)}.items():
-                runs[field] = value
-            self._built[name] = rule, runs
+            self._built[name] = rule, self._template(name, rule)
         return self._built[name]
 
-    def _fields(self, control: str, rule: Rule) -> dict[str, Any]:
-        given = self.options
-        fields = {
-            "precision": EPS,
-            "maxfun": _UNLIMITED,
-            "sign": -1.0 if flag("maximize", given.get("maximize", False)) else 1.0,
-            "weight_decay": self.penalty,
-            "watch_noise": control == "secant" and "control" not in given,
-            "coefficients": rule.coefficients(1),
-            "initial_state": [*rule.state.values(), 0.0, 0.0][:3],
-        }
-        for name, least, most in (
-            ("maxiter", 0, None),
-            ("maxfun", 1, None),
-            ("memory", 1, MAX_PAIRS),
-        ):
-            if name in given:
-                fields[name] = whole_number(name, given[name], least, most)
-        if "tol" in given:
-            fields["tol"] = NON_NEGATIVE.number("tol", given["tol"])
+    def _template(self, control: str, rule: Rule) -> NDArray[Any]:
+        given, defaults, runs = self.options, CONTROLS[control], np.zeros(1, RUN)
+        run = runs[0]
+        run["precision"], run["weight_decay"] = EPS, self.penalty
+        run["sign"] = -1.0 if flag("maximize", given.get("maximize", False)) else 1.0
+        run["watch_noise"] = control == "secant" and "control" not in given
+        run["tol"] = NON_NEGATIVE.number("tol", given.get("tol", defaults.tol))
+        run["maxiter"] = _limit("maxiter", given.get("maxiter", defaults.maxiter), 0)
+        run["maxfun"] = _limit("maxfun", given.get("maxfun", math.inf), 1)
+        if "memory" in given:
+            whole_number("memory", given["memory"], 1, MAX_PAIRS)
+        run["coefficients"] = rule.coefficients(1)
+        run["fixed"]["initial_state"] = [*rule.state.values(), 0.0, 0.0][:3]
+        run["anneal"]["max_draws"] = _MAX_DRAWS
         if control == "anneal" and "lr" in given:
-            fields["first_length"] = POSITIVE.number("lr", given["lr"])
-        return fields
+            run["anneal"]["first_length"] = POSITIVE.number("lr", given["lr"])
+        return runs
 
 
 def copy_records(runs: NDArray[Any]) -> NDArray[Any]:
@@ -148,7 +144,7 @@ def copy_records(runs: NDArray[Any]) -> NDArray[Any]:
 
 
 def default_memory(size: int) -> int:
-    # Pairs are cheap in a small problem, and enough of them make its surveys complete.
+    # Pairs are cheap in a small problem, and enough of them let its checks probe every direction.
     return min(max(size + 6, 10), MAX_PAIRS) if size <= 200 else 10
 
 
@@ -161,6 +157,13 @@ def read_settings(method: Any, tol: float | None, options: Mapping[str, Any] | N
     options.setdefault("tol", tol)
     # `fastada.methods.adadelta` names a method as well as "adadelta" does.
     return Settings(getattr(method, "rule_name", method), options)
+
+
+def _limit(name: str, value: Any, least: int) -> int:
+    """As in SciPy, a limit need not be whole: the run stops once its count has reached it."""
+    if value != math.inf:
+        value = math.ceil(NON_NEGATIVE.number(name, value))
+    return whole_number(name, value, least)
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:

@@ -15,9 +15,10 @@ from fastada.optimize.compiled import compiled_loop, is_compiled
 from fastada.optimize.inputs import as_arguments, read_bounds, read_objective
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.observers import Observer
+from fastada.optimize.paused import read_paused
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
-from fastada.solvers.state import RUN, X
+from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, MESSAGES
 
 
@@ -118,9 +119,8 @@ def minimize(
     if jac is not True and not callable(jac):
         _warn_of_scipys_eps(settings)
     session = kind(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
-    # The state of another release's solver is of no use, but its x is.
-    if earlier is not None and "state" in earlier and earlier.state.runs.dtype == RUN:
-        session = earlier.state.resumed(session)
+    if earlier is not None and "state" in earlier:
+        session.resume(read_paused(earlier.state))
     if is_compiled(fun, jac) and session.solver.address:
         make_loop = compiled_loop
     loop = make_loop(fun, jac, as_arguments(args))

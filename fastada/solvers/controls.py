@@ -1,42 +1,33 @@
-"""The step controls: what to bind into `machine.advance` for each, and how each is set up."""
+"""The step controls: what to bind into `machine.advance` for each, and its defaults."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
-from fastada.solvers.anneal import anneal, offer_average
-from fastada.solvers.fixed import fixed
-from fastada.solvers.secant import secant
-from fastada.solvers.state import LATEST, X
+from fastada.solvers.fixed import advance_fixed
+from fastada.solvers.secant import advance_secant
+from fastada.solvers.stochastic.anneal import advance_anneal, begin_average, continue_average
 
 
 @dataclass(frozen=True, eq=False)
 class Control:
     """A way to take steps from a rule."""
 
-    bindings: Mapping[str, Any]
-    #: Starting values for fields of the run's record.
-    fields: Mapping[str, Any]
+    bindings: Mapping[str, Callable[..., int]]
+    tol: float
+    maxiter: int
     #: The rule's options that this control prefers to the published ones.
-    rule_defaults: Mapping[str, float]
-    #: The row and the field that hold the latest iterate and its value.
-    latest: tuple[int, str] = (X, "value")
+    rule_defaults: Mapping[str, float] = field(default_factory=dict)
 
 
 CONTROLS = {
-    "secant": Control(
-        {"control": secant},
-        {"tol": 1e-9, "maxiter": 15_000, "may_search": True},
-        # Rates that follow each step closely are noisy, which costs a well-scaled problem dearly.
-        {"rho": 0.995},
-    ),
+    # Rates that follow each step closely are noisy, which costs a well-scaled problem dearly.
+    "secant": Control({"control": advance_secant}, 1e-9, 15_000, {"rho": 0.995}),
+    # A rate that follows each gradient closely would bias the average under skewed noise.
     "anneal": Control(
-        {"control": anneal, "offer_answer": offer_average},
-        {"tol": 1e-2, "maxiter": 200_000, "reserve": 1, "central": True, "tracks_noise": True},
-        # A rate that follows each gradient closely would bias the average under skewed noise.
+        {"control": advance_anneal, "begin_wind_up": begin_average, "continue_wind_up": continue_average},
+        1e-2,
+        200_000,
         {"rho": 0.999},
     ),
-    "fixed": Control(
-        {"control": fixed}, {"tol": 1e-9, "maxiter": 15_000}, {}, latest=(LATEST, "latest")
-    ),
+    "fixed": Control({"control": advance_fixed}, 1e-9, 15_000),
 }

@@ -32,8 +32,8 @@ _NEARBY = 0.04  # Of a variable's size, or of 1: how far to look for an effect t
 
 
 class Differences:
-    #: Whether the steps are left alone, for the control to set.
-    keep_steps: bool
+    #: Whether a gradient has been finished, and so the steps have been fitted.
+    fitted: bool
     #: Whether a gradient is under way, and the value that it belongs to.
     busy: bool
     centre: float
@@ -71,9 +71,9 @@ def take_difference(run: Core, own: Differences, w: Work, value: float) -> bool:
             own.busy, own.variable, own.base = True, j, w[TRIAL, j]
             own.attempts, own.factor = 0, 1.0
             own.room_up, own.room_down = w[UPPER, j] - own.base, own.base - w[LOWER, j]
-            _offset(run, own, w, CENTRAL if run.njev == 1 else run.request.scheme)
+            _offset(run, own, w, run.request.scheme if own.fitted else CENTRAL)
             return False
-    own.busy = False
+    own.busy, own.fitted = False, True
     return True
 
 
@@ -130,7 +130,7 @@ def _take_offset(run: Core, own: Differences, w: Work, change: float) -> bool:
 
 def _fit_step(run: Core, own: Differences, w: Work, first: float, second: float) -> float:
     """From the first and second differences, return a factor to try again with, or 1."""
-    if own.keep_steps:
+    if run.request.keep_steps:
         return 1.0
     j, noise = own.variable, value_noise(run, own.centre)
     # Cancellation may leave errors on the scale of the whole fall, so a long step is given

@@ -52,7 +52,7 @@ class FixedRun(Core):
     check: Check
 
 
-def fixed(run: FixedRun, w: Work, value: float) -> int:
+def advance_fixed(run: FixedRun, w: Work, value: float) -> int:
     """Take the value and gradient at the trial; return a request or a final status."""
     own = run.fixed
     if not (own.checking or _step(run, own, w, value)):

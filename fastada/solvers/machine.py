@@ -6,64 +6,82 @@ with the value, until that returns a status.
 """
 
 import math
+from collections.abc import Sequence
 
 from fastada.backends.linking import marked
 from fastada.backends.vectors import lanes, vector_op
-from fastada.solvers.differences import guess_differences, take_difference
-from fastada.solvers.noise import answers_differently
-from fastada.solvers.points import copy_row, count_nonfinite, fill_row, keep_trial
-from fastada.solvers.state import (
-    PENDING,
-    REPEATING,
-    START,
-    STARTING,
-    TRIAL,
-    TRIAL_G,
-    G,
-    Run,
-    Work,
-    X,
-)
+from fastada.solvers.differences import Differences, guess_differences, take_difference
+from fastada.solvers.fixed import FixedRun
+from fastada.solvers.points import copy_row, count_nonfinite, fill_row, want_gradient
+from fastada.solvers.records import dtype_of
+from fastada.solvers.secant import SecantRun
+from fastada.solvers.state import START, TRIAL, TRIAL_G, Core, G, Work, X
 from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, LIMIT, NOISY
+from fastada.solvers.stochastic.anneal import AnnealRun
+from fastada.solvers.termination.noise import answers_differently
+
+# The first value is still to come, or its repeat, or its gradient; or the control has begun,
+# and may be winding up at a limit.
+FRESH, REPEATING, STARTING, RUNNING, WINDING_UP = range(5)
 
 
-def control(run: Run, w: Work, value: float) -> int:
+class Machine(SecantRun, FixedRun, AnnealRun):
+    """The records of all parts. Each control is shown only those that it directs."""
+
+    stage: int
+    differences: Differences
+
+
+RUN = dtype_of(Machine)
+
+
+def control(run: Machine, w: Work, value: float) -> int:
     """Stand in for a control: take a value and gradient, and return a request or status."""
     raise NotImplementedError("compile with a control's bindings")
 
 
-def offer_answer(run: Run, w: Work) -> bool:
+def begin_wind_up(run: Machine, w: Work, out_of_iterations: bool) -> bool:
     """Stand in for a control whose answer, at a limit, is a point not yet evaluated."""
     return False
 
 
-def advance(runs: Run, w: Work, value: float) -> int:
+def continue_wind_up(run: Machine, w: Work, value: float) -> bool:
+    """Stand in for taking a value at that point. Return whether more are wanted."""
+    return False
+
+
+def advance(runs: Sequence[Machine], w: Work, value: float) -> int:
     """Take the value at the trial. Return EVALUATE, ITERATED, NOISY or a final status."""
     run = runs[0]
     run.nfev += 1
     run.njev += 0 if run.differencing else 1
     if run.sign != 1.0 or run.weight_decay != 0.0:
         value = run.sign * value + _adjust(w, run.sign, run.weight_decay, not run.differencing)
-    if run.closing:
-        return _close(run, w, value)
+    if run.stage == WINDING_UP:
+        if continue_wind_up(run, w, value):
+            return EVALUATE
+        run.stage = RUNNING
+        return LIMIT
 
-    iterations, stepped = run.nit, run.stepped
+    iterations, stepped = run.nit, run.fixed.stepped
     action = _take(run, w, value)
     if action != EVALUATE:
         return action
     # With no iterations allowed, the gradient at the start is still part of the answer.
-    out_of_iterations = run.nit >= run.maxiter and run.phase > REPEATING
-    if out_of_iterations or run.nfev + run.reserve >= run.maxfun:
-        copy_row(w, TRIAL, PENDING)
-        run.closing = run.nfev < run.maxfun and offer_answer(run, w)
-        if not run.closing:
-            return LIMIT
-    return ITERATED if run.nit > iterations or run.stepped != stepped else EVALUATE
+    out_of_iterations = run.nit >= run.maxiter and run.stage == RUNNING
+    if run.stage == RUNNING and begin_wind_up(run, w, out_of_iterations):
+        run.stage = WINDING_UP
+    elif out_of_iterations or run.nfev >= run.maxfun:
+        return LIMIT
+    return ITERATED if run.nit > iterations or run.fixed.stepped != stepped else EVALUATE
 
 
 @marked(inline=True)
-def take_over(run: Run, nit: int, nfev: int, njev: int) -> bool:
-    """Give a fresh record the counts of a run that ended NOISY. Return whether it may go on."""
+def take_over(run: Core, nit: int, nfev: int, njev: int) -> bool:
+    """Give a fresh record the counts of earlier work. Return whether it may go on.
+
+    This is the whole hand-over from a run that ended NOISY: "anneal" starts afresh at its X.
+    """
     run.nit, run.nfev, run.njev = nit, nfev, njev
     return nfev < run.maxfun
 
@@ -79,46 +97,42 @@ def _adjust(w: Work, sign: float, weight_decay: float, has_gradient: bool) -> fl
     return penalty
 
 
-def _take(run: Run, w: Work, value: float) -> int:
-    if run.phase == REPEATING:
-        run.phase = STARTING
-        if answers_differently(run, w, value):
+def _take(run: Machine, w: Work, value: float) -> int:
+    if run.stage == REPEATING:
+        run.stage = STARTING
+        if answers_differently(run, w, value, 0.0):
             return NOISY
-    elif not run.started:
-        run.started, run.coordinate, run.ceiling = True, -1, math.inf
-        run.value = run.first_value = value
-        copy_row(w, TRIAL, X)
-        copy_row(w, TRIAL, START)
-        if run.differencing:
-            fill_row(w, TRIAL_G, math.nan)
-            guess_differences(w, run.precision ** (1 / 3))
-        copy_row(w, TRIAL_G, G)
+    elif run.stage == FRESH:
+        _note_start(run, w, value)
         if not math.isfinite(value):
             return BAD_START
-        if run.watch_noise:
-            run.phase = REPEATING
+        run.stage = REPEATING if run.watch_noise and run.repeat_start else STARTING
+        if run.stage == REPEATING:
             return EVALUATE
 
+    wanted = True
     if run.differencing:
-        if not take_difference(run, w, value):
+        if not take_difference(run, run.differences, w, value):
             return EVALUATE
-        value = run.centre
+        value = run.differences.centre
+        wanted = run.request.floor <= value <= run.request.ceiling
     # From here on, a finite value vouches for its gradient too.
-    wanted = not run.differencing or value <= run.ceiling
     if not math.isfinite(value) or (wanted and count_nonfinite(w, TRIAL_G) > 0.0):
-        value, run.met_nonfinite = math.inf, True
-    if run.phase == STARTING:
+        value = math.inf
+    if run.stage == STARTING:
         if value == math.inf:
             return BAD_START
-        keep_trial(run, w, value)
+        run.stage = RUNNING
+        copy_row(w, TRIAL_G, G)
     return control(run, w, value)
 
 
-def _close(run: Run, w: Work, value: float) -> int:
-    if math.isfinite(value):
-        keep_trial(run, w, value)
-        if run.differencing:
-            fill_row(w, G, math.nan)
-    copy_row(w, PENDING, TRIAL)
-    run.closing = False
-    return LIMIT
+def _note_start(run: Core, w: Work, value: float) -> None:
+    run.value = run.first_value = value
+    copy_row(w, TRIAL, X)
+    copy_row(w, TRIAL, START)
+    if run.differencing:
+        fill_row(w, TRIAL_G, math.nan)
+        guess_differences(w, run.precision ** (1 / 3))
+    copy_row(w, TRIAL_G, G)
+    want_gradient(run, True)

@@ -29,7 +29,6 @@ from fastada.solvers.points import (
 from fastada.solvers.scaling import guess_sizes, is_unbounded
 from fastada.solvers.state import (
     CENTRAL,
-    CORRECTED,
     DIRECTION,
     FORWARD,
     FREE,
@@ -126,7 +125,7 @@ class SecantRun(Core):
     bundle: Bundle
 
 
-def secant(run: SecantRun, w: Work, value: float) -> int:
+def advance_secant(run: SecantRun, w: Work, value: float) -> int:
     """Take the value and gradient at the trial; return a request or a final status."""
     own = run.secant
     action = _receive(run, w, value)
@@ -183,7 +182,7 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
     if value < math.inf:
         keep_trial(run, w, value)
     if own.phase == STARTING:
-        own.unit, own.first_square, own.coarse = guess_sizes(w), dot(w, G, G), run.differencing
+        own.unit, own.first_square, own.coarse = guess_sizes(w), dot(w, G, G), run.differencing and run.request.scheme == FORWARD
         own.checked_value = math.inf
         reset_matrix(run.matrix, w)
         fill_row(w, FREE, 1.0)
@@ -191,16 +190,14 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
     return _PLAN
 
 
-def refresh(run: SecantRun, w: Work) -> int:
-    """Ask for the value and gradient at X again, and go on from them, as if never checked."""
+def refresh(run: SecantRun) -> None:
+    """Take the next value and gradient as those at X, and go on from them as if never checked."""
     own = run.secant
     own.phase, own.checked_at, own.checked_value = REFRESHING, run.nit, math.inf
     own.promised, own.closing, own.after_check, own.measured = 0.0, False, False, False
     own.relapses = own.stalls = 0
     run.request.scheme = FORWARD if own.coarse else CENTRAL
     want_gradient(run, True)
-    copy_row(w, X, TRIAL)
-    return EVALUATE
 
 
 def _plan(run: SecantRun, w: Work) -> int:
@@ -362,5 +359,7 @@ def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
         return _repeat(run, w, _REPEATS, NOT_SMOOTH)
     if answer == TRAVELLING:
         reset_matrix(run.matrix, w)
-        return UNBOUNDED if is_unbounded(w) else refresh(run, w)
+        refresh(run)
+        copy_row(w, X, TRIAL)
+        return UNBOUNDED if is_unbounded(w) else EVALUATE
     return EVALUATE

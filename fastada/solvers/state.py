@@ -1,13 +1,12 @@
 """What all parts of the solver share: a few scalars, and the rows of one work array."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
 from fastada.rules.element import VECTOR_SIZE
 from fastada.solvers.records import Floats
 
-Run = Any  # The record of a fit: see `gauss_newton.fit_record`.
 Work = Floats  # Of shape (FIRST_PAIR + 2 * memory, n).
 
 EPS = float(np.finfo(np.float64).eps)
@@ -45,6 +44,8 @@ class Request:
     floor: float
     ceiling: float
     scheme: int
+    #: Whether the differences' steps are left alone, for the control to set.
+    keep_steps: bool
 
 
 class Core:

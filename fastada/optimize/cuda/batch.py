@@ -16,9 +16,9 @@ from fastada.backends.devices import is_device_array
 from fastada.optimize.batch import Batch, Progress
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.fixed import follow_schedule
-from fastada.solvers.machine import advance, take_over
+from fastada.solvers.machine import RUN, advance, take_over
 from fastada.solvers.rows import load_row, store_row
-from fastada.solvers.state import FIRST_PAIR, RUN, TRIAL, TRIAL_G
+from fastada.solvers.state import FIRST_PAIR, TRIAL, TRIAL_G
 from fastada.solvers.status import EVALUATE, ITERATED, LIMIT, NOISY, RAISED
 
 THREADS = 128
@@ -124,9 +124,9 @@ def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
         bindings["call_jac"] = row_caller(jac, *counts)
     # Code that cannot be reached still costs: any computed index keeps arrays out of registers.
     if not run["differencing"]:
-        bindings["take_difference"] = _pass_on
+        bindings["take_difference"] = _no_difference
     if only_steps:
-        bindings |= {"carry_out": _pass_on, "receive": _never, "start_secant": _skip}
+        bindings |= {"check_best": _step_on}
         if not run["differencing"] and (run["sign"], run["weight_decay"]) == (1.0, 0.0):
             bindings["_declare"] = _declare_plain
     return Kernel(_solve_row, compact=not only_steps, **bindings)
@@ -253,16 +253,12 @@ def _declare(run: Any) -> None:
 
 def _declare_plain(run: Any) -> None:
     run.sign, run.weight_decay, run.tol = 1.0, 0.0, 0.0
-    run.differencing = run.watch_noise = run.closing = False
+    run.differencing = run.watch_noise = False
 
 
-def _pass_on(run: Any, w: Any, action: Any) -> Any:
-    return action
+def _no_difference(run: Any, own: Any, w: Any, value: float) -> bool:
+    return True
 
 
-def _never(run: Any, w: Any, value: float) -> int:
-    return RAISED
-
-
-def _skip(run: Any, w: Any) -> None:
-    pass
+def _step_on(run: Any, w: Any, value: float) -> int:
+    return EVALUATE

@@ -1,7 +1,6 @@
 """`minimize` from a device `x0`: vectors stay on the GPU, and only sums come to the host."""
 
 import math
-from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from fastada.backends.vectors import lanes, vector_op
 from fastada.optimize import interpreted
 from fastada.optimize.inputs import MAX_VARIABLES
 from fastada.optimize.kernels import Solver, hosted_solver
+from fastada.optimize.paused import Paused
 from fastada.optimize.session import UNUSABLE_START, Loop, Session
 from fastada.solvers.points import clip
 from fastada.solvers.state import LOWER, TRIAL, UPPER, G
@@ -69,14 +69,17 @@ class DeviceSession(Session):
     def view(self, row: int) -> Any:
         return Row(self.work[row].recast(self.shape, self.dtype), self._like)
 
-    def resumed(self, fresh: Any) -> Session:
-        home, device = self.work.array.device, fresh.work.array.device
-        if home != device:
-            raise ValueError(f"the result to resume is on {home}, but x0 is on {device}")
+    def resume(self, paused: Paused) -> None:
+        earlier, w = paused["vectors"], self.work.array
+        if earlier.array.device != w.device:
+            home = earlier.array.device
+            raise ValueError(f"the result to resume is on {home}, but x0 is on {w.device}")
         # The earlier run's stream may be gone: CuPy destroys one with its object.
-        earlier = shallow_copy(self)
-        earlier.work, earlier._like = self.work.on_stream(fresh.work.array.stream), fresh._like
-        return Session.resumed(earlier, fresh)
+        super().resume({**paused, "vectors": earlier.on_stream(w.stream)})
+
+    def _resized_work(self, rows: int) -> Work:
+        w = self.work.array
+        return Work(w.device, (rows, w.shape[1]), w.stream)
 
     def result(self, status: int) -> OptimizeResult:
         result, w = super().result(status), self.work.array

@@ -1,8 +1,7 @@
 """A run on disk, from which it goes on exactly as it would have.
 
-The file has two parts. The lasting part is the problem's description, the point reached and
-the counts. The other is the solver's memory, by the names of its fields and rows. One that the
-file lacks starts afresh. A solver that has no place for them all goes on from the point.
+The file holds the problem's description, the point reached, the place among the samples, and the
+solver's memory (see `optimize.memory`). Version 1 held that by the names in release 0.2.0's solver.
 """
 
 import math
@@ -13,24 +12,25 @@ from typing import Any
 import numpy as np
 
 from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.optimize.memory import Memory, from_version_1, recall, remember
 from fastada.optimize.session import Session
 from fastada.optimize.sums.distance import Point
 from fastada.optimize.sums.identity import LIMITS, describe, fingerprint, on_all_rows, on_few_rows
 from fastada.optimize.sums.job import COUNTS, Job, Progress
 from fastada.optimizers import archive
-from fastada.solvers import state
 from fastada.solvers.controls import CONTROLS
+from fastada.solvers.machine import RUNNING, WINDING_UP
+from fastada.solvers.state import TRIAL
+from fastada.solvers.stochastic.rows import PENDING
 
-FORMAT, VERSION = "fastada.minimize_sum", 1
+FORMAT, VERSION = "fastada.minimize_sum", 2
 
-# Each name covers the rows up to the next.
-_ROWS = (
+# The blocks of the work array in version 1, in order.
+_FIRST_ROWS = (
     *("TRIAL", "TRIAL_G", "X", "G", "LOWER", "UPPER", "START", "SIZE", "DIFFERENCE", "RULE_STATE"),
     *("ORIGIN", "ORIGIN_G", "DIRECTION", "FREE", "RATE", "SCRATCH", "ITERATE", "ITERATE_STATE"),
     *("LATEST", "PENDING", "BEND", "FIRST_PAIR"),
 )
-# The numbers that the record's fields hold, such as phases.
-_CODES = {k: v for k, v in vars(state).items() if type(v) is int and k not in _ROWS}
 _PLACE = ("size", "began", "restarted", "status", "minibatches")
 
 
@@ -62,10 +62,11 @@ class Checkpoint:
 
     def _write(self, progress: Progress, witness: list[float]) -> None:
         job, session, reached = self._job, progress.session, progress.reached()
+        memory = remember(session.runs, session.work)
         arrays = {
             "lasting": {"x": reached, "anchor": progress.anchor},
             "previous": progress.previous._asdict() if progress.previous else {},
-            **_memory(session),
+            "solver": {"vectors": memory["vectors"], "record": memory["record"]},
             "landmark": self._landmark,
         }
         header = {
@@ -83,7 +84,7 @@ class Checkpoint:
             "rows_read": self._job.mean.rows_read,
             "control": session.control,
             "limits": self._limits(),
-            "codes": _CODES,
+            "memory": {name: memory[name] for name in ("numbers", "rows", "layout")},
             **{name: int(getattr(progress, name)) for name in _PLACE},
             **{name: int(session.runs[name][0]) for name in COUNTS},
         }
@@ -102,17 +103,14 @@ class Checkpoint:
         self._check_objective(saved, session)
         job.seed, job.mean.rows_read = saved["seed"], saved["rows_read"]
         progress = Progress(session, anchor=lasting["anchor"], **{k: saved[k] for k in _PLACE})
-        fresh = session.runs[0].copy()
-        if saved["codes"] == _CODES and _recall(session, saved["state"]):
-            progress.previous = Point(**previous) if previous else None
-        else:
-            progress.status, progress.restarted = -1, saved["nit"]
+        progress.previous, fresh = Point(**previous) if previous else None, session.runs[0].copy()
+        with archive.as_damage(self._path):
+            recall(_read_memory(saved), session.control, session.runs, session.work)
         if saved["limits"] != self._limits():
             for name in LIMITS:
                 session.runs[name] = fresh[name]
-            if session.runs["closing"][0]:  # It was about to evaluate its answer, and stop.
-                session.runs["closing"] = False
-                session.work[state.TRIAL] = session.work[state.PENDING]
+            if session.runs["stage"][0] == WINDING_UP:  # It was about to evaluate its answer.
+                session.runs["stage"], session.work[TRIAL] = RUNNING, session.work[PENDING]
         return progress
 
     def _limits(self) -> list[float]:
@@ -121,10 +119,10 @@ class Checkpoint:
     def _check(self, header: Any) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise ValueError(f"{self._path} is not a checkpoint of minimize_sum")
-        if header.get("version") != VERSION:
+        if header.get("version") not in (1, VERSION):
             raise ValueError(
                 f"{self._path} has format version {header.get('version')!r}; "
-                f"this release of fastada reads version {VERSION}"
+                f"this release of fastada reads versions up to {VERSION}"
             )
         with archive.as_damage(self._path):
             changed = [k for k, v in header["problem"].items() if self._problem.get(k) != v]
@@ -173,15 +171,19 @@ def _check_whole(saved: dict[str, Any], x0: FloatArray) -> None:
     pairs = np.array([saved["witness"], saved["limits"]], float)
     if {type(count) for count in counts} != {int} or pairs.shape != (2, 2):
         raise ValueError("its counts are not all numbers")
-    if saved["control"] not in CONTROLS or not isinstance(saved["codes"], dict):
+    if saved["control"] not in CONTROLS:
         raise ValueError("it names no solver")
     shapes = {
         "lasting": {"x": x0.shape, "anchor": x0.shape},
         "previous": dict(zip(Point._fields, [(size,), (), (size,)], strict=True)),
         "landmark": {"x": x0.shape, "value": ()},
-        "fields": {name: (1, *array.shape[1:]) for name, array in parts["fields"].items()},
-        "rows": {name: (len(array), size) for name, array in parts["rows"].items()},
     }
+    if saved["version"] == 1:
+        shapes["fields"] = {name: (1, *array.shape[1:]) for name, array in parts["fields"].items()}
+        shapes["rows"] = {name: (len(array), size) for name, array in parts["rows"].items()}
+    else:
+        vectors, record = parts["solver"]["vectors"], parts["solver"]["record"]
+        shapes["solver"] = {"vectors": (len(vectors), size), "record": (len(record),)}
     for part, expected in shapes.items():
         arrays, written = parts.get(part, {}), saved.get("shapes", {}).get(part, {})
         if (arrays or part == "lasting") and _shapes(arrays) != set(expected.items()):
@@ -194,25 +196,13 @@ def _check_whole(saved: dict[str, Any], x0: FloatArray) -> None:
         raise ValueError("it has no point to go on from")
 
 
-def _memory(session: Session) -> dict[str, dict[str, Any]]:
-    """Return views of all that the solver remembers."""
-    starts = sorted((getattr(state, name), name) for name in _ROWS)
-    blocks = np.split(session.work, [start for start, _ in starts[1:]])
-    return {
-        "fields": {name: session.runs[name] for name in state.RUN.names or ()},
-        "rows": {name: block for (_, name), block in zip(starts, blocks, strict=True)},
-    }
-
-
-def _recall(session: Session, saved: dict[str, dict[str, Any]]) -> bool:
-    """Fill the solver's memory and return True, if it has a place for all that was saved."""
-    memory = _memory(session)
-    if any(not _shapes(saved[part]) <= _shapes(memory[part]) for part in memory):
-        return False
-    for part, views in memory.items():
-        for name, array in saved[part].items():
-            views[name][...] = array
-    return True
+def _read_memory(saved: dict[str, Any]) -> Memory:
+    parts = saved["state"]
+    if saved["version"] == VERSION:
+        return {**saved["memory"], **parts["solver"]}
+    blank = np.zeros_like(parts["rows"]["X"])  # The earliest files lack two rows.
+    work = np.vstack([parts["rows"].get(name, blank) for name in _FIRST_ROWS])
+    return from_version_1(parts["fields"], work)
 
 
 def _shapes(arrays: dict[str, Any]) -> set[tuple[str, tuple[int, ...]]]:

@@ -19,6 +19,31 @@ _MINIBATCH = 256
 _SHARED_OPTIONS = {"maxiter", "maxfun", "maximize", "centered"}
 
 
+class SumSession(Session):
+    """A session that may be saved, or asked for its point, before it has begun."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        x0: NDArray[Any],
+        bounds: tuple[FloatArray, FloatArray] | None,
+        jac: Any,
+        control: str,
+    ) -> None:
+        super().__init__(settings, x0, bounds, jac)
+        self.control, w = control, self.work
+        self.runs = self._new_run()
+        w[TRIAL + 1 : LOWER] = w[UPPER + 1 :] = 0.0
+        w[X] = w[TRIAL]
+
+    def _new_run(self) -> NDArray[Any]:
+        runs = super()._new_run()
+        # A sample may be left before the solver meets any trouble. And the answer at a limit
+        # is measured on all rows, so it needs no mean.
+        runs["repeat_start"], runs["anneal"]["max_draws"] = True, 1
+        return runs
+
+
 @dataclass
 class Job:
     """Everything that decides the result."""
@@ -54,13 +79,8 @@ class Job:
         """Return a session that starts afresh from x, with `counts` of the work done before."""
         handed_over = control == "secant" and self.settings.control != "secant"
         settings = self.secant_settings() if handed_over else self.settings
-        session = Session(settings, x, self.bounds, self.jac)
-        session.control = control
-        session.runs = settings.new_run(control, as_reals(x).size, bool(self.bounds), self.jac)
-        run, w = session.runs[0], session.work
-        # A checkpoint or a limit may come before the solver has written its rows.
-        w[TRIAL + 1 : LOWER] = w[UPPER + 1 :] = 0.0
-        w[X] = w[TRIAL]
+        session = SumSession(settings, x, self.bounds, self.jac, control)
+        run = session.runs[0]
         run["tol"] = self._solver_tol(control, run["tol"])
         if counts is not None:
             for name in COUNTS:
@@ -103,5 +123,4 @@ class Progress:
 
     def reached(self) -> NDArray[Any]:
         """Return the current point. Under "fixed" that is not X, which met the easiest batch."""
-        session = self.session
-        return session.latest()[0] if session.runs["stepped"][0] else session.view(X)
+        return self.session.latest()[0]

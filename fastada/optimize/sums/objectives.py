@@ -8,7 +8,7 @@ from fastada.optimize.inputs import FloatArray, as_reals
 from fastada.optimize.session import Session
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.sampling import Sample, random_signs
-from fastada.solvers.state import REFRESHING
+from fastada.solvers.secant import REFRESHING
 
 
 class SampleObjective:
@@ -27,7 +27,7 @@ class SampleObjective:
         if known is not None:
             return known
         # A sample's first point is never its last, so it is spared the dealing.
-        if not self._signs.size or session.runs["phase"][0] == REFRESHING:
+        if not self._signs.size or session.runs["secant"]["phase"][0] == REFRESHING:
             return self._sample.mean(self._mean, x, session, self._batch_size)
         result, contrasts = self._sample.mean_with_contrasts(
             self._mean, x, session, self._batch_size, self._signs
@@ -40,7 +40,7 @@ class SampleObjective:
         self._known = result
 
     def _keep(self, contrasts: FloatArray, x: FloatArray, run: Any) -> None:
-        j = run["coordinate"] if run["started"] else -1
+        j = run["differences"]["variable"] if run["differences"]["busy"] else -1
         if self._mean.has_gradient:
             self.centre, self.contrasts = x.copy(), contrasts[:, 1:]
         elif j < 0:
@@ -53,4 +53,4 @@ class SampleObjective:
 
 def wants_new_batch(run: Any) -> bool:
     """Whether this evaluation starts a gradient. Its finite differences share its batch."""
-    return not run["started"] or (run["coordinate"] < 0 and not run["repeated"])
+    return not (run["differences"]["busy"] or run["anneal"]["repeating"])

@@ -20,7 +20,9 @@ from fastada.optimize.sums.distance import Point, is_parabolic
 from fastada.optimize.sums.job import Job, Progress
 from fastada.optimize.sums.objectives import SampleObjective, wants_new_batch
 from fastada.optimize.sums.sampling import Minibatches, random_signs
-from fastada.solvers.state import LOWER, SEARCHING, TRIAL, UPPER, G, X
+from fastada.optimize.undefined import is_undefined
+from fastada.solvers.secant import SEARCH
+from fastada.solvers.state import LOWER, TRIAL, UPPER, G, X
 from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, NOISY, STALLED, STOPPED
 
 _GROWTH = 8
@@ -108,7 +110,7 @@ class Stages:
     def _evaluate(self, x: Any) -> Any:
         progress, session = self._progress, self._progress.session
         if session.control == "secant":
-            if progress.previous is None and session.runs["phase"][0] == SEARCHING:
+            if progress.previous is None and session.runs["secant"]["phase"][0] == SEARCH:
                 progress.previous = _point(session)
             return self._unpack(self._objective(x, session))
         progress.minibatches += wants_new_batch(session.runs[0])
@@ -160,7 +162,7 @@ class Stages:
         return distance.distance(w[G, ~held], objective.contrasts[:, ~held], strict)
 
     def _equilibrate(self) -> None:
-        """Size the variables by their gradients' spread, if they are too many to be surveyed."""
+        """Size the variables by their gradients' spread, if they are too many to be probed in turn."""
         job, session = self._job, self._progress.session
         if self._variables <= session.runs["memory"][0] or not job.mean.has_gradient:
             return
@@ -194,7 +196,12 @@ class Stages:
             session.runs["watch_noise"] = False  # Batches dealt otherwise will round otherwise.
         else:
             self._restart(progress.anchor)
-        first = self._objective(progress.session.view(TRIAL), progress.session)
+        try:
+            first = self._objective(progress.session.view(TRIAL), progress.session)
+        except Exception as error:
+            if not is_undefined(error):
+                raise
+            first = np.array([math.nan])
         if np.isfinite(first).all():
             self._objective.expect(first)
         else:  # The new rows rule this point out.

@@ -1,253 +1,203 @@
 """The "anneal" control, for noisy objectives: falling steps, and averaged iterates.
 
 The run is a series of growing windows. In each, a variable moves by its gradient times the
-rule's rate, scaled to a step length of its own. The ratio of its spread to its steps says
-how many steps it needs to forget where it was, and the next window's length is set to make
-that the root of the window's size. Lengths therefore find any scale, then fall as
-1/sqrt(t). A long window's average is accepted if fresh gradients there average to zero.
+rule's rate, scaled to a length of its own. A window whose values have clearly risen is undone.
+A long window's average is accepted if fresh gradients there average to zero.
 """
 
 import math
+from typing import Annotated
 
-from fastada.backends.vectors import lanes, summing_op, vector_op
-from fastada.rules.element import Floats, read_state, rule_moments, unpack, write_state
-from fastada.solvers.points import clip, copy_row, fill_row
-from fastada.solvers.scales import count_grown, guess_sizes
-from fastada.solvers.state import (
-    CHECKING,
-    DIRECTION,
-    EPS,
-    FREE,
-    ITERATE,
-    ITERATE_STATE,
-    LOWER,
-    ORIGIN,
-    ORIGIN_G,
-    RATE,
-    RULE_STATE,
-    SCRATCH,
-    SIZE,
-    START,
-    STARTING,
-    STEPPING,
-    TRIAL,
-    TRIAL_G,
-    UPPER,
-    G,
-    Run,
-    Work,
-    X,
-)
+from fastada.rules.element import unpack
+from fastada.solvers.points import combine, copy_row, fill_row, want_gradient
+from fastada.solvers.records import Floats
+from fastada.solvers.scaling import guess_sizes, is_unbounded
+from fastada.solvers.state import TRIAL, TRIAL_G, Core, G, Work, X
 from fastada.solvers.status import CONVERGED, EVALUATE, FLAT, UNBOUNDED, WRONG_GRADIENT
-from fastada.solvers.whitening import add_moments, block_size, clear_moments, count_significant
+from fastada.solvers.stochastic.rows import BEST, ITERATE, LENGTH, MEAN, PENDING
+from fastada.solvers.stochastic.stationarity import add_gradient, adopt_mean, is_level
+from fastada.solvers.stochastic.steps import Steps, fit_steps, note_repeat
+from fastada.solvers.stochastic.whitening import add_moments, block_size, clear_moments
+from fastada.solvers.stochastic.windows import (
+    clear_sums,
+    first_lengths,
+    place_average,
+    revise_lengths,
+    rule_rate,
+    take_step,
+)
 
-# Rows that the secant control is not using.
-LENGTH = RATE
-MEAN = DIRECTION  # The last window's average.
-MEMORY = FREE  # Steps to forget, over the size of the last window.
-SUM, SUM_SQUARES, STEP_SQUARES = ORIGIN_G, SCRATCH, ITERATE_STATE  # Measured from ORIGIN.
-
-_FIRST_WINDOW = 32
+_STARTING, _STEPPING, _TESTING = range(3)
+FIRST_WINDOW = 32
+_GROWTH = 1.5
 
 
-def anneal(run: Run, w: Work, value: float) -> int:
+class Mean:
+    """A running mean, and the sum of squares about it (Welford)."""
+
+    count: int
+    mean: float
+    squares: float
+
+
+class Anneal:
+    #: Settings: the first steps' length or zero, and the most evaluations for a mean at a limit.
+    first_length: float
+    max_draws: int
+    phase: int
+    window: int
+    values: Mean
+    #: The lowest mean of any window, and the deviation of its values.
+    lowest: float
+    deviation: float
+    #: How many gradients the second moments are over.
+    moments: int
+    #: The rule's state under gradients of unit size.
+    reference: Annotated[Floats, (3, 1)]
+    #: With finite differences each point is evaluated twice: whether this is the second time.
+    repeating: bool
+    first_of_two: float
+    steps: Steps
+    #: At a limit: the evaluations before the last one, those still to draw, and their mean.
+    resumed_at: int
+    draws: int
+    drawn: Mean
+
+
+class AnnealRun(Core):
+    anneal: Anneal
+
+
+def advance_anneal(run: AnnealRun, w: Work, value: float) -> int:
     """Take the value and gradient at the trial; return a request or a final status."""
-    if run.phase == CHECKING:
-        return _check(run, w, value)
-    if run.phase == STARTING:
-        guess_sizes(run, w)
-        _first_lengths(w, run.first_length)
-        run.window, run.lowest = _FIRST_WINDOW, math.inf
-        _open_window(run, w)
+    own = run.anneal
+    if own.phase == _STARTING:
+        if own.window == 0:  # Otherwise it goes on from a saved run's lengths.
+            guess_sizes(w)
+            first_lengths(w, own.first_length)
+        copy_row(w, X, BEST)
+        own.window, own.lowest = max(own.window, FIRST_WINDOW), math.inf
+        _open_window(own, w, _STEPPING)
+    elif run.differencing and not own.repeating:
+        own.repeating, own.first_of_two = True, value
+        want_gradient(run, True)
+        return EVALUATE
     else:
-        run.nit += 1
-    if not math.isfinite(value):
-        _retreat(w)
+        run.nit += own.phase == _STEPPING
+        if run.differencing and value < math.inf:
+            note_repeat(run, own.steps, own.first_of_two, value)
+            if run.request.keep_steps and own.steps.pairs:
+                fit_steps(own.steps, w)
+    own.repeating = False
+    want_gradient(run, False)
+    return _step(run, own, w, value) if own.phase == _STEPPING else _test(run, own, w, value)
+
+
+def _add(mean: Mean, value: float) -> None:
+    mean.count += 1
+    change = value - mean.mean
+    mean.mean += change / mean.count
+    mean.squares += change * (value - mean.mean)
+
+
+def _deviation(mean: Mean) -> float:
+    return math.sqrt(mean.squares / mean.count) + 1e-9 * abs(mean.mean)
+
+
+def _is_long(run: Core, own: Anneal) -> bool:
+    return own.window * run.tol**2 >= 1.0
+
+
+def _open_window(own: Anneal, w: Work, phase: int) -> None:
+    own.phase, own.values.count, own.values.mean, own.values.squares = phase, 0, 0.0, 0.0
+    clear_sums(w)
+    for k in range(3):
+        own.reference[k, 0] = 0.0
+
+
+def _step(run: Core, own: Anneal, w: Work, value: float) -> int:
+    if value == math.inf:
+        copy_row(w, X, TRIAL)
+        combine(w, LENGTH, 0.5, 0.0, LENGTH)
         return EVALUATE
     run.value = value
-    _note_value(run, value)
-    if _is_long(run) and block_size(run, w):
-        if run.taken == 1:
+    _add(own.values, value)
+    taken = own.values.count
+    if _is_long(run, own) and block_size(run, w):
+        if taken == 1:
             clear_moments(w, block_size(run, w))
         add_moments(w, block_size(run, w))
     c = unpack(run.coefficients)[4]
-    # What the rule makes of gradients of unit size: dividing by it removes its start-up bias.
-    unit = _rate(run.reference, 0, 1.0 - 2.0 * (run.taken % 2), c)
-    _step(w, 1.0 / unit, c)
-    return _close_window(run, w) if run.taken == run.window else EVALUATE
+    # Dividing by what the rule makes of gradients of unit size removes its start-up bias.
+    take_step(w, 1.0 / rule_rate(own.reference, 0, 1.0 - 2.0 * (taken % 2), c), c)
+    return _close_window(run, own, w) if taken == own.window else EVALUATE
 
 
-def _note_value(run: Run, value: float) -> None:
-    run.taken += 1
-    change = value - run.mean_value
-    run.mean_value += change / run.taken
-    run.value_squares += change * (value - run.mean_value)
-
-
-def _is_long(run: Run) -> bool:
-    return run.window * run.tol**2 >= 1.0
-
-
-def _rate(states: Work, i: int, g: float, c: Floats) -> float:
-    top, bottom, state = rule_moments(g, 1.0, read_state(states, i), c)
-    write_state(states, i, state, True, 1e-300)
-    return math.sqrt(top / bottom) if bottom > 1e-290 else 0.0
-
-
-@vector_op
-def _first_lengths(w: Work, length: float) -> None:
-    for i in lanes(w):
-        w[LENGTH, i] = length if length > 0.0 else 1e-2 * w[SIZE, i]
-        w[MEAN, i], w[MEMORY, i] = w[X, i], math.inf
-
-
-def _open_window(run: Run, w: Work) -> None:
-    run.phase, run.taken, run.mean_value, run.value_squares = STEPPING, 0, 0.0, 0.0
-    copy_row(w, TRIAL, ORIGIN)
-    for row in (SUM, SUM_SQUARES, STEP_SQUARES):
-        fill_row(w, row, 0.0)
-    for k in range(3):
-        fill_row(w, RULE_STATE + k, 0.0)
-        run.reference[k, 0] = 0.0
-
-
-@vector_op
-def _retreat(w: Work) -> None:
-    for i in lanes(w):
-        w[TRIAL, i] = w[X, i]
-        w[LENGTH, i] *= 0.5
-
-
-@vector_op
-def _step(w: Work, factor: float, c: Floats) -> None:
-    states = w[RULE_STATE:]
-    for i in lanes(w):
-        x, g = w[TRIAL, i], w[TRIAL_G, i]
-        w[X, i], w[G, i] = x, g
-        step = w[LENGTH, i] * (factor * _rate(states, i, g, c) * g)
-        w[TRIAL, i] = clip(x - step, w[LOWER, i], w[UPPER, i])
-        w[SUM, i] += x - w[ORIGIN, i]
-        w[SUM_SQUARES, i] += (x - w[ORIGIN, i]) ** 2
-        w[STEP_SQUARES, i] += (w[TRIAL, i] - x) ** 2
-
-
-def _close_window(run: Run, w: Work) -> int:
-    size = run.window
-    run.moments, run.lowest = size if _is_long(run) else 0, min(run.lowest, run.mean_value)
-    racing, drifting, loose = _revise_lengths(w, float(size), run.tol**4)
-    if count_grown(w, 1e60, 1.0, 1e60) > 0.0:
+def _close_window(run: Core, own: Anneal, w: Work) -> int:
+    size = own.window
+    own.moments = size if _is_long(run, own) else 0
+    racing, drifting, loose = revise_lengths(w, float(size), run.tol**4)
+    if own.values.mean <= own.lowest:
+        own.lowest, own.deviation = own.values.mean, _deviation(own.values)
+        copy_row(w, MEAN, BEST)
+    if is_unbounded(w):
         return UNBOUNDED
-    run.window = int(size * (1.04 if racing else 1.5))
-    if loose and (drifting or run.moments == 0):
-        _open_window(run, w)
-        return EVALUATE
-    copy_row(w, TRIAL, ITERATE)
-    copy_row(w, MEAN, TRIAL)
-    _open_window(run, w)
-    run.phase = CHECKING
+    own.window = int(size * (1.04 if racing else _GROWTH))
+    if loose and (drifting or own.moments == 0):
+        _open_window(own, w, _STEPPING)
+    else:
+        copy_row(w, TRIAL, ITERATE)
+        copy_row(w, MEAN, TRIAL)
+        _open_window(own, w, _TESTING)
     return EVALUATE
 
 
-@vector_op
-def _revise_lengths(w: Work, size: float, tol: float) -> tuple[float, float, float]:
-    """Count the variables that run straight, that drift, and that are not yet pinned down."""
-    racing = drifting = loose = 0.0
-    for i in lanes(w):
-        shift = w[SUM, i] / size
-        w[MEAN, i] = clip(w[ORIGIN, i] + shift, w[LOWER, i], w[UPPER, i])
-        w[MEMORY, i] = 0.0
-        if w[STEP_SQUARES, i] > 0.0:
-            memory = 2.0 * (w[SUM_SQUARES, i] - size * shift * shift) / w[STEP_SQUARES, i]
-            length = w[LENGTH, i] * clip(memory / math.sqrt(size), 0.125, 8.0)
-            w[LENGTH, i] = max(length, 16.0 * EPS * abs(w[X, i]))
-            w[MEMORY, i] = memory / size
-            racing += 1.0 if memory > size * size / 12.0 else 0.0
-            drifting += 1.0 if memory > 0.2 * size else 0.0
-            loose += 0.0 if _is_pinned(w, i, tol) else 1.0
-    return racing, drifting, loose
-
-
-def _is_pinned(w: Work, i: int, tol: float) -> bool:
-    """Whether a variable only dithers in its last digits, as it does when noise dies away."""
-    size = max(abs(w[MEAN, i]), 1e-3 * abs(w[START, i]))
-    return w[LENGTH, i] <= tol * size and w[MEMORY, i] < 0.2
-
-
-def _check(run: Run, w: Work, value: float) -> int:
+def _test(run: Core, own: Anneal, w: Work, value: float) -> int:
     """Gather evaluations at the average, then test that its gradient is zero."""
-    _note_value(run, value)
-    _add_gradient(w)
-    count = float(run.taken)
-    if math.isfinite(value) and run.taken < max(run.window // 10, _FIRST_WINDOW):
-        return EVALUATE
-    if math.isfinite(value):
-        shared, responding = _summarise(w, count)
-        run.value = run.mean_value
-        if responding == 0.0 and run.nit <= _FIRST_WINDOW:
+    if value < math.inf:
+        _add(own.values, value)
+        add_gradient(w)
+        count = own.values.count
+        if count < max(own.window // 10, FIRST_WINDOW):
+            return EVALUATE
+        work, responding = adopt_mean(w, float(count))
+        run.value = own.values.mean
+        if responding == 0.0 and own.window < 2 * FIRST_WINDOW:
             return FLAT
-        if _is_level(run, w, shared / w.shape[1]):
+        if is_level(run, w, count, work, own.moments):
             # A gradient that is zero where the values are clearly not lowest is wrong.
-            deviation = math.sqrt(run.value_squares / count) + 1e-9 * abs(run.value)
-            best = min(run.first_value + 6.0 * deviation, run.lowest + 2.0 * deviation)
+            deviation = _deviation(own.values)
+            best = min(run.first_value + 6.0 * deviation, own.lowest + 2.0 * deviation)
             return WRONG_GRADIENT if run.value > best and not run.differencing else CONVERGED
     copy_row(w, ITERATE, TRIAL)
-    _open_window(run, w)
+    _open_window(own, w, _STEPPING)
     return EVALUATE
 
 
-def _is_level(run: Run, w: Work, shared: float) -> bool:
-    errors = (3.0 + math.sqrt(2.0 * math.log(w.shape[1]))) / math.sqrt(run.taken)
-    if _count_sloping(w, errors, shared, run.tol**4) > 0.0:
+def begin_average(run: AnnealRun, w: Work, out_of_iterations: bool) -> bool:
+    """Near a limit, put the best estimate in the trial, to spend a twentieth of the run there."""
+    own, left = run.anneal, run.maxfun - run.nfev
+    draws = max(min((run.nfev - own.resumed_at) // 20, own.max_draws), 1)
+    if left <= 0 or not (out_of_iterations or left <= draws):
         return False
-    block = block_size(run, w) if run.moments else 0
-    return not block or count_significant(w, block, SUM, errors / math.sqrt(run.moments)) == 0.0
+    own.draws, own.drawn.count, own.drawn.mean = min(draws, left), 0, 0.0
+    copy_row(w, TRIAL, PENDING)
+    taken = own.values.count if own.phase == _STEPPING else 0
+    place_average(w, float(taken), own.window / _GROWTH)
+    return True
 
 
-@vector_op
-def _add_gradient(w: Work) -> None:
-    for i in lanes(w):
-        w[SUM, i] += w[TRIAL_G, i]
-        w[SUM_SQUARES, i] += w[TRIAL_G, i] ** 2
-
-
-@summing_op
-def _summarise(w: Work, count: float) -> tuple[float, float]:
-    """Adopt the average, leave each gradient's deviation in SUM, and total the noise's work."""
-    shared = responding = 0.0
-    for i in lanes(w):
-        w[X, i], w[G, i] = w[TRIAL, i], w[SUM, i] / count
-        w[SUM, i] = math.sqrt(max(w[SUM_SQUARES, i] / count - w[G, i] ** 2, 0.0))
-        shared += w[SUM, i] * w[LENGTH, i]
-        responding += 1.0 if w[SUM_SQUARES, i] > 0.0 else 0.0
-    return shared, responding
-
-
-@vector_op
-def _count_sloping(w: Work, errors: float, shared: float, tol: float) -> float:
-    """Test each variable alone. Leave in SUM the gradient of those that can move, else NaN."""
-    count = 0.0
-    for i in lanes(w):
-        g, length = w[G, i], w[LENGTH, i]
-        room = w[X, i] - w[LOWER, i] if g > 0.0 else w[UPPER, i] - w[X, i]
-        # A variable with an exact gradient is still shaken by the noise in the others.
-        level = abs(g) <= errors * max(w[SUM, i], shared / length)
-        settled = room <= 10.0 * length or _is_pinned(w, i, tol)
-        count += 0.0 if level or settled else 1.0
-        w[SUM, i] = math.nan if settled else g
-    return count
-
-
-def offer_average(run: Run, w: Work) -> bool:
-    """At a limit, put the best estimate in the trial, to be evaluated as the answer."""
-    if run.phase != STARTING:
-        _blend(w, float(run.taken if run.phase == STEPPING else 0), run.window / 1.5)
-    return run.phase != STARTING
-
-
-@vector_op
-def _blend(w: Work, taken: float, earlier: float) -> None:
-    for i in lanes(w):
-        x = w[X, i]  # For a variable that is still on its way, the latest point is best.
-        if w[MEMORY, i] < 1.0:
-            x = w[MEAN, i] + (w[SUM, i] + taken * (w[ORIGIN, i] - w[MEAN, i])) / (taken + earlier)
-        w[TRIAL, i] = clip(x if taken else w[MEAN, i], w[LOWER, i], w[UPPER, i])
+def continue_average(run: AnnealRun, w: Work, value: float) -> bool:
+    """Take a value at that estimate. Return whether more are wanted."""
+    own = run.anneal
+    if math.isfinite(value):
+        _add(own.drawn, value)
+        run.value, share = own.drawn.mean, 1.0 / own.drawn.count
+        if own.drawn.count == 1:
+            copy_row(w, TRIAL, X)
+            fill_row(w, G, math.nan if run.differencing else 0.0)
+        combine(w, G, 1.0 - share, share, TRIAL_G)
+    own.draws, own.resumed_at = own.draws - 1, run.nfev
+    if own.draws == 0:
+        copy_row(w, PENDING, TRIAL)
+    return own.draws > 0

@@ -9,12 +9,12 @@ import math
 
 from fastada.backends.vectors import lanes, vector_op
 from fastada.solvers.points import fill_row
-from fastada.solvers.state import FIRST_PAIR, TRIAL_G, Run, Work
+from fastada.solvers.state import FIRST_PAIR, TRIAL_G, Core, Work
 
 _MAX_VARIABLES = 10_000
 
 
-def block_size(run: Run, w: Work) -> int:
+def block_size(run: Core, w: Work) -> int:
     """Return how many variables are tested together, or 0 if there are too many to test."""
     return min(2 * run.memory, w.shape[1]) if w.shape[1] <= _MAX_VARIABLES else 0
 
