@@ -79,7 +79,7 @@ _PLAN, _SEARCH, _FAILED, _CHECK, _CHECKED, _JUDGE, _SAMPLE = range(-10, -17, -1)
 
 _EARLY, _LATE = 1e3, 0.1  # The gain that calls for the first check, and for others, over `tol`.
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
-_CONTRACTION = 0.01
+_CONTRACTION = 0.1
 _REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
 
 
@@ -211,7 +211,8 @@ def _plan(run: SecantRun, w: Work) -> int:
         fall = own.promised_from - run.value + 4.0 * value_noise(run, run.value)
         contracted = gain <= _CONTRACTION * own.promised and fall >= 0.5 * own.promised
         if (contracted or own.closing) and is_negligible(run, matrix, w, gain, LAST * run.tol, own.unit):
-            return _close(run, w, gain) if contracted else CONVERGED
+            paying = gain <= 1e-3 * own.promised if own.closing else True
+            return _close(run, w, gain) if paying else CONVERGED
         own.closing, own.promised, own.promised_from = False, gain if contracted else 0.0, run.value
         if contracted:
             return _SEARCH
@@ -231,11 +232,11 @@ def _plan(run: SecantRun, w: Work) -> int:
     tol = _LATE * run.tol
     if own.coarse:
         tol = max(tol, _FORWARD_LIMIT)
-    elif first and not run.differencing:
+    elif first and not run.differencing and w.shape[1] <= run.memory:
         tol = max(tol, min(_EARLY * run.tol, 1e-6))
     if is_negligible(run, matrix, w, gain, tol, own.unit):
         own.coarse = False
-        return _call_check(run, w, CONFIRM if first else SCRUTINISE, gain, True)
+        return _call_check(run, w, CONFIRM if own.shape <= REDUNDANT and own.stalls == 0 else SCRUTINISE, gain, True)
     # A long run may be badly scaled, which a check finds out.
     size = w.shape[1]
     period = 30 + 2 * size if size <= run.memory else max(30, run.nit // 3)
@@ -260,7 +261,7 @@ def _close(run: SecantRun, w: Work, gain: float) -> int:
     own = run.secant
     least = max(1e-15 * value_scale(run), 1e-80 * (run.first_value - run.value))
     if gain >= 0.01 * abs(run.value):
-        least = max(least, 1e-19 * stiffness(run.matrix, w))
+        least = max(least, 1e-30 * stiffness(run.matrix, w))
     if not gain > max(least, value_noise(run, run.value) if run.differencing else 0.0):
         return CONVERGED
     own.closing, own.promised, own.promised_from = True, gain, run.value
@@ -321,7 +322,7 @@ def _judge(run: SecantRun, w: Work) -> int:
         status = stationary_status(run, found, matrix, w)
         if status != CONVERGED:
             return _repeat(run, w, _REPEATS, status)
-        return CONVERGED if own.refuted else _close(run, w, -0.5 * found.slope)
+        return CONVERGED if own.refuted or found.shape == PLATEAU else _close(run, w, -0.5 * found.slope)
     if found.shape == KINK and (stationary or persists or own.stalls > 0):
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))

@@ -111,7 +111,7 @@ def _try(run: Core, search: LineSearch, w: Work, length: float) -> int:
     unflattened = run.value + 0.5 * (1.0 + _WOLFE) * search.slope * length
     run.request.floor = unflattened if may_extend and unflattened > -1e250 else -math.inf
     lowest = run.value + search.low.change
-    run.request.ceiling = lowest - run.precision * abs(lowest)
+    run.request.ceiling = lowest - max(run.precision * abs(lowest), 1e-300)
     return SEARCHING
 
 

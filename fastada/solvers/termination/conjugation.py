@@ -69,8 +69,12 @@ def _overlap(w: Work, step: int) -> float:
 
 
 def place_overlap(run: Core, basis: Basis, matrix: Matrix, probe: Probe, w: Work) -> bool:
-    """Put the trial where its value gives the next overlap. Return whether it is within bounds."""
-    return _place_sum(w, probe.length, step_row(slot_of(run, matrix, basis.measured))) == 0.0
+    """Put the trial where its value gives the next overlap. Return whether it is within bounds.
+
+    Once all have been measured, they can be measured again on the probe's other side.
+    """
+    length = probe.length if basis.measured < basis.count else -probe.length
+    return _place_sum(w, length, step_row(slot_of(run, matrix, basis.measured % basis.count))) == 0.0
 
 
 @summing_op
@@ -84,9 +88,12 @@ def _place_sum(w: Work, length: float, step: int) -> float:
 
 
 def take_overlap(run: Core, basis: Basis, matrix: Matrix, probe: Probe, value: float) -> None:
-    slot = slot_of(run, matrix, basis.measured)
-    alone = basis.slope[slot] + 0.5 * matrix.curvature[slot]
-    matrix.alpha[slot] = value - run.value - probe.ahead.change - alone
+    slot = slot_of(run, matrix, basis.measured % basis.count)
+    change = value - run.value - (basis.slope[slot] + 0.5 * matrix.curvature[slot])
+    if basis.measured < basis.count:
+        matrix.alpha[slot] = change - probe.ahead.change
+    else:  # A central difference, in which the bend of a valley cancels.
+        matrix.alpha[slot] = 0.5 * (matrix.alpha[slot] - (change - probe.behind.change))
     basis.measured += 1
 
 

@@ -49,6 +49,8 @@ class Examination:
     #: Whether overlaps are measured, and how often they have sent the probe back.
     orthogonalise: bool
     rounds: int
+    #: The share of the probe's curvature that they explain.
+    explained: float
     #: Whether the probe became the matrix's newest pair.
     stored: bool
     probe: Probe
@@ -56,7 +58,7 @@ class Examination:
 
 
 def begin_examination(run: Core, own: Examination, w: Work, length: float, longest: float) -> int:
-    own.stage, own.stored = _PROBE, False
+    own.stage, own.stored, own.explained = _PROBE, False, 0.0
     return NO_ROOM if begin_probe(run, own.probe, w, length, longest) == CRAMPED else TESTING
 
 
@@ -80,10 +82,11 @@ def continue_examination(
     if outcome == CURVED and own.orthogonalise:
         if not probe.by_values:
             overlaps_from_gradient(run, basis, matrix, w)
-        elif basis.measured < basis.count:
+        elif basis.measured < basis.count * (2 if own.rounds > 1 else 1):
             own.stage = _OVERLAP
             return TESTING if place_overlap(run, basis, matrix, probe, w) else NO_ROOM
-        cancels = explained_curvature(run, basis, matrix) > _CANCELLATION * abs(probe.curvature)
+        own.explained = explained_curvature(run, basis, matrix) / abs(probe.curvature)
+        cancels = own.explained > _CANCELLATION
         if cancels and own.rounds == _MAX_ROUNDS:
             return UNRESOLVED
         if cancels and not probe.by_values:

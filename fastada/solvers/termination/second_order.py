@@ -167,7 +167,7 @@ def _proceed(run: Core, check: Check, matrix: Matrix, w: Work, answer: int) -> b
         if answer == DESCENT:
             _adopt_sizes(check, w)
             return _descend(found, w, own.taylor.length, own.taylor.change)
-        if answer == NO_ROOM or (answer >= BOWL and check.small and not check.by_axes):
+        if answer == NO_ROOM or _needs_axes(check, matrix, w, answer):
             own.probe.by_values, check.purpose = False, SCRUTINISE
             answer = _start(run, check, matrix, w, False)
             continue
@@ -181,6 +181,25 @@ def _proceed(run: Core, check: Check, matrix: Matrix, w: Work, answer: int) -> b
         else:
             answer = TESTING if check.stage > _RANDOM else _NEXT
     return False
+
+
+def _needs_axes(check: Check, matrix: Matrix, w: Work, answer: int) -> bool:
+    """Whether Lanczos's probes are not to be trusted, in a problem small enough for the axes."""
+    if check.by_axes or not check.small or answer < PARABOLA:
+        return False
+    if answer >= BOWL or not (check.found.curved or check.examination.stored):
+        return True
+    # A variable that is scaled far too small would pass for a redundant one.
+    least = 1e-7 * matrix.curvature[matrix.newest]
+    return check.aimed == 1 and _count_idle(w, step_row(matrix.newest), least) > 0.0
+
+
+@summing_op
+def _count_idle(w: Work, row: int, least: float) -> float:
+    count = 0.0
+    for i in lanes(w):
+        count += w[FREE, i] if abs(w[row, i] * w[row + 1, i]) < least else 0.0
+    return count
 
 
 def _start(run: Core, check: Check, matrix: Matrix, w: Work, refreshed: bool) -> int:
@@ -214,13 +233,13 @@ def _begin_gradient_stage(run: Core, check: Check, matrix: Matrix, w: Work) -> i
     fill_row(w, NEWTON, 0.0)
     # A shallow direction shows in the gradient only once the steep ones are taken out.
     reduction = REDUCTION_FD if run.differencing else REDUCTION
-    hidden = 2e-5 * run.tol * value_scale(run) / matrix.gamma
+    hidden = 2e-8 * run.tol * value_scale(run) / matrix.gamma
     check.enough = max(reduction * rated_square(w, G), hidden)
     check.budget = 0 if check.purpose == RESCALE else 20 if run.differencing else max(run.nit, 20)
     return _NEXT
 
 
-REDUCTION, REDUCTION_FD = 1e-8, 1e-4
+REDUCTION, REDUCTION_FD = 1e-7, 1e-4
 
 
 def _aim(run: Core, check: Check, matrix: Matrix, w: Work) -> float:
@@ -247,7 +266,7 @@ def _aim(run: Core, check: Check, matrix: Matrix, w: Work) -> float:
             unmoved = _scatter_row(w, RESIDUAL, -0.5, run.nfev)
             check.budget = check.free if check.small else 60 if unmoved else RANDOM_BUDGET
             check.enough = ENOUGH
-        far = check.found.gain > 100.0 * max(check.expected, run.tol * value_scale(run))
+        far = check.found.gain > run.tol * value_scale(run) and check.aimed > 0
         if not rated_square(w, RESIDUAL) > check.enough:
             return -1.0
         if check.aimed >= check.budget or (far and check.stage == _GRADIENT):
@@ -287,8 +306,12 @@ def _note_direction(run: Core, check: Check, matrix: Matrix, w: Work, shape: int
         if check.stage == _GRADIENT:
             combine(w, NEWTON, 1.0, -slope / curvature, row)
         if check.by_axes or check.stage == _GRADIENT:
-            found.gain += 0.5 * slope * slope / curvature
-            found.sure_gain += 0.0 if own.taylor.following else 0.5 * slope * slope / curvature
+            gain = 0.5 * slope * slope / curvature
+            if shape == BOWL and own.explained > 0.25 and not own.probe.by_values:
+                # The probe met the wall of a bending valley, whose floor goes on down.
+                gain = max(gain, abs(slope) * own.probe.longest / own.probe.length)
+            found.gain += gain
+            found.sure_gain += 0.0 if own.taylor.following else gain
         if not found.curved:
             matrix.gamma = curvature / rated_square(w, row + 1)
         if shape == PARABOLA or found.height == 0.0:  # Rounding may have forced a longer step.
@@ -332,7 +355,7 @@ def _end_stage(run: Core, check: Check, matrix: Matrix, w: Work) -> bool:
         _finish_newton_step(run, check, matrix, w)
     if stage == _GRADIENT:
         check.stage = _RANDOM
-        negligible = found.gain <= max(run.tol * value_scale(run), 2.0 * check.expected)
+        negligible = found.gain <= run.tol * value_scale(run) or found.gain >= 0.01 * abs(run.value)
         found.complete |= negligible and check.budget > 0
         return not found.complete or check.budget == 0
     if stage == _RANDOM and own.probe.by_values and found.curved:

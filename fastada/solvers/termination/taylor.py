@@ -50,7 +50,8 @@ def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) ->
     if outcome != LEVEL:
         if abs(_excess(ahead)) <= _PARABOLIC * probe.curvature + probe.error and probe.curvature > 0.0:
             return PARABOLA
-        if _falls(probe, ahead) or (outcome == SLOPED and ahead.change < 0.0):
+        falls = _falls(probe, ahead) or (outcome == SLOPED and ahead.change < 0.0)
+        if falls and not _outside(probe, ahead):
             return DESCENT
     own.shape = REDUNDANT if outcome == LEVEL else BOWL
     if place_trial(w, run.bounded, -probe.length)[0] > 0.0:
@@ -70,7 +71,7 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
     first, second = _outside(probe, ahead), _outside(probe, behind)
     if first * second < 0:
         return WRONG_SLOPE
-    if _falls(probe, behind):
+    if _falls(probe, behind if own.length < 0.0 else ahead):
         return DESCENT
     if own.shape == REDUNDANT:
         return PLATEAU if behind.change > probe.height else REDUNDANT

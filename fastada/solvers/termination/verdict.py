@@ -36,7 +36,7 @@ def is_stationary(
     This leaves the check's step in the direction.
     """
     copy_row(w, NEWTON, DIRECTION)
-    gain = found.sure_gain if stalled and BOWL <= found.shape <= PLATEAU else found.gain
+    gain = found.sure_gain if found.shape == PLATEAU or (stalled and found.shape == BOWL) else found.gain
     tol = max(_GAIN_LEFT * run.tol, _STALLED_TOL if stalled else 0.0)
     hidden = gain <= (10.0 if stalled else 1.0) * value_noise(run, run.value) and run.tol > 0.0
     hidden |= stalled and gain <= 10.0 * value_noise(run, run.value)
