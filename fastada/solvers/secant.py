@@ -313,9 +313,8 @@ def _judge(run: SecantRun, w: Work) -> int:
     if own.purpose == RESCALE and not run.check.small:
         return _PLAN
     stationary = is_stationary(run, found, matrix, w, own.unit, own.stalls > 0)
-    persists = found.shape > BOWL and own.relapses > 0
     # Rounding errors can pass for any shape, and can stop any search.
-    if not own.measured and (own.stalls > 0 or persists or (stationary and found.shape >= BOWL)):
+    if not own.measured and (own.stalls > 0 or found.shape >= (BOWL if stationary else KINK)):
         return _repeat(run, w, 1, _SAMPLE)
     own.slope = found.slope
     if stationary and found.shape <= PLATEAU:
@@ -323,7 +322,7 @@ def _judge(run: SecantRun, w: Work) -> int:
         if status != CONVERGED:
             return _repeat(run, w, _REPEATS, status)
         return CONVERGED if own.refuted or found.shape == PLATEAU else _close(run, w, -0.5 * found.slope)
-    if found.shape == KINK and (stationary or persists or own.stalls > 0):
+    if found.shape == KINK:
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
     # A wrong gradient can creep downhill for ever.
@@ -356,9 +355,9 @@ def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
     run.nit += answer == MOVED
     if answer == MINIMUM:
         return CONVERGED
-    if answer == UNPROVEN:
+    if answer == UNPROVEN and run.secant.checked_value - run.value <= 100.0 * run.bundle.height:
         return _repeat(run, w, _REPEATS, NOT_SMOOTH)
-    if answer == TRAVELLING:
+    if answer == TRAVELLING or answer == UNPROVEN:
         reset_matrix(run.matrix, w)
         refresh(run)
         copy_row(w, X, TRIAL)

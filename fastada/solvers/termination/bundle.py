@@ -110,7 +110,8 @@ def continue_bundle(run: Core, own: Bundle, w: Work, value: float) -> int:
     else:
         error = _add_plane(run, own, w, value)
         own.misses += 1
-        if hull.count > 1 and not -0.1 * own.predicted <= error <= SHRINK * own.predicted:
+        overshot = error > SHRINK * own.predicted > 1e4 * _allowed(run, own)
+        if hull.count > 1 and (overshot or error < -0.1 * own.predicted):
             own.t *= 0.3
     own.aside = False
     return max(answer, _step(run, own, w))
@@ -128,7 +129,8 @@ def _discard_planes(run: Core, own: Bundle, w: Work) -> int:
 
 def _add_plane(run: Core, own: Bundle, w: Work, value: float) -> float:
     """Add the plane at the trial, and return its error: negative if it passes over f(X)."""
-    own.steepest = max(own.steepest, math.sqrt(_scale_gradient(w)))
+    least = 4.0 * _noise(run, own) / (_DIFFERENCE_SHARE * own.offset) if run.differencing else 0.0
+    own.steepest = max(own.steepest, math.sqrt(_scale_gradient(w, least)))
     own.sensitivity = _sensitivity(w, TRIAL_G)
     error = run.value - value + _scaled_slope(w, _SCALED)
     add_gradient(run, own.hull, w, _SCALED, abs(error))
@@ -214,13 +216,16 @@ def _move_aside(w: Work, offset: float, share: float, salt: int) -> None:
 
 
 @summing_op
-def _scale_gradient(w: Work) -> float:
-    """Write the trial's gradient, less what presses on a bound. Return its squared length."""
+def _scale_gradient(w: Work, least: float) -> float:
+    """Write the trial's gradient, less what presses on a bound or is under `least`.
+
+    Return its squared length.
+    """
     square = 0.0
     for i in lanes(w):
         g = w[TRIAL_G, i]
         held = w[TRIAL, i] <= w[LOWER, i] if g > 0.0 else w[TRIAL, i] >= w[UPPER, i]
-        w[_SCALED, i] = 0.0 if held else g * w[UNIT, i]
+        w[_SCALED, i] = 0.0 if held or abs(g * w[UNIT, i]) <= least else g * w[UNIT, i]
         square += w[_SCALED, i] ** 2
     return square
 

@@ -33,7 +33,10 @@ class Basis:
     count: int
     #: How many overlaps the new probe has, each in the matrix's `alpha`.
     measured: int
-    #: By values, the slope of the probe in each slot.
+    #: The curvature of the probe in each slot, or infinity if it was no parabola: its y is then
+    #: no product with H, and it is left out.
+    curvature: Annotated[Floats, MAX_PAIRS]
+    #: By values, its slope.
     slope: Annotated[Floats, MAX_PAIRS]
 
 
@@ -42,7 +45,7 @@ def conjugate(run: Core, basis: Basis, matrix: Matrix, w: Work) -> None:
     for age in range(basis.count - 1, -1, -1):
         slot = slot_of(run, matrix, age)
         overlap = dot(w, DIRECTION, step_row(slot) + 1)
-        combine(w, DIRECTION, 1.0, -overlap / matrix.curvature[slot], step_row(slot))
+        combine(w, DIRECTION, 1.0, -overlap / basis.curvature[slot], step_row(slot))
 
 
 def axis_curvature(run: Core, basis: Basis, matrix: Matrix, w: Work, axis: int) -> float:
@@ -102,7 +105,7 @@ def explained_curvature(run: Core, basis: Basis, matrix: Matrix) -> float:
     total = 0.0
     for age in range(basis.count):
         slot = slot_of(run, matrix, age)
-        total += matrix.alpha[slot] ** 2 / matrix.curvature[slot]
+        total += matrix.alpha[slot] ** 2 / basis.curvature[slot]
     return total
 
 
@@ -116,8 +119,8 @@ def remove_overlaps(
     for age in range(basis.count):
         slot = slot_of(run, matrix, age)
         row, overlap = step_row(slot), matrix.alpha[slot]
-        weight = overlap / matrix.curvature[slot]
-        if probe.by_values and axis >= 0:
+        weight = overlap / basis.curvature[slot]
+        if probe.by_values and axis >= 0 and weight != 0.0:
             w[row + 1, axis] += overlap / (probe.length * w[DIRECTION, axis])
         combine(w, DIRECTION, 1.0, -weight / probe.length, row)
         probe.slope -= weight * basis.slope[slot]

@@ -106,4 +106,5 @@ def continue_examination(
         else:
             store_pair(run, matrix, w, False)
         basis.count = min(basis.count + 1, run.memory)
+        basis.curvature[matrix.newest] = matrix.curvature[matrix.newest]
     return begin_taylor(run, own.taylor, probe, w, outcome)

@@ -24,7 +24,8 @@ from fastada.solvers.state import DIRECTION, SIZE, TRIAL, Core, G, Work, X
 # value. CRAMPED is a probe by values that does not fit within the bounds.
 PROBING, CURVED, LEVEL, SLOPED, UNDEFINED, CRAMPED = range(6)
 
-_MAX_TRIALS = 16
+_MAX_TRIALS = 24
+_ABRUPT = 1.005  # A step that is too short, and one that is too long, are no closer than this.
 _LOWEST, _HIGHEST, _HIGHEST_BY_VALUES = 0.2, 1e3, 1e2  # Curvatures that will do, over the height.
 _MAX_GROWTH, _MAX_SHRINKAGE = 300.0, 1e-4
 _SHORTEST = 1e-11  # Of x, which would round a shorter step too coarsely.
@@ -55,8 +56,12 @@ class Probe:
     slope: float
     curvature: float
     error: float
-    #: Whether two steps of different lengths met the same curvature, as they do across a jump.
+    #: The last response that was too large, and whether a step of another length had the same,
+    #: as it does across a jump.
+    excessive: float
     jumped: bool
+    #: Whether the direction ends abruptly, so that the probe stops short of that.
+    walled: bool
 
 
 def begin_probe(run: Core, probe: Probe, w: Work, length: float, longest: float) -> int:
@@ -66,14 +71,14 @@ def begin_probe(run: Core, probe: Probe, w: Work, length: float, longest: float)
     want_gradient(run, not probe.by_values)
     unit = 1.0 / math.sqrt(_relative_square(w))
     probe.shortest, probe.longest = _SHORTEST * unit, min(longest, longest_step(w))
-    probe.trials, probe.too_short, probe.too_long, probe.jumped = 0, 0.0, math.inf, False
-    probe.curvature = 0.0
+    probe.trials, probe.too_short, probe.too_long, probe.excessive = 0, 0.0, math.inf, 0.0
+    probe.jumped = probe.walled = False
     return _place(run, probe, w, max(length if length > 0.0 else 1e-6 * unit, probe.shortest))
 
 
 def continue_probe(run: Core, probe: Probe, w: Work, value: float, gain: float) -> int:
     """Take the result of a trial. `gain` is what earlier probes found left to gain."""
-    ahead, earlier = probe.ahead, probe.curvature
+    ahead = probe.ahead
     read_side(run, probe.behind if probe.turned else ahead, w, value, probe.by_values)
     if probe.by_values and not probe.turned and value < math.inf:
         probe.turned = True
@@ -95,7 +100,7 @@ def continue_probe(run: Core, probe: Probe, w: Work, value: float, gain: float) 
 
     factor = math.sqrt(height / response) if response > 0.0 else math.inf
     if response > (_HIGHEST_BY_VALUES if probe.by_values else _HIGHEST) * height > 0.0:
-        probe.jumped |= probe.curvature == earlier and probe.by_values
+        probe.jumped, probe.excessive = response == probe.excessive, response
         return _shorten(run, probe, w, factor, False)
     if response > _LOWEST * height:
         return CURVED
@@ -119,21 +124,26 @@ def read_side(run: Core, side: Side, w: Work, value: float, by_values: bool) -> 
 
 def _shorten(run: Core, probe: Probe, w: Work, factor: float, undefined: bool) -> int:
     if undefined and 0.0 < probe.too_short < probe.length:
-        probe.longest = probe.too_short
-        return _place(run, probe, w, probe.longest)
-    if probe.length <= probe.shortest or probe.trials >= _MAX_TRIALS:
+        return _stop_short(run, probe, w)
+    if probe.length <= probe.shortest or probe.trials >= _MAX_TRIALS or probe.jumped:
         return UNDEFINED if undefined else CURVED
     probe.too_long = probe.length
     return _resize(run, probe, w, factor)
 
 
 def _resize(run: Core, probe: Probe, w: Work, factor: float) -> int:
-    if probe.too_short > 0.0 and probe.too_long < math.inf:
-        last = probe.trials + 1 == _MAX_TRIALS  # It ends on the wall, and not before it.
-        middle = math.sqrt(probe.too_short) * math.sqrt(probe.too_long)
-        return _place(run, probe, w, probe.too_long if last else middle)
+    if probe.too_long < _ABRUPT * probe.too_short:
+        probe.walled = True
+        return _stop_short(run, probe, w)
     length = probe.length * clip(factor, _MAX_SHRINKAGE, _MAX_GROWTH)
+    if probe.too_short > 0.0 and probe.too_long < math.inf:
+        length = math.sqrt(probe.too_short) * math.sqrt(probe.too_long)
     return _place(run, probe, w, max(length, probe.shortest))
+
+
+def _stop_short(run: Core, probe: Probe, w: Work) -> int:
+    probe.longest = probe.too_short
+    return _place(run, probe, w, probe.longest)
 
 
 def _place(run: Core, probe: Probe, w: Work, length: float) -> int:

@@ -66,16 +66,11 @@ from fastada.solvers.termination.direction import (
     begin_examination,
     continue_examination,
 )
-from fastada.solvers.termination.spot_checks import (
-    SpotCheck,
-    begin_kink_test,
-    begin_release,
-    continue_kink_test,
-    judge_release,
-)
+from fastada.solvers.termination.release import begin_release, judge_release
 from fastada.solvers.termination.taylor import (
     BOWL,
     DESCENT,
+    KINK,
     PARABOLA,
     PLATEAU,
     REDUNDANT,
@@ -86,7 +81,7 @@ from fastada.solvers.termination.tolerance import probe_height, value_scale
 # Why a check is made: the gain looks small, the run has been long, or an earlier check failed.
 CONFIRM, RESCALE, SCRUTINISE = range(3)
 
-_AXES, _GRADIENT, _RANDOM, _REFRESH, _EQUILIBRATE, _KINK_TEST, _RELEASE = range(7)
+_AXES, _GRADIENT, _RANDOM, _REFRESH, _EQUILIBRATE, _RELEASE = range(6)
 _NEXT = -4  # Besides the answers of `direction`: it is time for another direction.
 
 
@@ -117,13 +112,14 @@ class Check:
     #: The directions in this stage so far, and the most that it may have.
     aimed: int
     budget: int
+    #: Whether the last of them was a parabola.
+    parabolic: bool
     #: The squared residual at which the stage ends.
     enough: float
     found: Findings
     basis: Basis
     examination: Examination
     equilibration: Equilibration
-    spot: SpotCheck
 
 
 def begin_check(
@@ -149,14 +145,11 @@ def continue_check(run: Core, check: Check, matrix: Matrix, w: Work, value: floa
         if continue_equilibration(run, check.equilibration, matrix, w):
             answer = _begin_gradient_stage(run, check, matrix, w)
     else:
-        if check.stage == _KINK_TEST:
-            shape = continue_kink_test(run, check.spot, w, value)
-        else:
-            shape = judge_release(run, check.spot, w, value)
+        shape = judge_release(run, w, value, w.shape[1] - check.free)
         if shape == DESCENT:
             return _descend(found, w, 1.0, value - run.value)
         found.shape = max(found.shape, shape)
-        answer = TESTING if shape == TESTING else _NEXT
+        return True
     return _proceed(run, check, matrix, w, answer)
 
 
@@ -164,6 +157,8 @@ def _proceed(run: Core, check: Check, matrix: Matrix, w: Work, answer: int) -> b
     """Go on until an evaluation is needed, and return False, or until the check is over."""
     own, found = check.examination, check.found
     while answer != TESTING:
+        if answer == DESCENT and found.shape == KINK:
+            answer = KINK
         if answer == DESCENT:
             _adopt_sizes(check, w)
             return _descend(found, w, own.taylor.length, own.taylor.change)
@@ -254,7 +249,7 @@ def _aim(run: Core, check: Check, matrix: Matrix, w: Work) -> float:
         own.pivot = own.axis
         fill_row(w, DIRECTION, 0.0)
         w[DIRECTION, own.axis] = math.sqrt(w[RATE, own.axis])
-    elif check.stage > _RANDOM or (check.aimed > 0 and not own.stored):
+    elif check.found.shape == KINK or (check.aimed > 0 and not check.parabolic):
         return -1.0
     elif check.by_axes:
         if check.aimed >= check.budget:
@@ -308,17 +303,23 @@ def _note_direction(run: Core, check: Check, matrix: Matrix, w: Work, shape: int
         if check.by_axes or check.stage == _GRADIENT:
             gain = 0.5 * slope * slope / curvature
             if shape == BOWL and own.explained > 0.25 and not own.probe.by_values:
-                # The probe met the wall of a bending valley, whose floor goes on down.
-                gain = max(gain, abs(slope) * own.probe.longest / own.probe.length)
+                # The probe met the wall of a bending valley, whose floor may go on down.
+                least = 0.5 * abs(slope) * own.probe.length / own.probe.longest
+                gain *= curvature / max(own.taylor.inner_curvature, least, 1e-300)
             found.gain += gain
-            found.sure_gain += 0.0 if own.taylor.following else gain
+            found.sure_gain += 0.0 if own.taylor.level else gain
         if not found.curved:
             matrix.gamma = curvature / rated_square(w, row + 1)
         if shape == PARABOLA or found.height == 0.0:  # Rounding may have forced a longer step.
             found.height = own.probe.height = max(found.height, 1e-3 * curvature)
     if own.axis >= 0:
         shape = _note_axis(run, check, matrix, w, shape)
-    found.shape, found.curved = max(found.shape, shape), found.curved or own.stored
+    check.parabolic, found.shape = shape == PARABOLA, max(found.shape, shape)
+    found.curved |= own.stored or own.probe.walled
+    if own.stored and not check.parabolic:
+        check.basis.curvature[matrix.newest] = math.inf
+    if found.shape == KINK:  # There is no Hessian. The other axes are probed for their sizes.
+        check.basis.count = 0
 
 
 def _note_axis(run: Core, check: Check, matrix: Matrix, w: Work, shape: int) -> int:
@@ -334,7 +335,7 @@ def _note_axis(run: Core, check: Check, matrix: Matrix, w: Work, shape: int) -> 
             response = central_response(value_noise(run, run.value), value_scale(run))
             w[DIFFERENCE, axis] = math.sqrt(max(response, 1e-4 * own.probe.height) / curvature)
             w[BEND, axis] = 0.5 * curvature
-    if not own.stored:
+    if shape != PARABOLA:
         check.budget += 1  # x * y is level along both axes, yet a saddle.
     # A variable that has gone far to lose its effect is on a plateau, and not redundant.
     far = abs(w[X, axis]) > 30.0 * max(abs(w[START, axis]), 1.0)
@@ -348,7 +349,7 @@ def _end_stage(run: Core, check: Check, matrix: Matrix, w: Work) -> bool:
     if stage == _AXES:
         _adopt_sizes(check, w)
         # If only the last direction was level, it is conjugate to all the others already.
-        check.budget *= 0 if check.budget == 1 and not own.stored else 1
+        check.budget *= 0 if check.budget == 1 and not check.parabolic else 1
         check.stage = _RANDOM
         return False
     if stage == _GRADIENT or (stage == _RANDOM and check.small):
@@ -358,13 +359,9 @@ def _end_stage(run: Core, check: Check, matrix: Matrix, w: Work) -> bool:
         negligible = found.gain <= run.tol * value_scale(run) or found.gain >= 0.01 * abs(run.value)
         found.complete |= negligible and check.budget > 0
         return not found.complete or check.budget == 0
-    if stage == _RANDOM and own.probe.by_values and found.curved:
-        check.stage = _KINK_TEST
-        if begin_kink_test(run, check.spot, check.basis, matrix, w):
-            return False
-    if stage != _RELEASE and check.free < w.shape[1]:
+    if check.free < w.shape[1]:
         check.stage = _RELEASE
-        return not begin_release(run, check.spot, w, found.height)
+        return not begin_release(run, w, found.height)
     return True
 
 

@@ -8,13 +8,16 @@ Any function that curves one way, kinks included, changes by something between `
 - A jump does so on one side only.
 - At a kink the changes exceed the parabola's, by half the curvature.
 - On a plateau, one side does not rise however far it is followed.
+
+Any three values fit a parabola, so a probe by values takes a fourth, a share t of the way up.
+There the rise above the tangent is t**2 of the whole for a parabola, but t of it at a kink.
 """
 
 import math
 
-from fastada.solvers.points import place_trial, want_gradient
+from fastada.solvers.points import place_trial, trial_slopes, want_gradient
 from fastada.solvers.state import Core, Work
-from fastada.solvers.termination.probe import LEVEL, SLOPED, UNDEFINED, Probe, Side, read_side
+from fastada.solvers.termination.probe import CURVED, LEVEL, SLOPED, UNDEFINED, Probe, Side, read_side
 
 TESTING = -1
 # The shapes, from best to worst. A BOWL rises on both sides, but is no parabola. UNRESOLVED is a
@@ -23,51 +26,87 @@ PARABOLA, REDUNDANT, BOWL, PLATEAU, UNRESOLVED, KINK, JUMP, WALL, WRONG_SLOPE, D
 
 _PARABOLIC, _KINKED = 0.05, 0.2  # The excess over a parabola, as shares of the curvature.
 _GROWTH = 10.0
+_SHARE, _SHORT_SHARE = 0.25, 0.02  # Of a probe, for a look closer in by values and by gradients.
+_TURNED, _CLOSER, _FOLLOWING = range(3)
 
 
 class Taylor:
-    #: The latest step, in units of the direction, and the change over it.
+    stage: int
+    #: The shape so far.
+    shape: int
+    #: The step on the lower side, in units of the direction, and the change over it.
     length: float
     change: float
-    #: Whether a level side is being followed, and the shape if it rises in the end.
-    following: bool
-    shape: int
+    #: Whether that side was level, and so was followed further.
+    level: bool
+    #: The probe's curvature as it would be, if it were throughout what it is close to X.
+    inner_curvature: float
 
 
 def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) -> int:
     """Take a probe that ended with `outcome`. Return its shape, or TESTING for another trial."""
-    own.following, own.length, own.change = False, probe.length, probe.ahead.change
+    ahead, curvature = probe.ahead, probe.curvature
+    own.level, own.length, own.change = False, probe.length, ahead.change
+    own.inner_curvature = curvature
     if outcome == UNDEFINED:
         return WALL
+    if outcome == LEVEL and (probe.by_values or probe.walled):
+        return REDUNDANT
     if probe.by_values:
         _choose_lower_side(own, probe)
-        if outcome == LEVEL:
-            return REDUNDANT
-        if outcome == SLOPED or probe.curvature <= 0.0:
+        if outcome == SLOPED or curvature <= 0.0:
             return DESCENT
-        return _bracket(run, own, probe, w, JUMP if probe.jumped else PARABOLA)
-    ahead = probe.ahead
-    if outcome != LEVEL:
-        if abs(_excess(ahead)) <= _PARABOLIC * probe.curvature + probe.error and probe.curvature > 0.0:
-            return PARABOLA
-        falls = _falls(probe, ahead) or (outcome == SLOPED and ahead.change < 0.0)
-        if falls and not _outside(probe, ahead):
-            return DESCENT
-    own.shape = REDUNDANT if outcome == LEVEL else BOWL
+        if probe.jumped:
+            return JUMP
+        return _look_closer(run, own, w, -_SHARE * own.length)
+    if outcome == CURVED and 0.0 < curvature >= (abs(_excess(ahead)) - probe.error) / _PARABOLIC:
+        return PARABOLA
+    falls = _falls(probe, ahead) or (outcome == SLOPED and ahead.change < 0.0)
+    if outcome != LEVEL and falls and not _outside(probe, ahead):
+        return DESCENT
+    own.stage, own.shape = _TURNED, REDUNDANT if outcome == LEVEL else BOWL
     if place_trial(w, run.bounded, -probe.length)[0] > 0.0:
         return TESTING
     return WRONG_SLOPE if _outside(probe, ahead) else own.shape
 
 
 def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float) -> int:
-    if own.following:
+    if own.stage == _FOLLOWING:
         own.change = value - run.value
         return _follow(run, own, probe, w)
+    if own.stage == _TURNED:
+        read_side(run, probe.behind, w, value, False)
+        _choose_lower_side(own, probe)
+        own.shape = _compare_sides(own, probe) if value < math.inf else own.shape
+        if own.shape == BOWL:
+            return _look_closer(run, own, w, _SHORT_SHARE * probe.length)
+        if own.shape != KINK:
+            return own.shape
+    elif probe.by_values:
+        rise = value - run.value - _SHARE * abs(probe.slope)
+        ratio = rise / (0.5 * _SHARE**2 * probe.curvature)  # 1 / _SHARE at a kink, 0 if quartic.
+        own.shape = KINK if ratio > 0.55 / _SHARE else BOWL if ratio < 0.6 else PARABOLA
+    elif value < math.inf:
+        before, after, _ = trial_slopes(w, run.bounded)
+        own.inner_curvature = (after - before) / _SHORT_SHARE**2
+
+    # Only a lower side that has clearly risen, or fallen, needs no following.
+    small = 0.02 * min(abs(probe.curvature), abs(probe.ahead.change) + abs(probe.behind.change))
+    if not -small - 0.1 * probe.height <= own.change <= small:
+        return own.shape
+    own.stage, own.level, own.shape, own.change = _FOLLOWING, True, max(own.shape, BOWL), 0.0
+    want_gradient(run, False)
+    return _follow(run, own, probe, w)
+
+
+def _look_closer(run: Core, own: Taylor, w: Work, length: float) -> int:
+    own.stage = _CLOSER
+    place_trial(w, run.bounded, length)
+    return TESTING
+
+
+def _compare_sides(own: Taylor, probe: Probe) -> int:
     ahead, behind = probe.ahead, probe.behind
-    read_side(run, behind, w, value, False)
-    _choose_lower_side(own, probe)
-    if value == math.inf:
-        return own.shape if own.shape == REDUNDANT else _bracket(run, own, probe, w, BOWL)
     first, second = _outside(probe, ahead), _outside(probe, behind)
     if first * second < 0:
         return WRONG_SLOPE
@@ -75,9 +114,10 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
         return DESCENT
     if own.shape == REDUNDANT:
         return PLATEAU if behind.change > probe.height else REDUNDANT
+    if first != second:
+        return JUMP
     bend = abs(probe.curvature) + abs(behind.after - behind.before)
-    kinked = _excess(ahead) + _excess(behind) > _KINKED * bend + probe.error
-    return _bracket(run, own, probe, w, JUMP if first != second else KINK if kinked else BOWL)
+    return KINK if _excess(ahead) + _excess(behind) > _KINKED * bend + probe.error else BOWL
 
 
 def _excess(side: Side) -> float:
@@ -101,16 +141,6 @@ def _falls(probe: Probe, side: Side) -> bool:
 def _choose_lower_side(own: Taylor, probe: Probe) -> None:
     if probe.behind.change < probe.ahead.change:
         own.length, own.change = -probe.length, probe.behind.change
-
-
-def _bracket(run: Core, own: Taylor, probe: Probe, w: Work, shape: int) -> int:
-    """Return `shape` if the lower side has clearly risen or fallen. Otherwise follow it."""
-    small = 0.02 * min(abs(probe.curvature), abs(probe.ahead.change) + abs(probe.behind.change))
-    if not -small - 0.1 * probe.height <= own.change <= small:
-        return shape
-    own.following, own.shape, own.change = True, max(shape, BOWL), 0.0
-    want_gradient(run, False)
-    return _follow(run, own, probe, w)
 
 
 def _follow(run: Core, own: Taylor, probe: Probe, w: Work) -> int:
