@@ -39,7 +39,7 @@ from fastada.solvers.state import (
     Work,
     X,
 )
-from fastada.solvers.status import CONVERGED, EVALUATE, NOISY, NOT_SMOOTH, UNBOUNDED
+from fastada.solvers.status import CONVERGED, EVALUATE, NOISY, UNBOUNDED
 from fastada.solvers.termination.bundle import (
     MINIMUM,
     MOVED,
@@ -210,6 +210,9 @@ def _plan(run: SecantRun, w: Work) -> int:
     if own.promised > 0.0:
         fall = own.promised_from - run.value + 4.0 * value_noise(run, run.value)
         contracted = gain <= _CONTRACTION * own.promised and fall >= 0.5 * own.promised
+        # What was level at the check's height need not be so against a far smaller value.
+        if own.shape >= REDUNDANT and 100.0 * gain < abs(run.value) < run.check.found.height:
+            own.closing = contracted = False
         if (contracted or own.closing) and is_negligible(run, matrix, w, gain, LAST * run.tol, own.unit):
             paying = gain <= 1e-3 * own.promised if own.closing else True
             return _close(run, w, gain) if paying else CONVERGED
@@ -322,7 +325,7 @@ def _judge(run: SecantRun, w: Work) -> int:
         if status != CONVERGED:
             return _repeat(run, w, _REPEATS, status)
         return CONVERGED if own.refuted or found.shape == PLATEAU else _close(run, w, -0.5 * found.slope)
-    if found.shape == KINK:
+    if found.shape == KINK or (found.shape == BOWL and own.refuted):
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
     # A wrong gradient can creep downhill for ever.
@@ -334,7 +337,8 @@ def _judge(run: SecantRun, w: Work) -> int:
         own.purpose = SCRUTINISE
         return _CHECK
     own.after_check, own.promised_from = True, run.value
-    if found.complete and found.shape <= REDUNDANT and own.purpose != RESCALE:
+    near = is_negligible(run, matrix, w, found.gain, 10.0 * _EARLY * run.tol, own.unit)
+    if found.complete and found.shape <= REDUNDANT and near:
         own.promised = -0.5 * found.slope
     return _SEARCH if -math.inf < found.slope < 0.0 else _FAILED
 
@@ -356,7 +360,8 @@ def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
     if answer == MINIMUM:
         return CONVERGED
     if answer == UNPROVEN and run.secant.checked_value - run.value <= 100.0 * run.bundle.height:
-        return _repeat(run, w, _REPEATS, NOT_SMOOTH)
+        status = stalled_status(run, run.check.found, run.matrix, w, run.search.met_nonfinite)
+        return status if status == CONVERGED else _repeat(run, w, _REPEATS, status)
     if answer == TRAVELLING or answer == UNPROVEN:
         reset_matrix(run.matrix, w)
         refresh(run)

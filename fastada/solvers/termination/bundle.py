@@ -24,9 +24,10 @@ from fastada.solvers.points import (
     want_gradient,
 )
 from fastada.solvers.state import (
+    BEND,
+    CORRECTED,
     DIFFERENCE,
     DIRECTION,
-    FORWARD,
     LOWER,
     NEWTON,
     RATE,
@@ -54,7 +55,9 @@ TRYING, MOVED, MINIMUM, UNPROVEN, TRAVELLING = range(5)
 UNIT = RATE  # Each variable's unit of length, over which the value changes by about the height.
 _SCALED = NEWTON  # The newest gradient, in those units.
 _ZERO = 1e-10  # Of the steepest gradient.
-_DIFFERENCE_SHARE = 1e-3  # Of the distance from the kink.
+# Differences across a kink would mix its sides, and trials tend to land on kinks. So they are
+# taken this many units aside, with steps of this many, and the height is so far above the noise.
+_ASIDE, _DIFFERENCE, _CLEARANCE = 30.0, 0.03, 5e7
 
 
 class Bundle:
@@ -69,11 +72,8 @@ class Bundle:
     sensitivity: float
     steps: int
     misses: int
-    #: Differences across a kink mix its sides. So they are taken this many units from the trial,
-    offset: float
-    #: while this is set. The trial itself had this value.
+    #: Whether the evaluation under way is for a gradient, beside the trial.
     aside: bool
-    trial_value: float
     hull: Hull
 
 
@@ -81,10 +81,12 @@ def begin_bundle(run: Core, own: Bundle, w: Work, height: float, gamma: float) -
     """Start from X, where a check with probes of `height` has measured the rates."""
     if run.memory < 3 or not height > 0.0:
         return UNPROVEN
-    own.height, own.offset, own.steps, own.misses = height, 1.0, 0, 0
-    own.sensitivity = _sensitivity(w, G)
-    run.request.scheme = FORWARD
-    _choose_units(w, height, gamma)
+    own.sensitivity, own.height, own.steps, own.misses = _sensitivity(w, G), height, 0, 0
+    if run.differencing:
+        highest = 1e-4 * max(abs(run.value), own.sensitivity)
+        own.height = max(height, min(_CLEARANCE * _noise(run, own), highest))
+    run.request.scheme = CORRECTED
+    _choose_units(w, height, own.height, gamma, run.differencing)
     return _discard_planes(run, own, w)
 
 
@@ -106,38 +108,30 @@ def continue_bundle(run: Core, own: Bundle, w: Work, value: float) -> int:
             keep_trial(run, w, value)
             _add_plane(run, own, w, value)
     elif run.differencing and not own.aside:
-        return _step_aside(run, own, w, value)
+        return _step_aside(run, own, w)
     else:
         error = _add_plane(run, own, w, value)
         own.misses += 1
-        overshot = error > SHRINK * own.predicted > 1e4 * _allowed(run, own)
+        overshot = error > 10.0 * own.predicted > 1e4 * _allowed(run, own)
         if hull.count > 1 and (overshot or error < -0.1 * own.predicted):
             own.t *= 0.3
     own.aside = False
     return max(answer, _step(run, own, w))
 
 
-SHRINK = 10.0
-
-
 def _discard_planes(run: Core, own: Bundle, w: Work) -> int:
     own.hull.count, own.t, own.steepest, own.fresh_value = 0, 1.0 / own.height, 0.0, run.value
     own.predicted, own.aside = 0.0, False
     copy_row(w, X, TRIAL)
-    return _step_aside(run, own, w, run.value) if run.differencing else TRYING
+    return _step_aside(run, own, w) if run.differencing else TRYING
 
 
 def _add_plane(run: Core, own: Bundle, w: Work, value: float) -> float:
     """Add the plane at the trial, and return its error: negative if it passes over f(X)."""
-    least = 4.0 * _noise(run, own) / (_DIFFERENCE_SHARE * own.offset) if run.differencing else 0.0
-    own.steepest = max(own.steepest, math.sqrt(_scale_gradient(w, least)))
+    own.steepest = max(own.steepest, math.sqrt(_scale_gradient(w, _blur(run, own))))
     own.sensitivity = _sensitivity(w, TRIAL_G)
     error = run.value - value + _scaled_slope(w, _SCALED)
     add_gradient(run, own.hull, w, _SCALED, abs(error))
-    if own.aside:
-        # The offset is as long as it can be, while the plane is still that of the trial.
-        missed = abs(own.trial_value - value + dot(w, TRIAL_G, DIRECTION))
-        own.offset *= 2.0 if missed <= 0.03 * max(own.predicted, _allowed(run, own)) else 0.3
     return error
 
 
@@ -146,8 +140,13 @@ def _noise(run: Core, own: Bundle) -> float:
 
 
 def _allowed(run: Core, own: Bundle) -> float:
-    noise = _noise(run, own) / (_DIFFERENCE_SHARE if run.differencing else 1.0)
-    return max(run.tol * value_scale(run), 100.0 * noise)
+    least = 0.02 * own.height if run.differencing else 100.0 * _noise(run, own)
+    return max(run.tol * value_scale(run), least)
+
+
+def _blur(run: Core, own: Bundle) -> float:
+    """Return the error in an element of a gradient, in the units of the planes."""
+    return 4.0 * _noise(run, own) / _DIFFERENCE if run.differencing else 0.0
 
 
 def _step(run: Core, own: Bundle, w: Work) -> int:
@@ -155,9 +154,7 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
     allowed, size = _allowed(run, own), min(w.shape[1], run.memory)
     if own.misses > 30 + 10 * size:
         return UNPROVEN
-    blur = 1e-13
-    if run.differencing:
-        blur += 10.0 * _noise(run, own) / (_DIFFERENCE_SHARE * own.offset * own.steepest)
+    blur = 1e-13 + _blur(run, own) / max(own.steepest, 1e-300)
     for _ in range(40):
         error = solve_hull(run, own.hull, w, own.t, min(blur, 0.01))
         slope = math.sqrt(dot(w, AGGREGATE, AGGREGATE))
@@ -180,21 +177,24 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
     return TRYING
 
 
-def _step_aside(run: Core, own: Bundle, w: Work, value: float) -> int:
-    noise = max(_noise(run, own), run.precision * own.height) / max(own.steepest, own.height)
-    own.offset = clip(own.offset, 1e7 * noise, 1e10 * noise)
-    own.offset = min(own.offset, max(1e-3 * abs(run.value) / own.height, 1.0))
-    own.aside, own.trial_value = True, value
-    _move_aside(w, own.offset, _DIFFERENCE_SHARE / run.precision ** (1 / 6), run.nfev)
+def _step_aside(run: Core, own: Bundle, w: Work) -> int:
+    own.aside = True
+    _move_aside(w, run.nfev)
     want_gradient(run, True)
     return TRYING
 
 
 @vector_op
-def _choose_units(w: Work, height: float, gamma: float) -> None:
+def _choose_units(w: Work, probed: float, height: float, gamma: float, differencing: bool) -> None:
+    """Find each variable's unit, from a check with probes of height `probed`."""
     for i in lanes(w):
-        unit, slope = math.sqrt(height) * math.sqrt(gamma * w[RATE, i]), abs(w[G, i])
-        w[UNIT, i] = height / slope if slope * unit > height else unit
+        unit, slope = math.sqrt(probed) * math.sqrt(gamma * w[RATE, i]), abs(w[G, i])
+        if differencing and w[BEND, i] > 0.0:  # A step aside must not feel its curvature.
+            unit *= math.sqrt(height / probed) * 0.1 / _ASIDE
+        else:
+            unit *= height / probed
+        w[UNIT, i] = unit = height / slope if slope * unit > height else unit
+        w[DIFFERENCE, i], w[BEND, i] = _DIFFERENCE * unit, 0.0
 
 
 @summing_op
@@ -206,13 +206,12 @@ def _sensitivity(w: Work, gradient: int) -> float:
 
 
 @vector_op
-def _move_aside(w: Work, offset: float, share: float, salt: int) -> None:
-    """Move the trial at random, but not off a bound. Leave the move in the direction."""
+def _move_aside(w: Work, salt: int) -> None:
+    """Move the trial at random, but not off a bound."""
     for i in lanes(w):
-        x, move = w[TRIAL, i], offset * w[UNIT, i] * scatter(i, salt)
+        x, move = w[TRIAL, i], _ASIDE * w[UNIT, i] * scatter(i, salt)
         if w[LOWER, i] < x < w[UPPER, i]:
             w[TRIAL, i] = clip(x + move, w[LOWER, i], w[UPPER, i])
-        w[DIRECTION, i], w[DIFFERENCE, i] = w[TRIAL, i] - x, share * offset * w[UNIT, i]
 
 
 @summing_op

@@ -130,7 +130,7 @@ def remove_overlaps(
 def store_by_values(
     run: Core, basis: Basis, matrix: Matrix, probe: Probe, w: Work, axis: int
 ) -> None:
-    """Store a probe as a pair, and correct the gradient by its slope.
+    """Store a probe as a pair.
 
     The step is conjugate to those along earlier axes, so its y is zero there.
     """
@@ -138,7 +138,6 @@ def store_by_values(
     _write_step(w, row, probe.length)
     fill_row(w, row + 1, 0.0)
     w[row + 1, axis] = probe.curvature / w[row, axis]
-    w[G, axis] += (probe.slope - dot(w, row, G)) / w[row, axis]
     matrix.curvature[matrix.newest], basis.slope[matrix.newest] = probe.curvature, probe.slope
 
 

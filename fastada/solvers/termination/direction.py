@@ -23,12 +23,16 @@ from fastada.solvers.termination.probe import (
     match_trial,
 )
 from fastada.solvers.termination.taylor import (
+    BOWL,
+    DESCENT,
+    PARABOLA,
     TESTING,
     UNRESOLVED,
     WALL,
     Taylor,
     begin_taylor,
     continue_taylor,
+    is_parabola,
 )
 
 # Besides TESTING and the shapes of `taylor`:
@@ -59,6 +63,7 @@ class Examination:
 
 def begin_examination(run: Core, own: Examination, w: Work, length: float, longest: float) -> int:
     own.stage, own.stored, own.explained = _PROBE, False, 0.0
+    own.taylor.level = False
     return NO_ROOM if begin_probe(run, own.probe, w, length, longest) == CRAMPED else TESTING
 
 
@@ -66,27 +71,39 @@ def continue_examination(
     run: Core, own: Examination, basis: Basis, matrix: Matrix, w: Work, value: float, gain: float
 ) -> int:
     """Take one evaluation. `gain` is what the earlier directions have left to gain."""
-    probe = own.probe
-    if own.stage == _TAYLOR:
-        return continue_taylor(run, own.taylor, probe, w, value)
-    outcome = CURVED
+    probe, taylor = own.probe, own.taylor
     if own.stage == _OVERLAP:
         if value == math.inf:
             return WALL
         take_overlap(run, basis, matrix, probe, value)
+    elif own.stage == _TAYLOR:
+        shape = continue_taylor(run, taylor, probe, w, value)
+        if shape != PARABOLA:
+            if probe.by_values and BOWL <= shape < DESCENT:
+                _store(run, own, basis, matrix, w)
+            return shape
     else:
         outcome, basis.measured = continue_probe(run, probe, w, value, gain), 0
         if outcome == PROBING or outcome == CRAMPED:
             return TESTING if outcome == PROBING else NO_ROOM
+        if probe.by_values or outcome != CURVED or not is_parabola(probe):
+            if outcome == CURVED and not probe.by_values:
+                overlaps_from_gradient(run, basis, matrix, w)
+                own.explained = explained_curvature(run, basis, matrix) / abs(probe.curvature)
+                _store(run, own, basis, matrix, w)
+            own.stage = _TAYLOR
+            return begin_taylor(run, taylor, probe, w, outcome)
 
-    if outcome == CURVED and own.orthogonalise:
-        if not probe.by_values:
-            overlaps_from_gradient(run, basis, matrix, w)
-        elif basis.measured < basis.count * (2 if own.rounds > 1 else 1):
+    # An error in conjugacy makes a parabola, so only those need their overlaps.
+    if probe.by_values:
+        bends = abs(taylor.inner_curvature - probe.curvature) > 0.05 * probe.curvature
+        if basis.measured < basis.count * (2 if bends else 1):
             own.stage = _OVERLAP
             return TESTING if place_overlap(run, basis, matrix, probe, w) else NO_ROOM
-        own.explained = explained_curvature(run, basis, matrix) / abs(probe.curvature)
-        cancels = own.explained > _CANCELLATION
+    elif own.orthogonalise:
+        overlaps_from_gradient(run, basis, matrix, w)
+    if own.orthogonalise:
+        cancels = explained_curvature(run, basis, matrix) > _CANCELLATION * probe.curvature
         if cancels and own.rounds == _MAX_ROUNDS:
             return UNRESOLVED
         if cancels and not probe.by_values:
@@ -96,15 +113,16 @@ def continue_examination(
         if cancels:
             own.rounds += 1
             return AGAIN
+    _store(run, own, basis, matrix, w)
+    return PARABOLA
 
-    own.stage, own.stored = _TAYLOR, outcome == CURVED and probe.curvature > 0.0
+
+def _store(run: Core, own: Examination, basis: Basis, matrix: Matrix, w: Work) -> None:
+    own.stored = own.probe.curvature > 0.0
     if own.stored:
-        if probe.by_values:
-            store_by_values(run, basis, matrix, probe, w, own.pivot)
-            probe.ahead.change = 0.5 * probe.curvature + probe.slope
-            probe.behind.change = 0.5 * probe.curvature - probe.slope
+        if own.probe.by_values:
+            store_by_values(run, basis, matrix, own.probe, w, own.pivot)
         else:
             store_pair(run, matrix, w, False)
         basis.count = min(basis.count + 1, run.memory)
         basis.curvature[matrix.newest] = matrix.curvature[matrix.newest]
-    return begin_taylor(run, own.taylor, probe, w, outcome)

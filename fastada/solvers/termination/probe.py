@@ -113,7 +113,8 @@ def continue_probe(run: Core, probe: Probe, w: Work, value: float, gain: float) 
     if response > least:
         return CURVED
     # A slight error in conjugacy adds some of the slope that the earlier probes met.
-    return SLOPED if probe.slope**2 > 10.0 * least * (least + 2.0 * gain) else LEVEL
+    tilt = 2.0 * gain * (response + probe.error if run.differencing else abs(probe.curvature))
+    return SLOPED if probe.slope**2 > 10.0 * (least * least + tilt) else LEVEL
 
 
 def read_side(run: Core, side: Side, w: Work, value: float, by_values: bool) -> None:

@@ -70,6 +70,7 @@ from fastada.solvers.termination.release import begin_release, judge_release
 from fastada.solvers.termination.taylor import (
     BOWL,
     DESCENT,
+    JUMP,
     KINK,
     PARABOLA,
     PLATEAU,
@@ -94,9 +95,7 @@ class Findings:
     #: The row NEWTON holds the Newton step, or else a way down that no curvature ends.
     descends: bool
     slope: float
-    #: What the Newton step should gain, and the part of that which is not on a level side.
     gain: float
-    sure_gain: float
     height: float
 
 
@@ -209,7 +208,8 @@ def _start(run: Core, check: Check, matrix: Matrix, w: Work, refreshed: bool) ->
         return TESTING
     run.request.scheme = CORRECTED
     found.complete, found.curved, found.descends, found.shape = True, False, False, PARABOLA
-    found.gain = found.sure_gain = 0.0
+    found.gain = found.slope = 0.0
+    fill_row(w, NEWTON, 0.0)
     found.height = own.probe.height = probe_height(run, check.expected)
     check.by_axes = check.small and (run.differencing or check.purpose != CONFIRM)
     own.axis, own.orthogonalise, own.stored = -1, check.small, False
@@ -225,7 +225,6 @@ def _start(run: Core, check: Check, matrix: Matrix, w: Work, refreshed: bool) ->
 def _begin_gradient_stage(run: Core, check: Check, matrix: Matrix, w: Work) -> int:
     check.stage = _GRADIENT
     copy_row(w, G, RESIDUAL)
-    fill_row(w, NEWTON, 0.0)
     # A shallow direction shows in the gradient only once the steep ones are taken out.
     reduction = REDUCTION_FD if run.differencing else REDUCTION
     hidden = 2e-8 * run.tol * value_scale(run) / matrix.gamma
@@ -298,16 +297,17 @@ def _note_direction(run: Core, check: Check, matrix: Matrix, w: Work, shape: int
         if not check.by_axes:  # Minimize the model along the probe.
             slope = dot(w, RESIDUAL, row)
             combine(w, RESIDUAL, 1.0, -slope / curvature, row + 1)
-        if check.stage == _GRADIENT:
+        if (check.by_axes or check.stage == _GRADIENT) and shape != REDUNDANT:
             combine(w, NEWTON, 1.0, -slope / curvature, row)
-        if check.by_axes or check.stage == _GRADIENT:
             gain = 0.5 * slope * slope / curvature
+            found.slope -= 2.0 * gain
             if shape == BOWL and own.explained > 0.25 and not own.probe.by_values:
                 # The probe met the wall of a bending valley, whose floor may go on down.
                 least = 0.5 * abs(slope) * own.probe.length / own.probe.longest
                 gain *= curvature / max(own.taylor.inner_curvature, least, 1e-300)
-            found.gain += gain
-            found.sure_gain += 0.0 if own.taylor.level else gain
+            elif shape == BOWL and own.probe.by_values and abs(slope) > 0.2 * curvature:
+                gain = max(gain, found.height)  # A wall on one side may be a kink.
+            found.gain += 0.0 if shape == PLATEAU else gain
         if not found.curved:
             matrix.gamma = curvature / rated_square(w, row + 1)
         if shape == PARABOLA or found.height == 0.0:  # Rounding may have forced a longer step.
@@ -328,7 +328,10 @@ def _note_axis(run: Core, check: Check, matrix: Matrix, w: Work, shape: int) -> 
     axis, curvature = own.axis, axis_curvature(run, check.basis, matrix, w, own.axis)
     if own.stored and not check.found.curved:  # Sizes are relative: the first keeps its own.
         matrix.pairs, matrix.gamma = 1, 1.0 / (curvature * w[SIZE, axis] ** 2)
-    size = 1.0 / math.sqrt(matrix.gamma * curvature)
+    if own.probe.by_values and shape < JUMP:  # Its slope is better than the differences'.
+        error = own.probe.slope / own.probe.length - dot(w, DIRECTION, G)
+        w[G, axis] += error / w[DIRECTION, axis]
+    size = 1.0 / math.sqrt(matrix.gamma * curvature) if curvature > 0.0 else 0.0
     if 1e-100 < size < 1e100:
         w[SIZE, axis], w[RATE, axis] = size, size * size
         if own.probe.by_values:
@@ -336,6 +339,7 @@ def _note_axis(run: Core, check: Check, matrix: Matrix, w: Work, shape: int) -> 
             w[DIFFERENCE, axis] = math.sqrt(max(response, 1e-4 * own.probe.height) / curvature)
             w[BEND, axis] = 0.5 * curvature
     if shape != PARABOLA:
+        w[BEND, axis] *= 0.0 if shape > REDUNDANT else 1.0
         check.budget += 1  # x * y is level along both axes, yet a saddle.
     # A variable that has gone far to lose its effect is on a plateau, and not redundant.
     far = abs(w[X, axis]) > 30.0 * max(abs(w[START, axis]), 1.0)
@@ -368,12 +372,13 @@ def _end_stage(run: Core, check: Check, matrix: Matrix, w: Work) -> bool:
 def _finish_newton_step(run: Core, check: Check, matrix: Matrix, w: Work) -> None:
     """Add the matrix's own step for the gradient that the probes have not accounted for."""
     found = check.found
-    if check.small:
-        found.gain = max(found.gain, -0.5 * find_direction(run, matrix, w, G))
+    if check.by_axes:
+        copy_row(w, NEWTON, DIRECTION)
     else:
-        found.gain -= 0.5 * find_direction(run, matrix, w, RESIDUAL)
+        found.gain -= 0.5 * find_direction(run, matrix, w, G if check.small else RESIDUAL)
         combine(w, DIRECTION, 1.0, 1.0, NEWTON)
-    found.slope = drop_outward(w)
+    if not check.examination.probe.by_values:
+        found.slope = drop_outward(w)
     copy_row(w, DIRECTION, NEWTON)
 
 

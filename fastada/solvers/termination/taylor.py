@@ -26,6 +26,7 @@ PARABOLA, REDUNDANT, BOWL, PLATEAU, UNRESOLVED, KINK, JUMP, WALL, WRONG_SLOPE, D
 
 _PARABOLIC, _KINKED = 0.05, 0.2  # The excess over a parabola, as shares of the curvature.
 _GROWTH = 10.0
+_FAR = 0.03  # Of the longest probe.
 _SHARE, _SHORT_SHARE = 0.25, 0.02  # Of a probe, for a look closer in by values and by gradients.
 _TURNED, _CLOSER, _FOLLOWING = range(3)
 
@@ -59,7 +60,7 @@ def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) ->
         if probe.jumped:
             return JUMP
         return _look_closer(run, own, w, -_SHARE * own.length)
-    if outcome == CURVED and 0.0 < curvature >= (abs(_excess(ahead)) - probe.error) / _PARABOLIC:
+    if outcome == CURVED and is_parabola(probe):
         return PARABOLA
     falls = _falls(probe, ahead) or (outcome == SLOPED and ahead.change < 0.0)
     if outcome != LEVEL and falls and not _outside(probe, ahead):
@@ -84,17 +85,23 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
             return own.shape
     elif probe.by_values:
         rise = value - run.value - _SHARE * abs(probe.slope)
-        ratio = rise / (0.5 * _SHARE**2 * probe.curvature)  # 1 / _SHARE at a kink, 0 if quartic.
+        own.inner_curvature = 2.0 * rise / _SHARE**2
+        ratio = own.inner_curvature / probe.curvature  # 1 / _SHARE at a kink, 0 if quartic.
         own.shape = KINK if ratio > 0.55 / _SHARE else BOWL if ratio < 0.6 else PARABOLA
+        if own.shape == PARABOLA:
+            return PARABOLA
     elif value < math.inf:
         before, after, _ = trial_slopes(w, run.bounded)
         own.inner_curvature = (after - before) / _SHORT_SHARE**2
 
+    # Far along a valley, a shape says nothing of X. It is level here, unless it goes on down.
+    if probe.length > _FAR * probe.longest:
+        own.shape = REDUNDANT if own.change > -0.1 * probe.height else DESCENT
     # Only a lower side that has clearly risen, or fallen, needs no following.
     small = 0.02 * min(abs(probe.curvature), abs(probe.ahead.change) + abs(probe.behind.change))
     if not -small - 0.1 * probe.height <= own.change <= small:
         return own.shape
-    own.stage, own.level, own.shape, own.change = _FOLLOWING, True, max(own.shape, BOWL), 0.0
+    own.stage, own.level = _FOLLOWING, True
     want_gradient(run, False)
     return _follow(run, own, probe, w)
 
@@ -118,6 +125,12 @@ def _compare_sides(own: Taylor, probe: Probe) -> int:
         return JUMP
     bend = abs(probe.curvature) + abs(behind.after - behind.before)
     return KINK if _excess(ahead) + _excess(behind) > _KINKED * bend + probe.error else BOWL
+
+
+def is_parabola(probe: Probe) -> bool:
+    """Whether the change over a probe is the one that its gradients predict."""
+    allowed = _PARABOLIC * probe.curvature + probe.error
+    return probe.curvature > 0.0 and abs(_excess(probe.ahead)) <= allowed
 
 
 def _excess(side: Side) -> float:
@@ -146,7 +159,7 @@ def _choose_lower_side(own: Taylor, probe: Probe) -> None:
 def _follow(run: Core, own: Taylor, probe: Probe, w: Work) -> int:
     if own.change < -max(probe.height, 0.1 * abs(probe.curvature)):
         return DESCENT
-    if own.change > 0.1 * probe.height and own.change < math.inf:
+    if 0.1 * max(probe.height, abs(probe.curvature)) < own.change < math.inf:
         return own.shape
     if abs(own.length) >= probe.longest or own.change == math.inf:
         return PLATEAU if own.change <= probe.error or own.change == math.inf else own.shape

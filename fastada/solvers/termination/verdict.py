@@ -36,11 +36,11 @@ def is_stationary(
     This leaves the check's step in the direction.
     """
     copy_row(w, NEWTON, DIRECTION)
-    gain = found.sure_gain if found.shape == PLATEAU or (stalled and found.shape == BOWL) else found.gain
-    tol = max(_GAIN_LEFT * run.tol, _STALLED_TOL if stalled else 0.0)
-    hidden = gain <= (10.0 if stalled else 1.0) * value_noise(run, run.value) and run.tol > 0.0
-    hidden |= stalled and gain <= 10.0 * value_noise(run, run.value)
-    return found.complete and (hidden or is_negligible(run, matrix, w, gain, tol, unit))
+    noise, tol = value_noise(run, run.value), _GAIN_LEFT * run.tol
+    if stalled:
+        noise, tol = 10.0 * noise, max(tol, _STALLED_TOL if found.shape <= REDUNDANT else 0.0)
+    hidden = found.gain <= noise and (stalled or run.tol > 0.0)
+    return found.complete and (hidden or is_negligible(run, matrix, w, found.gain, tol, unit))
 
 
 def stationary_status(run: Core, found: Findings, matrix: Matrix, w: Work) -> int:
