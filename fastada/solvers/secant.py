@@ -63,7 +63,7 @@ from fastada.solvers.termination.second_order import (
     begin_check,
     continue_check,
 )
-from fastada.solvers.termination.taylor import BOWL, KINK, PLATEAU, REDUNDANT, WRONG_SLOPE
+from fastada.solvers.termination.taylor import BOWL, JUMP, KINK, PARABOLA, PLATEAU, REDUNDANT, WRONG_SLOPE
 from fastada.solvers.termination.tolerance import (
     is_negligible,
     probe_height,
@@ -291,7 +291,7 @@ def _call_check(run: SecantRun, w: Work, purpose: int, expected: float, calm: bo
 
 def _repeat(run: SecantRun, w: Work, count: int, then: int) -> int:
     """Evaluate at X `count` times, and unless the answers differ, do `then`."""
-    if not run.watch_noise:
+    if not (run.watch_noise and count):
         return then
     run.secant.phase, run.secant.repeats, run.secant.then = REPEAT, count, then
     want_gradient(run, False)
@@ -322,9 +322,9 @@ def _judge(run: SecantRun, w: Work) -> int:
     own.slope = found.slope
     if stationary and found.shape <= PLATEAU:
         status = stationary_status(run, found, matrix, w)
-        if status != CONVERGED:
-            return _repeat(run, w, _REPEATS, status)
-        return CONVERGED if own.refuted or found.shape == PLATEAU else _close(run, w, -0.5 * found.slope)
+        if status != CONVERGED or found.shape == PLATEAU or not found.curved:
+            return _repeat(run, w, _REPEATS if found.shape > PARABOLA else 0, status)
+        return CONVERGED if own.refuted else _close(run, w, -0.5 * found.slope)
     if found.shape == KINK or (found.shape == BOWL and own.refuted):
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
@@ -332,7 +332,7 @@ def _judge(run: SecantRun, w: Work) -> int:
     creeping = found.shape == WRONG_SLOPE and own.relapses > 1
     if own.stalls > 3 or (own.refuted and own.stalls > 1) or creeping:
         status = stalled_status(run, found, matrix, w, run.search.met_nonfinite)
-        return status if status == CONVERGED else _repeat(run, w, _REPEATS, status)
+        return _repeat(run, w, _REPEATS, status)
     if own.refuted:
         own.purpose = SCRUTINISE
         return _CHECK
@@ -348,6 +348,9 @@ def _take_sample(run: SecantRun, w: Work, value: float) -> int:
     if noise < 0.0:
         return EVALUATE
     own, height = run.secant, run.check.found.height
+    # Where the objective is truly level, the sampler goes on until it meets the walls.
+    if run.sampler.widenings and noise > 1e3 * height and run.check.found.shape != JUMP:
+        noise = 0.0
     run.noise, own.measured = noise, True
     if noise <= 1e-3 * height:
         return _JUDGE
@@ -361,7 +364,7 @@ def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
         return CONVERGED
     if answer == UNPROVEN and run.secant.checked_value - run.value <= 100.0 * run.bundle.height:
         status = stalled_status(run, run.check.found, run.matrix, w, run.search.met_nonfinite)
-        return status if status == CONVERGED else _repeat(run, w, _REPEATS, status)
+        return _repeat(run, w, _REPEATS, status)
     if answer == TRAVELLING or answer == UNPROVEN:
         reset_matrix(run.matrix, w)
         refresh(run)

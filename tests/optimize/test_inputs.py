@@ -126,7 +126,7 @@ def test_an_exception_propagates_unchanged(error):
         ({"method": "bfgs"}, "method must be"),
         ({"callback": 3}, "callback"),
         ({"tol": -1}, "tol"),
-        ({"options": {"maxiter": 2.5}}, "maxiter"),
+        ({"options": {"maxiter": -2.5}}, "maxiter"),
         ({"options": {"maxfun": 0}}, "maxfun"),
         ({"options": {"memory": 99}}, "memory"),
         ({"options": {"rho": 2}}, "rho"),

@@ -7,7 +7,6 @@ finite differences, the search goes by values, and asks for a gradient only wher
 
 import math
 
-from fastada.solvers.differences import square_in_differences
 from fastada.solvers.points import (
     clip,
     longest_step,
@@ -84,10 +83,12 @@ def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int
         if high.length == math.inf:
             return _try(run, search, w, further)
     else:
+        # Two rises fit a parabola of their own. If it hardly slopes, the differences are wrong.
+        if run.differencing and low.length == 0.0 and search.trials > 3:
+            ratio = length / high.length
+            if (change / ratio - high.change * ratio) / (high.length - length) > 0.1 * search.slope:
+                return FAILED
         _set_end(high, length, change, math.nan if run.differencing else slope)
-        # Over so short a step the objective is a parabola: it is the slope that is wrong.
-        if run.differencing and search.trials > 1 and square_in_differences(w) < 1.0:
-            return _give_up(run, search, w)
     width = high.length - low.length
     if -search.slope * width <= noise or width <= 1e-3 * low.length:
         return _give_up(run, search, w)

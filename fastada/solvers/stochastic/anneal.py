@@ -30,6 +30,7 @@ from fastada.solvers.stochastic.windows import (
 _STARTING, _STEPPING, _TESTING = range(3)
 FIRST_WINDOW = 32
 _GROWTH = 1.5
+_SOARED = 10.0  # A rise in the mean, in deviations of the best window, that undoes a window.
 
 
 class Mean:
@@ -50,6 +51,8 @@ class Anneal:
     #: The lowest mean of any window, and the deviation of its values.
     lowest: float
     deviation: float
+    #: What the step lengths are divided by, since the values have risen.
+    caution: float
     #: How many gradients the second moments are over.
     moments: int
     #: The rule's state under gradients of unit size.
@@ -77,6 +80,7 @@ def advance_anneal(run: AnnealRun, w: Work, value: float) -> int:
             first_lengths(w, own.first_length)
         copy_row(w, X, BEST)
         own.window, own.lowest = max(own.window, FIRST_WINDOW), math.inf
+        own.caution = 1.0
         _open_window(own, w, _STEPPING)
     elif run.differencing and not own.repeating:
         own.repeating, own.first_of_two = True, value
@@ -130,13 +134,32 @@ def _step(run: Core, own: Anneal, w: Work, value: float) -> int:
     c = unpack(run.coefficients)[4]
     # Dividing by what the rule makes of gradients of unit size removes its start-up bias.
     take_step(w, 1.0 / rule_rate(own.reference, 0, 1.0 - 2.0 * (taken % 2), c), c)
-    return _close_window(run, own, w) if taken == own.window else EVALUATE
+    if taken >= FIRST_WINDOW // 4 and own.values.mean > own.lowest + _SOARED * own.deviation:
+        _back_off(own, w)
+    elif taken == own.window:
+        return _close_window(run, own, w)
+    return EVALUATE
+
+
+def _back_off(own: Anneal, w: Work) -> None:
+    """Return to the best average, with shorter steps."""
+    combine(w, LENGTH, 0.25, 0.0, LENGTH)
+    copy_row(w, BEST, TRIAL)
+    # If it was that window's values that were out of the ordinary, this must not recur for ever.
+    own.caution, own.deviation = 2.0 * own.caution, 2.0 * own.deviation + 1e-300
+    _open_window(own, w, _STEPPING)
+
+
 
 
 def _close_window(run: Core, own: Anneal, w: Work) -> int:
     size = own.window
     own.moments = size if _is_long(run, own) else 0
-    racing, drifting, loose = revise_lengths(w, float(size), run.tol**4)
+    if own.values.mean > own.lowest + own.deviation:
+        own.caution *= 2.0
+    # A variable must still forget where it was many times in a window.
+    own.caution = min(own.caution, max(0.05 * math.sqrt(size), 1.0))
+    racing, drifting, loose = revise_lengths(w, float(size), own.caution, run.tol**4)
     if own.values.mean <= own.lowest:
         own.lowest, own.deviation = own.values.mean, _deviation(own.values)
         copy_row(w, MEAN, BEST)
@@ -166,7 +189,7 @@ def _test(run: Core, own: Anneal, w: Work, value: float) -> int:
             return FLAT
         if is_level(run, w, count, work, own.moments):
             # A gradient that is zero where the values are clearly not lowest is wrong.
-            deviation = _deviation(own.values)
+            deviation = _deviation(own.values) + work
             best = min(run.first_value + 6.0 * deviation, own.lowest + 2.0 * deviation)
             return WRONG_GRADIENT if run.value > best and not run.differencing else CONVERGED
     copy_row(w, ITERATE, TRIAL)

@@ -59,7 +59,7 @@ def take_step(w: Work, factor: float, c: Floats) -> None:
 
 
 @vector_op
-def revise_lengths(w: Work, size: float, tol: float) -> tuple[float, float, float]:
+def revise_lengths(w: Work, size: float, caution: float, tol: float) -> tuple[float, float, float]:
     """Count the variables that run straight, that drift, and that are not yet pinned down."""
     racing = drifting = loose = 0.0
     for i in lanes(w):
@@ -68,7 +68,7 @@ def revise_lengths(w: Work, size: float, tol: float) -> tuple[float, float, floa
         w[MEMORY, i] = 0.0
         if w[STEP_SQUARES, i] > 0.0:
             memory = 2.0 * (w[SUM_SQUARES, i] - size * shift * shift) / w[STEP_SQUARES, i]
-            length = w[LENGTH, i] * clip(memory / math.sqrt(size), 0.125, 8.0)
+            length = w[LENGTH, i] * clip(memory / (caution * math.sqrt(size)), 0.125, 8.0)
             w[LENGTH, i] = max(length, 16.0 * EPS * abs(w[X, i]))
             w[MEMORY, i] = memory / size
             racing += 1.0 if memory > size * size / 12.0 else 0.0

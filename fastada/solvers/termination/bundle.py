@@ -56,8 +56,9 @@ UNIT = RATE  # Each variable's unit of length, over which the value changes by a
 _SCALED = NEWTON  # The newest gradient, in those units.
 _ZERO = 1e-10  # Of the steepest gradient.
 # Differences across a kink would mix its sides, and trials tend to land on kinks. So they are
-# taken this many units aside, with steps of this many, and the height is so far above the noise.
-_ASIDE, _DIFFERENCE, _CLEARANCE = 30.0, 0.03, 5e7
+# taken between so many units aside, with steps of this share of that.
+_NEAREST, _FARTHEST, _DIFFERENCE = 0.3, 30.0, 0.005
+_CLEARANCE = 5e7  # Their height over the noise.
 
 
 class Bundle:
@@ -128,9 +129,10 @@ def _discard_planes(run: Core, own: Bundle, w: Work) -> int:
 
 def _add_plane(run: Core, own: Bundle, w: Work, value: float) -> float:
     """Add the plane at the trial, and return its error: negative if it passes over f(X)."""
-    own.steepest = max(own.steepest, math.sqrt(_scale_gradient(w, _blur(run, own))))
-    own.sensitivity = _sensitivity(w, TRIAL_G)
+    slope = math.sqrt(_scale_gradient(w, _blur(run, own)))
     error = run.value - value + _scaled_slope(w, _SCALED)
+    if own.hull.count == 0 or abs(error) <= own.height:  # A distant plane sets no scale.
+        own.steepest, own.sensitivity = max(own.steepest, slope), _sensitivity(w, TRIAL_G)
     add_gradient(run, own.hull, w, _SCALED, abs(error))
     return error
 
@@ -140,13 +142,13 @@ def _noise(run: Core, own: Bundle) -> float:
 
 
 def _allowed(run: Core, own: Bundle) -> float:
-    least = 0.02 * own.height if run.differencing else 100.0 * _noise(run, own)
+    least = 0.1 * own.height if run.differencing else 10.0 * _noise(run, own)
     return max(run.tol * value_scale(run), least)
 
 
 def _blur(run: Core, own: Bundle) -> float:
     """Return the error in an element of a gradient, in the units of the planes."""
-    return 4.0 * _noise(run, own) / _DIFFERENCE if run.differencing else 0.0
+    return 2.0 * _noise(run, own) / (_NEAREST * _DIFFERENCE) if run.differencing else 0.0
 
 
 def _step(run: Core, own: Bundle, w: Work) -> int:
@@ -166,7 +168,9 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
     if not own.predicted > allowed:
         if own.fresh_value - run.value > allowed:
             return _discard_planes(run, own, w)
-        return MINIMUM if slope <= _ZERO * own.steepest else UNPROVEN
+        # Differences that are all zero may hide a slope along a valley.
+        blind = run.differencing and own.steepest == 0.0 and w.shape[1] > 1
+        return MINIMUM if slope <= _ZERO * own.steepest and not blind else UNPROVEN
     if own.steps > 50 + 20 * size:
         return TRAVELLING
     want_gradient(run, False)
@@ -179,7 +183,7 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
 
 def _step_aside(run: Core, own: Bundle, w: Work) -> int:
     own.aside = True
-    _move_aside(w, run.nfev)
+    _move_aside(w, clip(0.1 * own.predicted / own.height, _NEAREST, _FARTHEST), run.nfev)
     want_gradient(run, True)
     return TRYING
 
@@ -190,11 +194,10 @@ def _choose_units(w: Work, probed: float, height: float, gamma: float, differenc
     for i in lanes(w):
         unit, slope = math.sqrt(probed) * math.sqrt(gamma * w[RATE, i]), abs(w[G, i])
         if differencing and w[BEND, i] > 0.0:  # A step aside must not feel its curvature.
-            unit *= math.sqrt(height / probed) * 0.1 / _ASIDE
+            unit *= math.sqrt(height / probed) * 0.1
         else:
             unit *= height / probed
-        w[UNIT, i] = unit = height / slope if slope * unit > height else unit
-        w[DIFFERENCE, i], w[BEND, i] = _DIFFERENCE * unit, 0.0
+        w[UNIT, i], w[BEND, i] = height / slope if slope * unit > height else unit, 0.0
 
 
 @summing_op
@@ -206,10 +209,12 @@ def _sensitivity(w: Work, gradient: int) -> float:
 
 
 @vector_op
-def _move_aside(w: Work, salt: int) -> None:
+def _move_aside(w: Work, units: float, salt: int) -> None:
     """Move the trial at random, but not off a bound."""
     for i in lanes(w):
-        x, move = w[TRIAL, i], _ASIDE * w[UNIT, i] * scatter(i, salt)
+        x, move = w[TRIAL, i], units * w[UNIT, i] * scatter(i, salt)
+        # Equal steps would round alike, and make planes look more parallel than is known.
+        w[DIFFERENCE, i] = _DIFFERENCE * units * w[UNIT, i] * abs(scatter(i, salt + 1))
         if w[LOWER, i] < x < w[UPPER, i]:
             w[TRIAL, i] = clip(x + move, w[LOWER, i], w[UPPER, i])
 

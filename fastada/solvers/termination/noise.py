@@ -80,6 +80,6 @@ def _place(run: Core, sampler: Sampler, w: Work) -> None:
 @vector_op
 def _aim_at_random(w: Work, length: float) -> None:
     for i in lanes(w):
-        size = max(length * math.sqrt(w[RATE, i]), 1e-14 * abs(w[X, i])) * abs(scatter(i, 0))
+        size = max(length * math.sqrt(w[RATE, i]), 1e-12 * abs(w[X, i])) * abs(scatter(i, 0))
         upward = w[UPPER, i] - w[X, i] >= w[X, i] - w[LOWER, i]
         w[DIRECTION, i] = w[FREE, i] * (size if upward else -size)

@@ -69,8 +69,9 @@ def begin_probe(run: Core, probe: Probe, w: Work, length: float, longest: float)
     if dot(w, DIRECTION, G) > 0.0:
         combine(w, DIRECTION, -1.0, 0.0, DIRECTION)
     want_gradient(run, not probe.by_values)
-    unit = 1.0 / math.sqrt(_relative_square(w))
-    probe.shortest, probe.longest = _SHORTEST * unit, min(longest, longest_step(w))
+    nonzero, zero = _relative_squares(w)
+    unit, probe.longest = 1.0 / math.sqrt(nonzero + zero), min(longest, longest_step(w))
+    probe.shortest = _SHORTEST / math.sqrt(nonzero + 1e40 * zero)
     probe.trials, probe.too_short, probe.too_long, probe.excessive = 0, 0.0, math.inf, 0.0
     probe.jumped = probe.walled = False
     return _place(run, probe, w, max(length if length > 0.0 else 1e-6 * unit, probe.shortest))
@@ -136,7 +137,8 @@ def _resize(run: Core, probe: Probe, w: Work, factor: float) -> int:
     if probe.too_long < _ABRUPT * probe.too_short:
         probe.walled = True
         return _stop_short(run, probe, w)
-    length = probe.length * clip(factor, _MAX_SHRINKAGE, _MAX_GROWTH)
+    growth = max(_MAX_GROWTH, (probe.longest / probe.length) ** 0.25)
+    length = probe.length * clip(factor, _MAX_SHRINKAGE, growth)
     if probe.too_short > 0.0 and probe.too_long < math.inf:
         length = math.sqrt(probe.too_short) * math.sqrt(probe.too_long)
     return _place(run, probe, w, max(length, probe.shortest))
@@ -168,8 +170,12 @@ def match_trial(w: Work, length: float) -> None:
 
 
 @summing_op
-def _relative_square(w: Work) -> float:
-    total = 0.0
+def _relative_squares(w: Work) -> tuple[float, float]:
+    """Return the direction's squared length against x, and against the sizes where x is zero."""
+    nonzero = zero = 0.0
     for i in lanes(w):
-        total += (w[DIRECTION, i] / (w[X, i] if w[X, i] != 0.0 else w[SIZE, i])) ** 2
-    return total
+        if w[X, i] != 0.0:
+            nonzero += (w[DIRECTION, i] / w[X, i]) ** 2
+        else:
+            zero += (w[DIRECTION, i] / w[SIZE, i]) ** 2
+    return nonzero, zero

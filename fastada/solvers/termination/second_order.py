@@ -27,6 +27,7 @@ from fastada.solvers.lbfgs.matrix import (
     find_direction,
     rated_square,
     reset_rates,
+    slot_of,
     square_over_rates,
     step_row,
 )
@@ -113,6 +114,8 @@ class Check:
     budget: int
     #: Whether the last of them was a parabola.
     parabolic: bool
+    #: The newest pairs, which are to be dropped at the end.
+    spare: int
     #: The squared residual at which the stage ends.
     enough: float
     found: Findings
@@ -179,9 +182,11 @@ def _proceed(run: Core, check: Check, matrix: Matrix, w: Work, answer: int) -> b
 
 def _needs_axes(check: Check, matrix: Matrix, w: Work, answer: int) -> bool:
     """Whether Lanczos's probes are not to be trusted, in a problem small enough for the axes."""
+    stored = check.examination.stored
     if check.by_axes or not check.small or answer < PARABOLA:
         return False
-    if answer >= BOWL or not (check.found.curved or check.examination.stored):
+    # Only a level direction may end them, and only after a curved one.
+    if answer > REDUNDANT or (answer == REDUNDANT and (stored or not check.found.curved)):
         return True
     # A variable that is scaled far too small would pass for a redundant one.
     least = 1e-7 * matrix.curvature[matrix.newest]
@@ -210,10 +215,10 @@ def _start(run: Core, check: Check, matrix: Matrix, w: Work, refreshed: bool) ->
     found.complete, found.curved, found.descends, found.shape = True, False, False, PARABOLA
     found.gain = found.slope = 0.0
     fill_row(w, NEWTON, 0.0)
-    found.height = own.probe.height = probe_height(run, check.expected)
+    found.height = own.probe.height = probe_height(run, matrix, w, check.expected)
     check.by_axes = check.small and (run.differencing or check.purpose != CONFIRM)
     own.axis, own.orthogonalise, own.stored = -1, check.small, False
-    check.basis.count = check.aimed = check.budget = 0
+    check.basis.count = check.aimed = check.budget = check.spare = 0
     if check.small:
         check.stage = _AXES if check.by_axes else _RANDOM
         return _NEXT
@@ -260,7 +265,7 @@ def _aim(run: Core, check: Check, matrix: Matrix, w: Work) -> float:
             unmoved = _scatter_row(w, RESIDUAL, -0.5, run.nfev)
             check.budget = check.free if check.small else 60 if unmoved else RANDOM_BUDGET
             check.enough = ENOUGH
-        far = check.found.gain > run.tol * value_scale(run) and check.aimed > 0
+        far = check.found.gain > max(run.tol, 1e-8) * value_scale(run) and check.aimed > 0
         if not rated_square(w, RESIDUAL) > check.enough:
             return -1.0
         if check.aimed >= check.budget or (far and check.stage == _GRADIENT):
@@ -291,6 +296,10 @@ def _longest(run: Core, check: Check, matrix: Matrix, w: Work) -> float:
 
 def _note_direction(run: Core, check: Check, matrix: Matrix, w: Work, shape: int) -> None:
     own, found = check.examination, check.found
+    check.parabolic = shape == PARABOLA
+    if check.by_axes and check.stage == _RANDOM:  # These look only for a way down.
+        check.spare += own.stored
+        return
     if own.stored:
         row, curvature = step_row(matrix.newest), matrix.curvature[matrix.newest]
         slope = own.probe.slope
@@ -307,14 +316,14 @@ def _note_direction(run: Core, check: Check, matrix: Matrix, w: Work, shape: int
                 gain *= curvature / max(own.taylor.inner_curvature, least, 1e-300)
             elif shape == BOWL and own.probe.by_values and abs(slope) > 0.2 * curvature:
                 gain = max(gain, found.height)  # A wall on one side may be a kink.
-            found.gain += 0.0 if shape == PLATEAU else gain
+            found.gain += max(-own.taylor.change, 0.0) if shape == PLATEAU else gain
         if not found.curved:
             matrix.gamma = curvature / rated_square(w, row + 1)
         if shape == PARABOLA or found.height == 0.0:  # Rounding may have forced a longer step.
             found.height = own.probe.height = max(found.height, 1e-3 * curvature)
     if own.axis >= 0:
         shape = _note_axis(run, check, matrix, w, shape)
-    check.parabolic, found.shape = shape == PARABOLA, max(found.shape, shape)
+    found.shape = max(found.shape, shape)
     found.curved |= own.stored or own.probe.walled
     if own.stored and not check.parabolic:
         check.basis.curvature[matrix.newest] = math.inf
@@ -357,10 +366,11 @@ def _end_stage(run: Core, check: Check, matrix: Matrix, w: Work) -> bool:
         check.stage = _RANDOM
         return False
     if stage == _GRADIENT or (stage == _RANDOM and check.small):
+        matrix.pairs, matrix.newest = matrix.pairs - check.spare, slot_of(run, matrix, check.spare)
         _finish_newton_step(run, check, matrix, w)
     if stage == _GRADIENT:
         check.stage = _RANDOM
-        negligible = found.gain <= run.tol * value_scale(run) or found.gain >= 0.01 * abs(run.value)
+        negligible = found.gain <= max(run.tol, 1e-8) * value_scale(run) or found.gain >= 0.01 * abs(run.value)
         found.complete |= negligible and check.budget > 0
         return not found.complete or check.budget == 0
     if check.free < w.shape[1]:

@@ -96,7 +96,10 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
 
     # Far along a valley, a shape says nothing of X. It is level here, unless it goes on down.
     if probe.length > _FAR * probe.longest:
-        own.shape = REDUNDANT if own.change > -0.1 * probe.height else DESCENT
+        if own.change < -0.1 * probe.height:
+            return DESCENT
+        higher = max(probe.ahead.change, probe.behind.change)
+        own.shape = REDUNDANT if higher < 1e3 * max(own.change, probe.height) else own.shape
     # Only a lower side that has clearly risen, or fallen, needs no following.
     small = 0.02 * min(abs(probe.curvature), abs(probe.ahead.change) + abs(probe.behind.change))
     if not -small - 0.1 * probe.height <= own.change <= small:

@@ -22,7 +22,7 @@ def stiffness(matrix: Matrix, w: Work) -> float:
     return square_over_rates(w, X) / matrix.gamma if matrix.pairs else 0.0
 
 
-def probe_height(run: Core, gain: float) -> float:
+def probe_height(run: Core, matrix: Matrix, w: Work, gain: float) -> float:
     """Return the change in value at which curvature is best measured.
 
     That is the geometric mean of the noise and the scale. If `gain` is the whole value, the
@@ -30,6 +30,9 @@ def probe_height(run: Core, gain: float) -> float:
     """
     noise = value_noise(run, run.value)
     height = max(math.sqrt(noise) * math.sqrt(value_scale(run)), 1e4 * noise)
+    if run.differencing:  # Variables that cancel leave rounding errors of about this size.
+        cancellation = run.precision * math.sqrt(abs(run.value) * stiffness(matrix, w))
+        height = max(height, min(1e3 * cancellation, 1e-2 * abs(run.value)))
     if run.value == 0.0:  # It may have rounded to that, and then so would the shortest probes.
         height = max(height, 1e-20 * run.first_value)
     return max(height, 100.0 * min(gain, abs(run.value))) if gain >= 0.01 * abs(run.value) else height

@@ -38,7 +38,7 @@ def is_stationary(
     copy_row(w, NEWTON, DIRECTION)
     noise, tol = value_noise(run, run.value), _GAIN_LEFT * run.tol
     if stalled:
-        noise, tol = 10.0 * noise, max(tol, _STALLED_TOL if found.shape <= REDUNDANT else 0.0)
+        noise, tol = 10.0 * noise, max(tol, _STALLED_TOL * (1.0 if found.shape <= REDUNDANT else 0.1))
     hidden = found.gain <= noise and (stalled or run.tol > 0.0)
     return found.complete and (hidden or is_negligible(run, matrix, w, found.gain, tol, unit))
 
@@ -53,7 +53,8 @@ def stationary_status(run: Core, found: Findings, matrix: Matrix, w: Work) -> in
         return CONVERGED
     if run.noise > 1e-4 * scale:
         return STALLED
-    return FLAT if found.shape == PLATEAU or runaway or constant else CONVERGED
+    plateau = found.shape == PLATEAU and found.gain < 0.01 * abs(run.value)  # Not one at zero.
+    return FLAT if plateau or runaway or constant else CONVERGED
 
 
 def stalled_status(run: Core, found: Findings, matrix: Matrix, w: Work, met_nonfinite: bool) -> int:

@@ -67,7 +67,7 @@ def test_fixed_steps_are_those_of_the_cpu_even_when_resumed(gpu):
     with pytest.raises(ValueError, match="on a GPU but x0 is not"):
         minimize(quartic, start, jac=True, options={"resume": first})
     with pytest.raises(TypeError, match="cannot be pickled"):
-        pickle.dumps(first.state.work.array.device)
+        pickle.dumps(first.state["vectors"].array.device)
 
 
 def test_a_run_resumes_after_its_stream_is_gone(gpu):
