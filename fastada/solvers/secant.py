@@ -10,6 +10,9 @@ from fastada.backends.vectors import lanes, summing_op
 from fastada.solvers.lbfgs.active_set import drop_outward, update_active_set
 from fastada.solvers.lbfgs.line_search import (
     ACCEPTED,
+    FULL,
+    ONCE,
+    WARY,
     SEARCHING,
     LineSearch,
     begin_search,
@@ -133,8 +136,9 @@ def advance_secant(run: SecantRun, w: Work, value: float) -> int:
         if action == _PLAN:
             action = _plan(run, w)
         elif action == _SEARCH:
-            own.phase = SEARCH
-            started = begin_search(run, run.search, w, own.slope, own.closing) == SEARCHING
+            own.phase, wary = SEARCH, run.differencing and not own.after_check
+            effort = ONCE if own.closing else WARY if wary else FULL
+            started = begin_search(run, run.search, w, own.slope, effort) == SEARCHING
             action = EVALUATE if started else _FAILED
         elif action == _FAILED:
             action = _after_failed_search(run, w)

@@ -18,6 +18,8 @@ from fastada.solvers.points import (
 from fastada.solvers.state import Core, Work
 
 SEARCHING, ACCEPTED, FAILED = range(3)
+# How hard to try: one trial, until the values refute the slope, or to the end.
+ONCE, WARY, FULL = range(3)
 
 _WOLFE = 0.9  # A step must flatten the slope to this share of the first.
 _MAX_GROWTH = 10.0
@@ -37,7 +39,7 @@ class LineSearch:
     slope: float
     length: float
     trials: int
-    max_trials: int
+    effort: int
     #: The lowest trial so far, and the shortest that went too far.
     low: End
     high: End
@@ -46,9 +48,9 @@ class LineSearch:
     met_nonfinite: bool
 
 
-def begin_search(run: Core, search: LineSearch, w: Work, slope: float, once: bool) -> int:
+def begin_search(run: Core, search: LineSearch, w: Work, slope: float, effort: int) -> int:
     """Search from X, where the direction has this slope, starting with the whole of it."""
-    search.slope, search.trials, search.max_trials = slope, 0, 1 if once else _MAX_TRIALS
+    search.slope, search.trials, search.effort = slope, 0, effort
     search.returning = search.met_nonfinite = False
     _set_end(search.low, 0.0, 0.0, slope)
     search.high.length = math.inf
@@ -84,7 +86,7 @@ def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int
             return _try(run, search, w, further)
     else:
         # Two rises fit a parabola of their own. If it hardly slopes, the differences are wrong.
-        if run.differencing and low.length == 0.0 and search.trials > 3:
+        if search.effort == WARY and low.length == 0.0 and search.trials > 3:
             ratio = length / high.length
             if (change / ratio - high.change * ratio) / (high.length - length) > 0.1 * search.slope:
                 return FAILED
@@ -104,11 +106,12 @@ def _try(run: Core, search: LineSearch, w: Work, length: float) -> int:
     if far > 0.0 and search.trials == 0:
         length = min(length, longest_step(w))
         moved = place_trial(w, run.bounded, length)[0]
-    if search.trials >= search.max_trials or moved == 0.0:
+    left = (1 if search.effort == ONCE else _MAX_TRIALS) - search.trials
+    if left <= 0 or moved == 0.0:
         return _give_up(run, search, w)
     search.length = length
     # A value under the floor shows that the slope has not flattened.
-    may_extend = search.high.length == math.inf and search.trials + 1 < search.max_trials
+    may_extend = search.high.length == math.inf and left > 1
     unflattened = run.value + 0.5 * (1.0 + _WOLFE) * search.slope * length
     run.request.floor = unflattened if may_extend and unflattened > -1e250 else -math.inf
     lowest = run.value + search.low.change

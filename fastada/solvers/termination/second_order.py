@@ -314,7 +314,7 @@ def _note_direction(run: Core, check: Check, matrix: Matrix, w: Work, shape: int
                 # The probe met the wall of a bending valley, whose floor may go on down.
                 least = 0.5 * abs(slope) * own.probe.length / own.probe.longest
                 gain *= curvature / max(own.taylor.inner_curvature, least, 1e-300)
-            elif shape == BOWL and own.probe.by_values and abs(slope) > 0.2 * curvature:
+            elif shape == BOWL and own.probe.by_values and own.rounds == 0 and abs(slope) > 0.2 * curvature:
                 gain = max(gain, found.height)  # A wall on one side may be a kink.
             found.gain += max(-own.taylor.change, 0.0) if shape == PLATEAU else gain
         if not found.curved:

@@ -99,7 +99,10 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
         if own.change < -0.1 * probe.height:
             return DESCENT
         higher = max(probe.ahead.change, probe.behind.change)
-        own.shape = REDUNDANT if higher < 1e3 * max(own.change, probe.height) else own.shape
+        if higher < 1e3 * max(own.change, probe.height):
+            own.shape = REDUNDANT
+        elif own.change > probe.error:
+            return max(own.shape, PLATEAU)
     # Only a lower side that has clearly risen, or fallen, needs no following.
     small = 0.02 * min(abs(probe.curvature), abs(probe.ahead.change) + abs(probe.behind.change))
     if not -small - 0.1 * probe.height <= own.change <= small:
