@@ -15,11 +15,10 @@ from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import rows_of
 from fastada.backends.cpu.pacing import budgets
 from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
-from fastada.backends.host import Record
 from fastada.optimize.compiled import compile_driver
 from fastada.optimize.inputs import FloatArray
 from fastada.optimize.interpreted import interpreted_loop
-from fastada.optimize.kernels import cpu_solver
+from fastada.optimize.kernels import as_machine, cpu_solver
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings, copy_records
 from fastada.optimize.undefined import counts_as_nan
@@ -69,7 +68,7 @@ def solve_interpreted(batch: Batch, fun: Any, progress: Progress) -> None:
         except Exception as error:
             batch.fail(row, error)
         else:
-            store_row(Record(session.runs[0]), session.work, status, batch.results, row)
+            store_row(as_machine(session.runs), session.work, status, batch.results, row)
             batch.annealed[row] = session.control == "anneal"
         progress(1)
 
@@ -117,7 +116,7 @@ def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Pro
                     if status == RAISED:
                         batch.fail(rows[cursor[0]], error)
                     elif status >= 0 or status == NOISY:
-                        store_row(Record(own[0][0]), w, status, batch.results, rows[cursor[0]])
+                        store_row(as_machine(own[0]), w, status, batch.results, rows[cursor[0]])
                     if status >= 0 or status == NOISY:
                         cursor[:] = cursor[0] + 1, 0
                 else:  # Only a budget that was used up says how fast the work goes.

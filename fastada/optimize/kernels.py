@@ -1,10 +1,11 @@
 """The solver, built for one thread, or for a back end that shares out its vector operations."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import entry
@@ -12,7 +13,12 @@ from fastada.backends.host import Record
 from fastada.backends.linking import Function
 from fastada.rules import Rule
 from fastada.solvers.controls import CONTROLS
-from fastada.solvers.machine import RUN, advance
+from fastada.solvers.machine import RUN, Machine, advance
+
+
+def as_machine(runs: NDArray[np.void]) -> Machine:
+    """Return the record in `runs`, for the solver's functions to be called on from Python."""
+    return cast(Machine, Record(runs[0]))
 
 
 class Solver(NamedTuple):
@@ -45,6 +51,6 @@ def _host(rule_bindings: tuple[tuple[str, Any], ...], control: str, build: Funct
     linked = build(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
 
     def on_records(runs: Any, w: Any, value: float) -> int:
-        return linked([Record(runs[0])], w, np.float64(value))
+        return linked([as_machine(runs)], w, np.float64(value))
 
     return Solver(on_records, address=0)

@@ -13,7 +13,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.host import Record
+from fastada.optimize.kernels import as_machine
 from fastada.solvers import state
 from fastada.solvers.machine import RUN, RUNNING
 from fastada.solvers.secant import refresh
@@ -110,7 +110,7 @@ def recall(memory: Memory, control: str, runs: NDArray[np.void], work: Any) -> N
     for name, (controls, row, count, _) in _VECTORS.items():
         if control in controls:
             work[row : row + count] = vectors[memory["rows"][name] :][:count]
-    run = Record(runs[0])
+    run = as_machine(runs)
     if control == "anneal":  # It opens a new window.
         return
     run.stage, run.differences.fitted = RUNNING, True

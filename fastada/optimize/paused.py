@@ -1,6 +1,6 @@
 """The `state` of a paused result: plain data, with a version, that later releases can resume."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,4 +39,4 @@ def read_paused(state: Any) -> Paused:
             f"the result to resume has a state of version {state['version']!r}; "
             f"this release of fastada reads versions up to {VERSION}"
         )
-    return state
+    return cast(Paused, state)

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
-from fastada.backends.host import Record
 from fastada.optimize.inputs import FloatArray, as_numbers, as_reals
-from fastada.optimize.kernels import Solver, cpu_solver, hosted_solver
+from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.paused import FORMAT, VERSION, Paused
 from fastada.optimize.settings import Settings
@@ -118,11 +117,11 @@ class Session:
         before, self.control = self.runs[0], "anneal"
         self.runs = self._new_run()
         self.runs["value"], self.work[TRIAL] = before["value"], self.work[X]
-        return take_over(Record(self.runs[0]), before["nit"], before["nfev"], before["njev"])
+        return take_over(as_machine(self.runs), before["nit"], before["nfev"], before["njev"])
 
     def change_objective(self) -> None:
         """Go on from X under "secant", on a like objective, keeping the pairs and the rates."""
-        run = Record(self.runs[0])
+        run = as_machine(self.runs)
         refresh(run)
         run.differences.busy = False
         self.work[TRIAL] = self.work[X]
@@ -140,14 +139,23 @@ class Session:
         asked, earlier = self.settings, dict(paused["options"])
         same = (paused["method"], paused["problem"]) == (asked.method, self._description())
         bounds = paused["rows"]["bounds"]
-        if not (same and np.array_equal(paused["vectors"][bounds : bounds + 2], self.work[LOWER : UPPER + 1])):
+        if not (
+            same
+            and np.array_equal(paused["vectors"][bounds : bounds + 2], self.work[LOWER : UPPER + 1])
+        ):
             raise ValueError("resume needs the same method, bounds, kind of jac and shape of x0")
         for name in asked.options.keys() - {"maxiter", "maxfun", "tol", "disp", "history"}:
             if asked.options[name] != earlier.get(name):
                 raise ValueError(f"a resumed run cannot change the option {name!r}")
         kept = {k: v for k, v in earlier.items() if k not in ("maxiter", "maxfun")}
-        self.settings, self.control = Settings(asked.method, kept | asked.options), paused["control"]
-        self._resumed_at = int(paused["numbers"]["iterations"]), int(paused["numbers"]["evaluations"])
+        self.settings, self.control = (
+            Settings(asked.method, kept | asked.options),
+            paused["control"],
+        )
+        self._resumed_at = (
+            int(paused["numbers"]["iterations"]),
+            int(paused["numbers"]["evaluations"]),
+        )
         self.runs, limits = self._new_run(), self._new_run()
         rows = FIRST_PAIR + 2 * int(limits["memory"][0])
         if rows != self.work.shape[0]:

@@ -24,7 +24,11 @@ CONTROLS = {
     "secant": Control({"control": advance_secant}, 1e-9, 15_000, {"rho": 0.995}),
     # A rate that follows each gradient closely would bias the average under skewed noise.
     "anneal": Control(
-        {"control": advance_anneal, "begin_wind_up": begin_average, "continue_wind_up": continue_average},
+        {
+            "control": advance_anneal,
+            "begin_wind_up": begin_average,
+            "continue_wind_up": continue_average,
+        },
         1e-2,
         200_000,
         {"rho": 0.999},

@@ -99,14 +99,15 @@ def _step(run: Core, own: Fixed, w: Work, value: float) -> bool:
 def check_best(run: FixedRun, w: Work, value: float) -> int:
     """Begin a check if one is due, or go on with it. Return a status if it ends the run."""
     own, check, matrix = run.fixed, run.check, run.matrix
-    if own.checking:
-        own.checking = not continue_check(run, check, matrix, w, value)
-    elif own.due:
+    if not own.due:
+        return EVALUATE
+    if not own.checking:
         own.unit = guess_sizes(w)
         reset_matrix(matrix, w)
         fill_row(w, FREE, 1.0)
-        own.checking = not begin_check(run, check, matrix, w, SCRUTINISE, 0.0)
-    if own.checking or not own.due:
+        begin_check(run, check, SCRUTINISE, 0.0)
+    own.checking = not continue_check(run, check, matrix, w, value)
+    if own.checking:
         return EVALUATE
     own.due, run.request.scheme = False, CENTRAL
     want_gradient(run, True)

@@ -7,7 +7,20 @@ import math
 
 from fastada.backends.linking import marked
 from fastada.backends.vectors import lanes, summing_op, vector_op
-from fastada.solvers.state import DIRECTION, LOWER, TRIAL, TRIAL_G, UPPER, Core, G, Work, X
+from fastada.solvers.state import (
+    DIRECTION,
+    FREE,
+    LOWER,
+    RATE,
+    START,
+    TRIAL,
+    TRIAL_G,
+    UPPER,
+    Core,
+    G,
+    Work,
+    X,
+)
 
 # A step into the unknown moves no variable by more than this many times its size, or than this.
 REACH = 4.0
@@ -139,3 +152,14 @@ def scatter(i: int, salt: int) -> float:
         state = (state * state + 16807) % prime
     uniform = 2.0 * state / prime - 1.0
     return uniform + math.copysign(0.5, uniform)
+
+
+@vector_op
+def scatter_row(w: Work, row: int, as_gradient: bool, salt: int) -> float:
+    """Fill a row at random, as suits the rates. Count the free variables that have never moved."""
+    unmoved = 0.0
+    for i in lanes(w):
+        root = math.sqrt(w[RATE, i])
+        w[row, i] = w[FREE, i] * scatter(i, salt) * (1.0 / root if as_gradient else root)
+        unmoved += w[FREE, i] if w[X, i] == w[START, i] else 0.0
+    return unmoved

@@ -12,8 +12,8 @@ from fastada.solvers.lbfgs.line_search import (
     ACCEPTED,
     FULL,
     ONCE,
-    WARY,
     SEARCHING,
+    WARY,
     LineSearch,
     begin_search,
     continue_search,
@@ -66,19 +66,31 @@ from fastada.solvers.termination.second_order import (
     begin_check,
     continue_check,
 )
-from fastada.solvers.termination.taylor import BOWL, JUMP, KINK, PARABOLA, PLATEAU, REDUNDANT, WRONG_SLOPE
+from fastada.solvers.termination.taylor import (
+    BOWL,
+    JUMP,
+    KINK,
+    PARABOLA,
+    PLATEAU,
+    REDUNDANT,
+    WRONG_SLOPE,
+)
 from fastada.solvers.termination.tolerance import (
     is_negligible,
-    probe_height,
     stiffness,
     value_scale,
 )
-from fastada.solvers.termination.verdict import is_stationary, stalled_status, stationary_status
+from fastada.solvers.termination.verdict import (
+    GAIN_LEFT,
+    is_stationary,
+    stalled_status,
+    stationary_status,
+)
 
 # What the evaluation under way is for.
 STARTING, REFRESHING, SEARCH, CHECK, REPEAT, SAMPLE, BUNDLE = range(7)
 # What to do next, without an evaluation. The other actions are requests and statuses.
-_PLAN, _SEARCH, _FAILED, _CHECK, _CHECKED, _JUDGE, _SAMPLE = range(-10, -17, -1)
+_PLAN, _SEARCH, _FAILED, _CHECK, _JUDGE, _SAMPLE = range(-10, -16, -1)
 
 _EARLY, _LATE = 1e3, 0.1  # The gain that calls for the first check, and for others, over `tol`.
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
@@ -91,10 +103,8 @@ class Secant:
     #: A typical variable's size and the gradient's square, at the start.
     unit: float
     first_square: float
-    #: The next search's slope, and the next check's purpose and expected gain.
+    #: The next search's slope.
     slope: float
-    purpose: int
-    expected: float
     #: The iteration and value at the last check.
     checked_at: int
     checked_value: float
@@ -116,7 +126,9 @@ class Secant:
     then: int
     #: Whether there has been one.
     repeated: bool
+    #: Whether differences are still forward ones, and whether the early check has been made.
     coarse: bool
+    confirmed: bool
 
 
 class SecantRun(Core):
@@ -144,11 +156,11 @@ def advance_secant(run: SecantRun, w: Work, value: float) -> int:
             action = _after_failed_search(run, w)
         elif action == _CHECK:
             own.phase, own.promised, own.closing = CHECK, 0.0, False
-            over = begin_check(run, run.check, run.matrix, w, own.purpose, own.expected)
-            action = _CHECKED if over else EVALUATE
-        elif action == _CHECKED:
-            _note_check(run)
-            action = _JUDGE
+            action = (
+                _note_check(run)
+                if continue_check(run, run.check, run.matrix, w, value)
+                else EVALUATE
+            )
         elif action == _JUDGE:
             action = _judge(run, w)
         else:
@@ -173,7 +185,7 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
         grew = run.nit % 4 == 0 or run.search.trials > 4
         return UNBOUNDED if value < -1e250 or (grew and is_unbounded(w)) else _PLAN
     if own.phase == CHECK:
-        return _CHECKED if continue_check(run, run.check, run.matrix, w, value) else EVALUATE
+        return _CHECK
     if own.phase == REPEAT:
         own.repeats, own.repeated = own.repeats - 1, True
         if answers_differently(run, w, value, own.first_square):
@@ -186,7 +198,11 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
     if value < math.inf:
         keep_trial(run, w, value)
     if own.phase == STARTING:
-        own.unit, own.first_square, own.coarse = guess_sizes(w), dot(w, G, G), run.differencing and run.request.scheme == FORWARD
+        own.unit, own.first_square, own.coarse = (
+            guess_sizes(w),
+            dot(w, G, G),
+            run.differencing and run.request.scheme == FORWARD,
+        )
         own.checked_value = math.inf
         reset_matrix(run.matrix, w)
         fill_row(w, FREE, 1.0)
@@ -199,7 +215,7 @@ def refresh(run: SecantRun) -> None:
     own = run.secant
     own.phase, own.checked_at, own.checked_value = REFRESHING, run.nit, math.inf
     own.promised, own.closing, own.after_check, own.measured = 0.0, False, False, False
-    own.relapses = own.stalls = 0
+    own.relapses, own.stalls, own.confirmed = 0, 0, False
     run.request.scheme = FORWARD if own.coarse else CENTRAL
     want_gradient(run, True)
 
@@ -217,7 +233,9 @@ def _plan(run: SecantRun, w: Work) -> int:
         # What was level at the check's height need not be so against a far smaller value.
         if own.shape >= REDUNDANT and 100.0 * gain < abs(run.value) < run.check.found.height:
             own.closing = contracted = False
-        if (contracted or own.closing) and is_negligible(run, matrix, w, gain, LAST * run.tol, own.unit):
+        if (contracted or own.closing) and is_negligible(
+            run, matrix, w, gain, GAIN_LEFT * run.tol, own.unit
+        ):
             paying = gain <= 1e-3 * own.promised if own.closing else True
             return _close(run, w, gain) if paying else CONVERGED
         own.closing, own.promised, own.promised_from = False, gain if contracted else 0.0, run.value
@@ -225,9 +243,9 @@ def _plan(run: SecantRun, w: Work) -> int:
             return _SEARCH
     run.request.scheme = FORWARD if own.coarse else CENTRAL
 
-    first = own.checked_value == math.inf
+    routine = own.shape <= REDUNDANT and own.stalls == 0
     if not 0.0 < gain < math.inf:
-        return _call_check(run, w, CONFIRM if first else SCRUTINISE, 0.0, gain == 0.0)
+        return _call_check(run, w, CONFIRM if routine else SCRUTINISE, 0.0, gain == 0.0)
     if matrix.pairs == 0:
         # Move by the variables' size at most, and no further than a minimum of zero can be.
         longest = 1.0 / math.sqrt(_sized_square(w))
@@ -239,20 +257,17 @@ def _plan(run: SecantRun, w: Work) -> int:
     tol = _LATE * run.tol
     if own.coarse:
         tol = max(tol, _FORWARD_LIMIT)
-    elif first and not run.differencing and w.shape[1] <= run.memory:
+    elif not (own.confirmed or run.differencing) and w.shape[1] <= run.memory:
         tol = max(tol, min(_EARLY * run.tol, 1e-6))
     if is_negligible(run, matrix, w, gain, tol, own.unit):
-        own.coarse = False
-        return _call_check(run, w, CONFIRM if own.shape <= REDUNDANT and own.stalls == 0 else SCRUTINISE, gain, True)
+        own.coarse, own.confirmed = False, True
+        return _call_check(run, w, CONFIRM if routine else SCRUTINISE, gain, True)
     # A long run may be badly scaled, which a check finds out.
     size = w.shape[1]
     period = 30 + 2 * size if size <= run.memory else max(30, run.nit // 3)
     if run.nit - own.checked_at >= period:
         return _call_check(run, w, RESCALE, 0.0, False)
     return _SEARCH
-
-
-LAST = 0.5
 
 
 @summing_op
@@ -289,7 +304,7 @@ def _after_failed_search(run: SecantRun, w: Work) -> int:
 def _call_check(run: SecantRun, w: Work, purpose: int, expected: float, calm: bool) -> int:
     """Unless all is `calm`, first see whether the trouble is noise."""
     own = run.secant
-    own.purpose, own.expected = purpose, expected
+    begin_check(run, run.check, purpose, expected)
     return _CHECK if calm or own.repeated or run.repeat_start else _repeat(run, w, 1, _CHECK)
 
 
@@ -303,22 +318,21 @@ def _repeat(run: SecantRun, w: Work, count: int, then: int) -> int:
     return EVALUATE
 
 
-def _note_check(run: SecantRun) -> None:
+def _note_check(run: SecantRun) -> int:
     own, found = run.secant, run.check.found
     progress, noise = own.checked_value - run.value, value_noise(run, run.value)
     own.stalls = 0 if progress > max(10.0 * noise, 1e-10 * value_scale(run)) else own.stalls + 1
     own.measured &= progress <= 100.0 * found.height
     own.relapses = own.relapses + 1 if found.shape == own.shape else 0
     own.checked_at, own.shape, own.refuted = run.nit, found.shape, False
-    if own.purpose != RESCALE or found.shape > BOWL or own.checked_value < math.inf:
-        own.checked_value = run.value
+    own.checked_value = run.value
+    rescaled = run.check.purpose == RESCALE and run.check.free > run.memory
+    return _PLAN if rescaled else _JUDGE
 
 
 def _judge(run: SecantRun, w: Work) -> int:
     """Act on the findings of a check."""
     own, found, matrix = run.secant, run.check.found, run.matrix
-    if own.purpose == RESCALE and not run.check.small:
-        return _PLAN
     stationary = is_stationary(run, found, matrix, w, own.unit, own.stalls > 0)
     # Rounding errors can pass for any shape, and can stop any search.
     if not own.measured and (own.stalls > 0 or found.shape >= (BOWL if stationary else KINK)):
@@ -338,8 +352,7 @@ def _judge(run: SecantRun, w: Work) -> int:
         status = stalled_status(run, found, matrix, w, run.search.met_nonfinite)
         return _repeat(run, w, _REPEATS, status)
     if own.refuted:
-        own.purpose = SCRUTINISE
-        return _CHECK
+        return _call_check(run, w, SCRUTINISE, 0.0, True)
     own.after_check, own.promised_from = True, run.value
     near = is_negligible(run, matrix, w, found.gain, 10.0 * _EARLY * run.tol, own.unit)
     if found.complete and found.shape <= REDUNDANT and near:
@@ -358,8 +371,8 @@ def _take_sample(run: SecantRun, w: Work, value: float) -> int:
     run.noise, own.measured = noise, True
     if noise <= 1e-3 * height:
         return _JUDGE
-    own.purpose, own.stalls = SCRUTINISE, 0  # The probes were lost in it.
-    return _CHECK
+    own.stalls = 0  # The probes were lost in it.
+    return _call_check(run, w, SCRUTINISE, 0.0, True)
 
 
 def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
@@ -369,7 +382,7 @@ def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
     if answer == UNPROVEN and run.secant.checked_value - run.value <= 100.0 * run.bundle.height:
         status = stalled_status(run, run.check.found, run.matrix, w, run.search.met_nonfinite)
         return _repeat(run, w, _REPEATS, status)
-    if answer == TRAVELLING or answer == UNPROVEN:
+    if answer >= UNPROVEN:
         reset_matrix(run.matrix, w)
         refresh(run)
         copy_row(w, X, TRIAL)

@@ -7,7 +7,7 @@ solver's memory (see `optimize.memory`). Version 1 held that by the names in rel
 import math
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -199,7 +199,7 @@ def _check_whole(saved: dict[str, Any], x0: FloatArray) -> None:
 def _read_memory(saved: dict[str, Any]) -> Memory:
     parts = saved["state"]
     if saved["version"] == VERSION:
-        return {**saved["memory"], **parts["solver"]}
+        return cast(Memory, saved["memory"] | parts["solver"])
     blank = np.zeros_like(parts["rows"]["X"])  # The earliest files lack two rows.
     work = np.vstack([parts["rows"].get(name, blank) for name in _FIRST_ROWS])
     return from_version_1(parts["fields"], work)

@@ -162,7 +162,7 @@ class Stages:
         return distance.distance(w[G, ~held], objective.contrasts[:, ~held], strict)
 
     def _equilibrate(self) -> None:
-        """Size the variables by their gradients' spread, if they are too many to be probed in turn."""
+        """Size the variables by their gradients' spread, if too many to probe in turn."""
         job, session = self._job, self._progress.session
         if self._variables <= session.runs["memory"][0] or not job.mean.has_gradient:
             return

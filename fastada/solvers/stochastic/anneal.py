@@ -150,8 +150,6 @@ def _back_off(own: Anneal, w: Work) -> None:
     _open_window(own, w, _STEPPING)
 
 
-
-
 def _close_window(run: Core, own: Anneal, w: Work) -> int:
     size = own.window
     own.moments = size if _is_long(run, own) else 0

@@ -77,7 +77,9 @@ def place_overlap(run: Core, basis: Basis, matrix: Matrix, probe: Probe, w: Work
     Once all have been measured, they can be measured again on the probe's other side.
     """
     length = probe.length if basis.measured < basis.count else -probe.length
-    return _place_sum(w, length, step_row(slot_of(run, matrix, basis.measured % basis.count))) == 0.0
+    return (
+        _place_sum(w, length, step_row(slot_of(run, matrix, basis.measured % basis.count))) == 0.0
+    )
 
 
 @summing_op

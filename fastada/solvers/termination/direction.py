@@ -53,8 +53,6 @@ class Examination:
     #: Whether overlaps are measured, and how often they have sent the probe back.
     orthogonalise: bool
     rounds: int
-    #: The share of the probe's curvature that they explain.
-    explained: float
     #: Whether the probe became the matrix's newest pair.
     stored: bool
     probe: Probe
@@ -62,8 +60,7 @@ class Examination:
 
 
 def begin_examination(run: Core, own: Examination, w: Work, length: float, longest: float) -> int:
-    own.stage, own.stored, own.explained = _PROBE, False, 0.0
-    own.taylor.level = False
+    own.stage, own.stored = _PROBE, False
     return NO_ROOM if begin_probe(run, own.probe, w, length, longest) == CRAMPED else TESTING
 
 
@@ -84,12 +81,10 @@ def continue_examination(
             return shape
     else:
         outcome, basis.measured = continue_probe(run, probe, w, value, gain), 0
-        if outcome == PROBING or outcome == CRAMPED:
+        if outcome in (PROBING, CRAMPED):
             return TESTING if outcome == PROBING else NO_ROOM
         if probe.by_values or outcome != CURVED or not is_parabola(probe):
             if outcome == CURVED and not probe.by_values:
-                overlaps_from_gradient(run, basis, matrix, w)
-                own.explained = explained_curvature(run, basis, matrix) / abs(probe.curvature)
                 _store(run, own, basis, matrix, w)
             own.stage = _TAYLOR
             return begin_taylor(run, taylor, probe, w, outcome)

@@ -55,7 +55,9 @@ def solve_hull(run: Core, hull: Hull, w: Work, t: float, blur: float) -> float:
         share, leaving = 1.0, -1
         for k in range(hull.count):
             if hull.target[k] <= 0.0:
-                reach = hull.weight[k] / (hull.weight[k] - hull.target[k]) if hull.weight[k] else 0.0
+                reach = (
+                    hull.weight[k] / (hull.weight[k] - hull.target[k]) if hull.weight[k] else 0.0
+                )
                 if reach <= share:
                     share, leaving = reach, k
         error = 0.0

@@ -15,9 +15,17 @@ There the rise above the tangent is t**2 of the whole for a parabola, but t of i
 
 import math
 
-from fastada.solvers.points import place_trial, trial_slopes, want_gradient
+from fastada.solvers.points import place_trial, want_gradient
 from fastada.solvers.state import Core, Work
-from fastada.solvers.termination.probe import CURVED, LEVEL, SLOPED, UNDEFINED, Probe, Side, read_side
+from fastada.solvers.termination.probe import (
+    CURVED,
+    LEVEL,
+    SLOPED,
+    UNDEFINED,
+    Probe,
+    Side,
+    read_side,
+)
 
 TESTING = -1
 # The shapes, from best to worst. A BOWL rises on both sides, but is no parabola. UNRESOLVED is a
@@ -27,7 +35,7 @@ PARABOLA, REDUNDANT, BOWL, PLATEAU, UNRESOLVED, KINK, JUMP, WALL, WRONG_SLOPE, D
 _PARABOLIC, _KINKED = 0.05, 0.2  # The excess over a parabola, as shares of the curvature.
 _GROWTH = 10.0
 _FAR = 0.03  # Of the longest probe.
-_SHARE, _SHORT_SHARE = 0.25, 0.02  # Of a probe, for a look closer in by values and by gradients.
+_SHARE = 0.25  # Of a probe by values, for its fourth value.
 _TURNED, _CLOSER, _FOLLOWING = range(3)
 
 
@@ -38,17 +46,14 @@ class Taylor:
     #: The step on the lower side, in units of the direction, and the change over it.
     length: float
     change: float
-    #: Whether that side was level, and so was followed further.
-    level: bool
-    #: The probe's curvature as it would be, if it were throughout what it is close to X.
+    #: By values, the curvature that the fourth value implies.
     inner_curvature: float
 
 
 def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) -> int:
     """Take a probe that ended with `outcome`. Return its shape, or TESTING for another trial."""
     ahead, curvature = probe.ahead, probe.curvature
-    own.level, own.length, own.change = False, probe.length, ahead.change
-    own.inner_curvature = curvature
+    own.length, own.change = probe.length, ahead.change
     if outcome == UNDEFINED:
         return WALL
     if outcome == LEVEL and (probe.by_values or probe.walled):
@@ -59,7 +64,9 @@ def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) ->
             return DESCENT
         if probe.jumped:
             return JUMP
-        return _look_closer(run, own, w, -_SHARE * own.length)
+        own.stage = _CLOSER
+        place_trial(w, run.bounded, -_SHARE * own.length)
+        return TESTING
     if outcome == CURVED and is_parabola(probe):
         return PARABOLA
     falls = _falls(probe, ahead) or (outcome == SLOPED and ahead.change < 0.0)
@@ -79,20 +86,15 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
         read_side(run, probe.behind, w, value, False)
         _choose_lower_side(own, probe)
         own.shape = _compare_sides(own, probe) if value < math.inf else own.shape
-        if own.shape == BOWL:
-            return _look_closer(run, own, w, _SHORT_SHARE * probe.length)
-        if own.shape != KINK:
+        if own.shape != BOWL and own.shape != KINK:
             return own.shape
-    elif probe.by_values:
+    else:
         rise = value - run.value - _SHARE * abs(probe.slope)
         own.inner_curvature = 2.0 * rise / _SHARE**2
         ratio = own.inner_curvature / probe.curvature  # 1 / _SHARE at a kink, 0 if quartic.
         own.shape = KINK if ratio > 0.55 / _SHARE else BOWL if ratio < 0.6 else PARABOLA
         if own.shape == PARABOLA:
             return PARABOLA
-    elif value < math.inf:
-        before, after, _ = trial_slopes(w, run.bounded)
-        own.inner_curvature = (after - before) / _SHORT_SHARE**2
 
     # Far along a valley, a shape says nothing of X. It is level here, unless it goes on down.
     if probe.length > _FAR * probe.longest:
@@ -107,15 +109,9 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
     small = 0.02 * min(abs(probe.curvature), abs(probe.ahead.change) + abs(probe.behind.change))
     if not -small - 0.1 * probe.height <= own.change <= small:
         return own.shape
-    own.stage, own.level = _FOLLOWING, True
+    own.stage = _FOLLOWING
     want_gradient(run, False)
     return _follow(run, own, probe, w)
-
-
-def _look_closer(run: Core, own: Taylor, w: Work, length: float) -> int:
-    own.stage = _CLOSER
-    place_trial(w, run.bounded, length)
-    return TESTING
 
 
 def _compare_sides(own: Taylor, probe: Probe) -> int:

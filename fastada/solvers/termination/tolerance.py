@@ -35,7 +35,9 @@ def probe_height(run: Core, matrix: Matrix, w: Work, gain: float) -> float:
         height = max(height, min(1e3 * cancellation, 1e-2 * abs(run.value)))
     if run.value == 0.0:  # It may have rounded to that, and then so would the shortest probes.
         height = max(height, 1e-20 * run.first_value)
-    return max(height, 100.0 * min(gain, abs(run.value))) if gain >= 0.01 * abs(run.value) else height
+    return (
+        max(height, 100.0 * min(gain, abs(run.value))) if gain >= 0.01 * abs(run.value) else height
+    )
 
 
 def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, unit: float) -> bool:

@@ -12,7 +12,7 @@ from fastada.solvers.status import (
     STALLED,
     WRONG_GRADIENT,
 )
-from fastada.solvers.termination.second_order import Findings
+from fastada.solvers.termination.findings import Findings
 from fastada.solvers.termination.taylor import (
     BOWL,
     JUMP,
@@ -24,7 +24,7 @@ from fastada.solvers.termination.taylor import (
 )
 from fastada.solvers.termination.tolerance import is_negligible, is_zero, stiffness
 
-_GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
+GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
 _STALLED_TOL = 3e-8  # What will do if no step helps: about the root of the precision.
 
 
@@ -36,9 +36,12 @@ def is_stationary(
     This leaves the check's step in the direction.
     """
     copy_row(w, NEWTON, DIRECTION)
-    noise, tol = value_noise(run, run.value), _GAIN_LEFT * run.tol
+    noise, tol = value_noise(run, run.value), GAIN_LEFT * run.tol
     if stalled:
-        noise, tol = 10.0 * noise, max(tol, _STALLED_TOL * (1.0 if found.shape <= REDUNDANT else 0.1))
+        noise, tol = (
+            10.0 * noise,
+            max(tol, _STALLED_TOL * (1.0 if found.shape <= REDUNDANT else 0.1)),
+        )
     hidden = found.gain <= noise and (stalled or run.tol > 0.0)
     return found.complete and (hidden or is_negligible(run, matrix, w, found.gain, tol, unit))
 
