@@ -46,7 +46,6 @@ from fastada.solvers.status import CONVERGED, EVALUATE, NOISY, UNBOUNDED
 from fastada.solvers.termination.bundle import (
     MINIMUM,
     MOVED,
-    TRAVELLING,
     UNPROVEN,
     Bundle,
     begin_bundle,
@@ -247,10 +246,7 @@ def _plan(run: SecantRun, w: Work) -> int:
     if not 0.0 < gain < math.inf:
         return _call_check(run, w, CONFIRM if routine else SCRUTINISE, 0.0, gain == 0.0)
     if matrix.pairs == 0:
-        # Move by the variables' size at most, and no further than a minimum of zero can be.
-        longest = 1.0 / math.sqrt(_sized_square(w))
-        to_zero = abs(run.value) / gain
-        length = max(min(longest, to_zero), 1e-6 * longest) if to_zero else longest
+        length = 1.0 / math.sqrt(_sized_square(w))  # The first step moves by the variables' size.
         combine(w, DIRECTION, length, 0.0, DIRECTION)
         own.slope *= length
         return _SEARCH

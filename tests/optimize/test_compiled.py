@@ -169,6 +169,11 @@ def test_ctrl_c_stops_a_run_that_would_take_hours(call):
 
 
 @numba.njit
+def seed_numba(seed):
+    np.random.seed(seed)  # noqa: NPY002
+
+
+@numba.njit
 def solve_noisy_within(maxfun):
     result = minimize(noisy, np.zeros(1), (3.0,), jac=True, options={"maxfun": maxfun})
     return result.status, result.nfev, result.nit
@@ -177,9 +182,14 @@ def solve_noisy_within(maxfun):
 @pytest.mark.parametrize("maxfun", [2, 3, 50])
 def test_every_driver_counts_alike_when_it_meets_noise(maxfun):
     call = {"args": (3.0,), "jac": True, "options": {"maxfun": maxfun}}
-    one, many = minimize(noisy, [0.0], **call), minimize_many(noisy, [[0.0]], **call)
+    seed_numba(0)
+    one = minimize(noisy, [0.0], **call)
+    seed_numba(0)
+    many = minimize_many(noisy, [[0.0]], **call)
+    seed_numba(0)
     assert (one.status, one.nfev) == (1, maxfun)
     assert (many.status[0], many.nfev[0], many.nit[0]) == (1, maxfun, one.nit)
+    np.testing.assert_array_equal(many.x[0], one.x)
     assert solve_noisy_within(maxfun) == (1, maxfun, one.nit)
 
 

@@ -128,3 +128,8 @@ def test_a_torch_loss_that_still_tracks_gradients():
     result = minimize(fun, [0.0, 1.0], jac=True)
     assert result.success
     np.testing.assert_allclose(result.x, 3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("option", "count"), [("maxiter", "nit"), ("maxfun", "nfev")])
+def test_a_limit_need_not_be_whole(option, count):
+    assert minimize(rosen, START, jac=rosen_der, options={option: 10 / 3})[count] == 4

@@ -172,3 +172,56 @@ def test_noise_with_few_outcomes_is_noticed(seed):
     result = minimize(fun, [0.0], jac=True)
     assert result.success
     assert expit(result.x[0]) == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("fun", "noise", "answer"),
+    [(lambda x: (x * x - 1) ** 2, 0.5, 1), (lambda x: np.exp(x) - x, 0.3, 0)],
+    ids=["double well", "skewed"],
+)
+def test_the_bias_of_differences_dies_away(fun, noise, answer, seed):
+    rng = np.random.default_rng(seed)
+    result = minimize(lambda x: fun(x[0]) + noise * rng.normal(), [1.0])
+    assert result.success
+    assert abs(result.x[0]) == pytest.approx(answer, abs=0.06)
+
+
+@pytest.mark.parametrize("limit", ["maxiter", "maxfun"])
+def test_at_a_limit_the_value_and_gradient_are_means(limit):
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        return x @ x + rng.normal(), 2 * x + rng.normal(size=2)
+
+    result = minimize(fun, [1.0, 1.0], jac=True, options={limit: 10_000})
+    assert result.status == 1
+    assert result.fun == pytest.approx(result.x @ result.x, abs=0.15)
+    np.testing.assert_allclose(result.jac, 2 * result.x, atol=0.15)
+
+
+def test_a_start_at_the_minimum_does_not_blame_the_gradient():
+    assert minimize(noisy_parabola(0), [1.0], jac=True, options={"control": "anneal"}).success
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_variational_inference_in_raw_units_does_not_diverge(seed):
+    rng = np.random.default_rng(seed)
+    units = np.geomspace(1e-2, 1e3, 8)
+    predictors = rng.normal(1, 0.3, (200, 8))
+    signs = np.where(rng.random(200) < expit(3 * (predictors[:, 0] - predictors[:, 5])), 1, -1)
+
+    def solve(design):
+        def fun(p):
+            spread = rng.standard_normal(8) * np.exp(p[8:])
+            b = p[:8] + spread
+            prior = b * np.abs(design).mean(axis=0) / 10
+            slope = prior * np.abs(design).mean(axis=0) / 10 - expit(-design @ b) @ design
+            value = np.logaddexp(0, -design @ b).sum() + prior @ prior / 2 - p[8:].sum()
+            return value, np.r_[slope, slope * spread - 1]
+
+        return minimize(fun, np.zeros(16), jac=True).fun
+
+    design = predictors * signs[:, None]
+    assert solve(design * units) - np.log(units).sum() == pytest.approx(solve(design), abs=1.5)

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy.optimize import Bounds, rosen
 
-from asv_bench.problems import bounded_problems, mgh_problems, nist_problems, sparse_problems
+from asv_bench.problems import (
+    bounded_problems,
+    further_problems,
+    mgh_problems,
+    nist_problems,
+    sparse_problems,
+)
 from asv_bench.problems.regression import Regression, make_design
 from asv_bench.problems.scoring import attempt, geometric_mean_ratio, solve_fastada, solve_lbfgsb
 from fastada import minimize
@@ -14,30 +20,33 @@ def compare(problems):
     """Check the answers. Return the evaluations over L-BFGS-B's: to reach a minimum, and in all."""
     ours = [attempt(solve_fastada, problem) for problem in problems]
     theirs = [attempt(solve_lbfgsb, problem, ftol=0, gtol=0) for problem in problems]
-    assert np.mean([run.solved for run in ours]) >= 0.92
+    assert np.mean([run.solved and run.success for run in ours]) >= 0.97
     assert [run.name for run in ours if run.success and not run.solved] == []
     return [geometric_mean_ratio(ours, theirs, count) for count in ("reached", "evaluations")]
 
 
-def test_solves_92_percent_of_unbounded_problems_in_fewer_evaluations():
-    # Starts that differ by a rounding error give 0.91 to 0.92, and 0.79 to 0.92.
+def test_solves_97_percent_of_unbounded_problems_in_fewer_evaluations():
     assert max(compare(mgh_problems() + sparse_problems())) <= 1
 
 
-def test_solves_92_percent_of_bounded_problems_in_under_twice_the_evaluations():
+def test_solves_further_problems_in_fewer_evaluations():
+    assert max(compare(further_problems())) <= 1
+
+
+def test_solves_97_percent_of_bounded_problems_in_under_twice_the_evaluations():
     assert max(compare(bounded_problems())) <= 2
 
 
 @pytest.mark.skipif(not nist_problems(), reason="FASTADA_DATA is unset")
-def test_solves_92_percent_of_all_102_problems_in_fewer_evaluations():
+def test_solves_97_percent_of_all_102_problems_in_fewer_evaluations():
     problems = mgh_problems() + sparse_problems() + bounded_problems() + nist_problems()
     assert len(problems) == 102 and max(compare(problems)) <= 1
 
 
 @pytest.mark.parametrize("method", ["rmsprop", "centered-rmsprop", "adagrad", "adam"])
-def test_the_other_rules_solve_92_percent(method):
+def test_the_other_rules_solve_97_percent(method):
     runs = [attempt(solve_fastada, p, method=method) for p in mgh_problems() + bounded_problems()]
-    assert np.mean([run.solved for run in runs]) >= 0.92
+    assert np.mean([run.solved and run.success for run in runs]) >= 0.97
     assert [run.name for run in runs if run.success and not run.solved] == []
 
 
@@ -122,9 +131,11 @@ def test_differences_confirm_a_plain_bowl_for_the_price_of_one_hessian(size):
     result = minimize(
         fun, centre + rng.normal(size=size), callback=lambda x: steps.append(len(counts))
     )
+    # The check lies between two iterations, or after the last.
+    longest = np.diff([*steps, result.nfev]).max()
     assert result.success
     np.testing.assert_allclose(result.x, centre, atol=1e-6)
-    assert result.nfev - steps[-1] <= size * (size + 5) / 2 + 6 * (size + 1)
+    assert longest <= size * (size + 5) / 2 + 6 * (size + 1)
 
 
 def test_a_search_does_not_chase_the_error_in_a_difference():

@@ -188,7 +188,7 @@ def test_a_plateau_is_no_success(fun, jac, x0, exact):
 
 @either_gradient
 @pytest.mark.parametrize("seed", range(30))
-def test_at_a_kink_reaches_the_minimum_or_says_so(seed, exact):
+def test_at_a_kink_reaches_the_minimum(seed, exact):
     rng = np.random.default_rng(seed)
     size = [1, 2, 3, 6, 40][seed % 5]
     design, y = rng.normal(size=(3 * size, size)), rng.normal(size=3 * size)
@@ -201,12 +201,13 @@ def test_at_a_kink_reaches_the_minimum_or_says_so(seed, exact):
 
     x0, limit = rng.normal(size=size), {"maxfun": 20_000}
     result = solve(lambda x: np.abs(design @ x - y).sum(), jac, x0, exact, options=limit)
+    assert result.success or size > 32
     assert not result.success or result.fun == pytest.approx(-dual.fun, rel=1e-6, abs=1e-6)
 
 
 @either_gradient
 @pytest.mark.parametrize("seed", range(12))
-def test_with_an_l1_penalty_reaches_the_minimum_or_says_so(seed, exact):
+def test_with_an_l1_penalty_reaches_the_minimum(seed, exact):
     rng = np.random.default_rng(seed)
     centre = rng.normal(size=[2, 8, 50][seed % 3])
     answer = np.sign(centre) * np.maximum(np.abs(centre) - 0.5, 0)
@@ -216,6 +217,7 @@ def test_with_an_l1_penalty_reaches_the_minimum_or_says_so(seed, exact):
 
     x0, limit = rng.normal(size=centre.size) * (seed % 2), {"maxfun": 20_000}
     result = solve(fun, lambda x: 2 * (x - centre) + np.sign(x), x0, exact, options=limit)
+    assert result.success or centre.size > 32
     assert not result.success or result.fun == pytest.approx(fun(answer), rel=1e-6)
 
 
@@ -230,6 +232,7 @@ def test_an_amplitude_that_collapses_is_no_minimum(rate, exact):
         return 2 * (x[0] * growth - y) @ np.c_[growth, x[0] * t * growth]
 
     result = solve(lambda x: np.sum((x[0] * np.exp(x[1] * t) - y) ** 2), jac, [1.0, rate], exact)
+    assert result.success or rate > 0.5
     assert not result.success or np.allclose(result.x, [2, 0.03])
 
 
@@ -247,9 +250,14 @@ def test_finds_shallow_directions_hidden_among_many_steep_ones(seed):
     assert result.fun == pytest.approx(np.linalg.lstsq(design, y)[1][0], rel=1e-6)
 
 
-def test_names_a_kink():
+def test_a_kink_between_the_axes_is_followed_to_the_minimum():
     result = minimize(lambda x: 10 * abs(x[0] - x[1]) + (x[0] + x[1] - 2) ** 2 + 1, [3.0, -0.3])
-    assert result.status == status.NOT_SMOOTH
+    assert result.success
+    assert result.fun == pytest.approx(1, rel=1e-8)
+
+
+def test_names_a_jump():
+    assert minimize(lambda x: x[0] if x[0] > 1 else 1e10, [3.0]).status == status.NOT_SMOOTH
 
 
 @either_gradient

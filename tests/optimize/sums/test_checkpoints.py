@@ -13,6 +13,7 @@ import pytest
 
 import fastada
 from asv_bench.problems.regression import Regression, make_design, squares
+from fastada.optimize.sums.table import Table
 from fastada.optimizers import archive
 
 PROBLEM = Regression("logistic", *make_design("correlated", 70_000, 3))
@@ -115,11 +116,11 @@ def test_other_files_are_refused(tmp_path):
         solve(path)
 
 
-def test_a_file_from_a_solver_with_other_fields_goes_on_from_its_point(tmp_path):
+def test_a_file_from_a_solver_with_other_fields_goes_on(tmp_path):
     path = tmp_path / "run.npz"
     stopped = solve(path, options={"maxiter": 12})
     saved = archive.read(path, lambda header: None)
-    saved["state"]["fields"]["renamed"] = saved["state"]["fields"].pop("gamma")
+    saved["memory"]["layout"] += 1
     archive.write(path, saved)
     assert solve(path, options={"maxiter": 12}).x.tolist() == stopped.x.tolist()
     result = solve(path)
@@ -144,9 +145,34 @@ def test_format_version_1_keeps_the_solvers_memory(tmp_path, control, options):
     data, options = (np.vander(np.arange(8.0), 2), np.arange(8.0) ** 2), options | {"maxiter": 4}
     call = {"jac": True, "batch_size": 4, "rng": 0, "options": options}
     resumed = fastada.minimize_sum(squares, [0, 0], data, checkpoint=path, **call)
-    unbroken = fastada.minimize_sum(squares, [0, 0], data, **call)
-    np.testing.assert_allclose(resumed.x, unbroken.x, rtol=1e-12)
+    # Where the solver that wrote the file gets to, in an unbroken run.
+    unbroken = {
+        "secant": [7.003330777659194, -6.9908180743012585],
+        "fixed": [0.007055419295809757, 0.007113526632027981],
+    }[control]
+    np.testing.assert_allclose(resumed.x, unbroken, rtol=1e-9)
     assert resumed.nit == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [("differences", {}), ("anneal", {"options": {"control": "anneal"}}), ("finished", {})],
+)
+def test_files_of_release_0_2_0_reach_the_same_accuracy(tmp_path, name, given):
+    path = shutil.copy(Path(__file__).parent / "data" / f"{name}_0.2.0.npz", tmp_path)
+    t, jac = np.arange(20_000) / 20_000, name != "differences"
+    a, y = np.vander(t, 2), 3 * t + np.cos(np.arange(20_000.0) ** 2)
+    fun, before = squares if jac else lambda *args: squares(*args)[0], archive.read(path, id)
+    call = {"jac": jac, "rng": 0, "checkpoint": path} | given
+    before["problem"]["data"] = Table((a, y)).checksum()  # Cosines round otherwise elsewhere.
+    archive.write(path, before)
+    result = fastada.minimize_sum(fun, [0, 0], (a, y), **call)
+    errors = y.std() * np.sqrt(np.diag(np.linalg.inv(a.T @ a)))
+    assert result.success
+    assert np.all(np.abs(result.x - np.linalg.lstsq(a, y)[0]) < 0.06 * errors)
+    assert (result.nit == before["nit"]) == (name == "finished")
+    assert archive.read(path, id)["version"] == 2
+    assert_identical(fastada.minimize_sum(fun, [0, 0], (a, y), **call), result)
 
 
 @pytest.mark.parametrize("control", ["anneal", "fixed"])
