@@ -67,7 +67,6 @@ from fastada.solvers.termination.second_order import (
 )
 from fastada.solvers.termination.taylor import (
     BOWL,
-    JUMP,
     KINK,
     PARABOLA,
     PLATEAU,
@@ -123,8 +122,6 @@ class Secant:
     #: Evaluations at X that are still to be made, and the action that follows them.
     repeats: int
     then: int
-    #: Whether there has been one.
-    repeated: bool
     #: Whether differences are still forward ones, and whether the early check has been made.
     coarse: bool
     confirmed: bool
@@ -186,7 +183,7 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
     if own.phase == CHECK:
         return _CHECK
     if own.phase == REPEAT:
-        own.repeats, own.repeated = own.repeats - 1, True
+        own.repeats -= 1
         if answers_differently(run, w, value, own.first_square):
             return NOISY
         return EVALUATE if own.repeats else own.then
@@ -235,7 +232,9 @@ def _plan(run: SecantRun, w: Work) -> int:
         if (contracted or own.closing) and is_negligible(
             run, matrix, w, gain, GAIN_LEFT * run.tol, own.unit
         ):
-            paying = gain <= 1e-3 * own.promised if own.closing else True
+            # A minimum that is tiny, but not zero, needs more steps than x alone shows.
+            tiny = 1e-6 * abs(run.value) < gain < 0.8 * abs(run.value) < 40.0 * fall
+            paying = tiny or gain <= 1e-3 * own.promised or not own.closing
             return _close(run, w, gain) if paying else CONVERGED
         own.closing, own.promised, own.promised_from = False, gain if contracted else 0.0, run.value
         if contracted:
@@ -301,7 +300,7 @@ def _call_check(run: SecantRun, w: Work, purpose: int, expected: float, calm: bo
     """Unless all is `calm`, first see whether the trouble is noise."""
     own = run.secant
     begin_check(run, run.check, purpose, expected)
-    return _CHECK if calm or own.repeated or run.repeat_start else _repeat(run, w, 1, _CHECK)
+    return _CHECK if calm else _repeat(run, w, 1, _CHECK)
 
 
 def _repeat(run: SecantRun, w: Work, count: int, then: int) -> int:
@@ -362,7 +361,7 @@ def _take_sample(run: SecantRun, w: Work, value: float) -> int:
         return EVALUATE
     own, height = run.secant, run.check.found.height
     # Where the objective is truly level, the sampler goes on until it meets the walls.
-    if run.sampler.widenings and noise > 1e3 * height and run.check.found.shape != JUMP:
+    if run.sampler.widenings and noise > 1e3 * height and run.check.found.shape <= KINK:
         noise = 0.0
     run.noise, own.measured = noise, True
     if noise <= 1e-3 * height:

@@ -21,7 +21,7 @@ SEARCHING, ACCEPTED, FAILED = range(3)
 # How hard to try: one trial, until the values refute the slope, or to the end.
 ONCE, WARY, FULL = range(3)
 
-_WOLFE = 0.7  # A step must flatten the slope to this share of the first.
+_WOLFE = 0.8  # A step must flatten the slope to this share of the first.
 _MAX_GROWTH = 10.0
 _MAX_TRIALS = 100
 _ROUNDING = 1e-13  # Of the value. Under this, gradients can resolve what values cannot.

@@ -143,7 +143,8 @@ def _noise(run: Core, own: Bundle) -> float:
 
 def _allowed(run: Core, own: Bundle) -> float:
     least = 0.1 * own.height if run.differencing else 10.0 * _noise(run, own)
-    return max(run.tol * value_scale(run), least)
+    at_zero = 1e-12 * min(own.sensitivity, run.first_value - run.value)
+    return max(run.tol * value_scale(run), least, at_zero)
 
 
 def _blur(run: Core, own: Bundle) -> float:

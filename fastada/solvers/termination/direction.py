@@ -26,12 +26,14 @@ from fastada.solvers.termination.taylor import (
     BOWL,
     DESCENT,
     PARABOLA,
+    REDUNDANT,
     TESTING,
     UNRESOLVED,
     WALL,
     Taylor,
     begin_taylor,
     continue_taylor,
+    is_far,
     is_parabola,
 )
 
@@ -100,7 +102,7 @@ def continue_examination(
     if own.orthogonalise:
         cancels = explained_curvature(run, basis, matrix) > _CANCELLATION * probe.curvature
         if cancels and own.rounds == _MAX_ROUNDS:
-            return UNRESOLVED
+            return REDUNDANT if is_far(probe) else UNRESOLVED
         if cancels and not probe.by_values:
             match_trial(w, probe.length)
         if cancels or probe.by_values:

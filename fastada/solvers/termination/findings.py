@@ -36,7 +36,7 @@ def add_to_step(
         return
     probe, curvature = exam.probe, matrix.curvature[matrix.newest]
     combine(w, NEWTON, 1.0, -slope / curvature, step_row(matrix.newest))
-    gain = 0.5 * slope * slope / curvature
+    gain = 0.5 * slope * (slope / curvature)
     found.slope -= 2.0 * gain
     if shape == PLATEAU:
         gain = max(-exam.taylor.change, 0.0)

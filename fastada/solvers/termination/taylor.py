@@ -97,7 +97,7 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
             return PARABOLA
 
     # Far along a valley, a shape says nothing of X. It is level here, unless it goes on down.
-    if probe.length > _FAR * probe.longest:
+    if is_far(probe):
         if own.change < -0.1 * probe.height:
             return DESCENT
         higher = max(probe.ahead.change, probe.behind.change)
@@ -127,6 +127,10 @@ def _compare_sides(own: Taylor, probe: Probe) -> int:
         return JUMP
     bend = abs(probe.curvature) + abs(behind.after - behind.before)
     return KINK if _excess(ahead) + _excess(behind) > _KINKED * bend + probe.error else BOWL
+
+
+def is_far(probe: Probe) -> bool:
+    return probe.length > _FAR * probe.longest
 
 
 def is_parabola(probe: Probe) -> bool:

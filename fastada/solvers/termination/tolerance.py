@@ -33,8 +33,8 @@ def probe_height(run: Core, matrix: Matrix, w: Work, gain: float) -> float:
     if run.differencing:  # Variables that cancel leave rounding errors of about this size.
         cancellation = run.precision * math.sqrt(abs(run.value) * stiffness(matrix, w))
         height = max(height, min(1e3 * cancellation, 1e-2 * abs(run.value)))
-    if run.value == 0.0:  # It may have rounded to that, and then so would the shortest probes.
-        height = max(height, 1e-20 * run.first_value)
+    # The value may have rounded to zero, or be about to, and then so would the shortest probes.
+    height = max(height, (1e-100 if run.value else 1e-20) * (run.first_value - run.value))
     return (
         max(height, 100.0 * min(gain, abs(run.value))) if gain >= 0.01 * abs(run.value) else height
     )
