@@ -111,7 +111,7 @@ def check_best(run: FixedRun, w: Work, value: float) -> int:
         return EVALUATE
     own.due, run.request.scheme = False, CENTRAL
     want_gradient(run, True)
-    if check.found.shape <= PLATEAU and is_stationary(run, check.found, matrix, w, own.unit, False):
+    if check.found.shape <= PLATEAU and is_stationary(run, check.found, matrix, w, own.unit):
         return stationary_status(run, check.found, matrix, w)
     return EVALUATE
 

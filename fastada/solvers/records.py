@@ -2,7 +2,7 @@
 
 A field is a `float`, an `int`, a `bool`, another record, or ``Annotated[Floats, shape]``. Every
 field starts at zero. The classes are never instantiated: compiled code reads the fields of
-NumPy's records as attributes, and `backends.host.Record` does the same for Python.
+NumPy's records as attributes, and `backends.python.values.Record` does the same for Python.
 """
 
 from typing import get_args, get_type_hints

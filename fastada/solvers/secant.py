@@ -1,7 +1,7 @@
 """The "secant" control: L-BFGS steps until little is left to gain, then the tests of an ending.
 
 The check is made a little early, and its Newton steps finish the run. Its findings stand for as
-long as those steps converge as Newton's do, each leaving a hundredth of the gain or less.
+long as those steps converge as Newton's do, each leaving a tenth of the gain or less.
 """
 
 import math
@@ -80,6 +80,7 @@ from fastada.solvers.termination.tolerance import (
 )
 from fastada.solvers.termination.verdict import (
     GAIN_LEFT,
+    is_near_enough,
     is_stationary,
     stalled_status,
     stationary_status,
@@ -241,7 +242,7 @@ def _plan(run: SecantRun, w: Work) -> int:
             return _SEARCH
     run.request.scheme = FORWARD if own.coarse else CENTRAL
 
-    routine = own.shape <= REDUNDANT and own.stalls == 0
+    routine = own.shape == PARABOLA and own.stalls == 0
     if not 0.0 < gain < math.inf:
         return _call_check(run, w, CONFIRM if routine else SCRUTINISE, 0.0, gain == 0.0)
     if matrix.pairs == 0:
@@ -298,7 +299,6 @@ def _after_failed_search(run: SecantRun, w: Work) -> int:
 
 def _call_check(run: SecantRun, w: Work, purpose: int, expected: float, calm: bool) -> int:
     """Unless all is `calm`, first see whether the trouble is noise."""
-    own = run.secant
     begin_check(run, run.check, purpose, expected)
     return _CHECK if calm else _repeat(run, w, 1, _CHECK)
 
@@ -328,7 +328,8 @@ def _note_check(run: SecantRun) -> int:
 def _judge(run: SecantRun, w: Work) -> int:
     """Act on the findings of a check."""
     own, found, matrix = run.secant, run.check.found, run.matrix
-    stationary = is_stationary(run, found, matrix, w, own.unit, own.stalls > 0)
+    stationary = is_stationary(run, found, matrix, w, own.unit)
+    stationary |= own.stalls > 0 and found.shape != BOWL and is_near_enough(run, found)
     # Rounding errors can pass for any shape, and can stop any search.
     if not own.measured and (own.stalls > 0 or found.shape >= (BOWL if stationary else KINK)):
         return _repeat(run, w, 1, _SAMPLE)
@@ -338,7 +339,7 @@ def _judge(run: SecantRun, w: Work) -> int:
         if status != CONVERGED or found.shape == PLATEAU or not found.curved:
             return _repeat(run, w, _REPEATS if found.shape > PARABOLA else 0, status)
         return CONVERGED if own.refuted else _close(run, w, -0.5 * found.slope)
-    if found.shape == KINK or (found.shape == BOWL and own.refuted):
+    if found.shape == KINK or (found.shape == BOWL and (own.refuted or own.stalls > 1)):
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
     # A wrong gradient can creep downhill for ever.
@@ -375,7 +376,10 @@ def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
     if answer == MINIMUM:
         return CONVERGED
     if answer == UNPROVEN and run.secant.checked_value - run.value <= 100.0 * run.bundle.height:
-        status = stalled_status(run, run.check.found, run.matrix, w, run.search.met_nonfinite)
+        found = run.check.found
+        status = stalled_status(run, found, run.matrix, w, run.search.met_nonfinite)
+        if found.shape == BOWL and is_near_enough(run, found):  # It was smooth after all.
+            status = stationary_status(run, found, run.matrix, w)
         return _repeat(run, w, _REPEATS, status)
     if answer >= UNPROVEN:
         reset_matrix(run.matrix, w)

@@ -143,8 +143,9 @@ def _noise(run: Core, own: Bundle) -> float:
 
 def _allowed(run: Core, own: Bundle) -> float:
     least = 0.1 * own.height if run.differencing else 10.0 * _noise(run, own)
-    at_zero = 1e-12 * min(own.sensitivity, run.first_value - run.value)
-    return max(run.tol * value_scale(run), least, at_zero)
+    # A minimum of zero is found to a share of x.
+    zero = 0.1 * run.tol * min(own.sensitivity, run.first_value - run.value)
+    return max(run.tol * value_scale(run), least, zero if abs(run.value) <= zero else 0.0)
 
 
 def _blur(run: Core, own: Bundle) -> float:

@@ -42,7 +42,7 @@ def add_to_step(
         gain = max(-exam.taylor.change, 0.0)
     elif shape == BOWL and probe.by_values and exam.rounds == 0:
         # A wall on one side of an axis may be a kink, so that is no place to stop.
-        gain = max(gain, found.height) if abs(slope) > _OFF_CENTRE * curvature else gain
+        gain = max(gain, 100.0 * found.height) if abs(slope) > _OFF_CENTRE * curvature else gain
     found.gain += gain
 
 

@@ -33,6 +33,7 @@ TESTING = -1
 PARABOLA, REDUNDANT, BOWL, PLATEAU, UNRESOLVED, KINK, JUMP, WALL, WRONG_SLOPE, DESCENT = range(10)
 
 _PARABOLIC, _KINKED = 0.05, 0.2  # The excess over a parabola, as shares of the curvature.
+_ABRUPT = 0.003  # The rise above the tangent, over the curvature. A parabola has a half.
 _GROWTH = 10.0
 _FAR = 0.03  # Of the longest probe.
 _SHARE = 0.25  # Of a probe by values, for its fourth value.
@@ -125,6 +126,8 @@ def _compare_sides(own: Taylor, probe: Probe) -> int:
         return PLATEAU if behind.change > probe.height else REDUNDANT
     if first != second:
         return JUMP
+    if ahead.change - ahead.before < _ABRUPT * probe.curvature:  # The probe ended just past one.
+        return KINK
     bend = abs(probe.curvature) + abs(behind.after - behind.before)
     return KINK if _excess(ahead) + _excess(behind) > _KINKED * bend + probe.error else BOWL
 
@@ -154,7 +157,7 @@ def _outside(probe: Probe, side: Side) -> int:
 def _falls(probe: Probe, side: Side) -> bool:
     """Whether a side goes down, and does not curve up."""
     lower = side.change < -max(0.01 * probe.height, probe.error)
-    return lower and side.after < 0.0 and side.after <= side.before
+    return lower and side.after < 0.0 and side.after <= 0.99 * side.before
 
 
 def _choose_lower_side(own: Taylor, probe: Probe) -> None:

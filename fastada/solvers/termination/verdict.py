@@ -22,28 +22,27 @@ from fastada.solvers.termination.taylor import (
     WALL,
     WRONG_SLOPE,
 )
-from fastada.solvers.termination.tolerance import is_negligible, is_zero, stiffness
+from fastada.solvers.termination.tolerance import is_negligible, is_zero, stiffness, value_scale
 
 GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
 _STALLED_TOL = 3e-8  # What will do if no step helps: about the root of the precision.
 
 
-def is_stationary(
-    run: Core, found: Findings, matrix: Matrix, w: Work, unit: float, stalled: bool
-) -> bool:
+def is_stationary(run: Core, found: Findings, matrix: Matrix, w: Work, unit: float) -> bool:
     """Whether the Newton decrement is under the tolerance or the noise.
 
     This leaves the check's step in the direction.
     """
     copy_row(w, NEWTON, DIRECTION)
-    noise, tol = value_noise(run, run.value), GAIN_LEFT * run.tol
-    if stalled:
-        noise, tol = (
-            10.0 * noise,
-            max(tol, _STALLED_TOL * (1.0 if found.shape <= REDUNDANT else 0.1)),
-        )
-    hidden = found.gain <= noise and (stalled or run.tol > 0.0)
+    hidden = found.gain <= value_noise(run, run.value) and run.tol > 0.0
+    tol = GAIN_LEFT * run.tol
     return found.complete and (hidden or is_negligible(run, matrix, w, found.gain, tol, unit))
+
+
+def is_near_enough(run: Core, found: Findings) -> bool:
+    """Whether the decrement will do, given that no step helps."""
+    allowed = max(10.0 * value_noise(run, run.value), _STALLED_TOL * value_scale(run))
+    return found.complete and found.gain <= allowed
 
 
 def stationary_status(run: Core, found: Findings, matrix: Matrix, w: Work) -> int:
