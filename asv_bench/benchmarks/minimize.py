@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import scipy.optimize
 
 import fastada
 
-from ..problems import scoring, standard_problems
+from ..problems import Problem, further_problems, scoring, standard_problems
 from ..problems.applied import TASKS, Task
 from . import common
 
@@ -53,9 +53,11 @@ def own_seconds(solver: str, size: int) -> float:
     return statistics.median(once() for _ in range(max(min(10**5 // size, 200), 1)))
 
 
-def attempts(solver: str) -> list[scoring.Attempt]:
+def attempts(
+    solver: str, problems: Callable[[], list[Problem]] = standard_problems
+) -> list[scoring.Attempt]:
     solve, options = SOLVERS[solver]
-    return [scoring.attempt(solve, problem, **options) for problem in standard_problems()]
+    return [scoring.attempt(solve, problem, **options) for problem in problems()]
 
 
 class OwnTime:
@@ -110,7 +112,8 @@ def tables() -> Iterator[common.Table]:
     header = ["Variables", "fastada", "L-BFGS-B", "L-BFGS-B / fastada"]
     yield common.Table("minimize, own time for each evaluation", header, _own_times())
     header = ["Solver", "Solved", "False successes", "fastada's evaluations to 1e-6", "and in all"]
-    yield common.Table("minimize, standard problems", header, _scores())
+    yield common.Table("minimize, standard problems", header, _scores(standard_problems))
+    yield common.Table("minimize, further problems", header, _scores(further_problems))
     header = ["Objective", "Variables", "Gradient", "fastada", "Evaluations", "To reach its answer"]
     header += ["L-BFGS-B's at equal accuracy", "Its time / fastada", "With its defaults"]
     yield common.Table("Sweep: minimize on applied objectives", header, _sweep())
@@ -123,8 +126,8 @@ def _own_times() -> Iterator[list[str]]:
         yield [f"{size:,}", *times, common.format_ratio(theirs, ours)]
 
 
-def _scores() -> Iterator[list[str]]:
-    results = {solver: attempts(solver) for solver in SOLVERS}
+def _scores(problems: Callable[[], list[Problem]]) -> Iterator[list[str]]:
+    results = {solver: attempts(solver, problems) for solver in SOLVERS}
     for solver, runs in results.items():
         solved = f"{sum(run.solved for run in runs)} of {len(runs)}"
         false = sum(run.success and not run.solved for run in runs)

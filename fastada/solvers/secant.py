@@ -1,7 +1,7 @@
 """The "secant" control: L-BFGS steps until little is left to gain, then the tests of an ending.
 
-The check is made a little early, and its Newton steps finish the run. Its findings stand for as
-long as those steps converge as Newton's do, each leaving a tenth of the gain or less.
+This file only directs the parts. A check is made a little early, and its Newton steps finish the
+run. A bad shape is believed only once the noise is measured, and a kink goes to the bundle method.
 """
 
 import math
@@ -51,6 +51,7 @@ from fastada.solvers.termination.bundle import (
     begin_bundle,
     continue_bundle,
 )
+from fastada.solvers.termination.newton import DONE, LAPSED, Newton, close, follow_newton, promise
 from fastada.solvers.termination.noise import (
     Sampler,
     answers_differently,
@@ -75,11 +76,9 @@ from fastada.solvers.termination.taylor import (
 )
 from fastada.solvers.termination.tolerance import (
     is_negligible,
-    stiffness,
     value_scale,
 )
 from fastada.solvers.termination.verdict import (
-    GAIN_LEFT,
     is_near_enough,
     is_stationary,
     stalled_status,
@@ -93,7 +92,6 @@ _PLAN, _SEARCH, _FAILED, _CHECK, _JUDGE, _SAMPLE = range(-10, -16, -1)
 
 _EARLY, _LATE = 1e3, 0.1  # The gain that calls for the first check, and for others, over `tol`.
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
-_CONTRACTION = 0.1
 _REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
 
 
@@ -114,10 +112,6 @@ class Secant:
     #: Whether the search is along the check's own step, and whether that has failed.
     after_check: bool
     refuted: bool
-    #: While a check stands: the gain that the last step promised, and whether that was negligible.
-    promised: float
-    promised_from: float
-    closing: bool
     #: Whether the noise has been measured here.
     measured: bool
     #: Evaluations at X that are still to be made, and the action that follows them.
@@ -133,6 +127,7 @@ class SecantRun(Core):
     matrix: Matrix
     search: LineSearch
     check: Check
+    newton: Newton
     sampler: Sampler
     bundle: Bundle
 
@@ -146,18 +141,16 @@ def advance_secant(run: SecantRun, w: Work, value: float) -> int:
             action = _plan(run, w)
         elif action == _SEARCH:
             own.phase, wary = SEARCH, run.differencing and not own.after_check
-            effort = ONCE if own.closing else WARY if wary else FULL
+            effort = ONCE if run.newton.closing else WARY if wary else FULL
             started = begin_search(run, run.search, w, own.slope, effort) == SEARCHING
             action = EVALUATE if started else _FAILED
         elif action == _FAILED:
             action = _after_failed_search(run, w)
         elif action == _CHECK:
-            own.phase, own.promised, own.closing = CHECK, 0.0, False
-            action = (
-                _note_check(run)
-                if continue_check(run, run.check, run.matrix, w, value)
-                else EVALUATE
-            )
+            own.phase = CHECK
+            promise(run, run.newton, 0.0, False)
+            over = continue_check(run, run.check, run.matrix, w, value)
+            action = _note_check(run) if over else EVALUATE
         elif action == _JUDGE:
             action = _judge(run, w)
         else:
@@ -195,12 +188,8 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
     if value < math.inf:
         keep_trial(run, w, value)
     if own.phase == STARTING:
-        own.unit, own.first_square, own.coarse = (
-            guess_sizes(w),
-            dot(w, G, G),
-            run.differencing and run.request.scheme == FORWARD,
-        )
-        own.checked_value = math.inf
+        own.unit, own.first_square, own.checked_value = guess_sizes(w), dot(w, G, G), math.inf
+        own.coarse = run.differencing and run.request.scheme == FORWARD
         reset_matrix(run.matrix, w)
         fill_row(w, FREE, 1.0)
     update_active_set(run, run.matrix, w, X)
@@ -211,8 +200,9 @@ def refresh(run: SecantRun) -> None:
     """Take the next value and gradient as those at X, and go on from them as if never checked."""
     own = run.secant
     own.phase, own.checked_at, own.checked_value = REFRESHING, run.nit, math.inf
-    own.promised, own.closing, own.after_check, own.measured = 0.0, False, False, False
-    own.relapses, own.stalls, own.confirmed = 0, 0, False
+    own.after_check = own.measured = own.confirmed = False
+    own.relapses = own.stalls = 0
+    promise(run, run.newton, 0.0, False)
     run.request.scheme = FORWARD if own.coarse else CENTRAL
     want_gradient(run, True)
 
@@ -224,22 +214,10 @@ def _plan(run: SecantRun, w: Work) -> int:
     if run.bounded:
         own.slope = drop_outward(w)
     gain = -0.5 * own.slope
-    if own.promised > 0.0:
-        fall = own.promised_from - run.value + 4.0 * value_noise(run, run.value)
-        contracted = gain <= _CONTRACTION * own.promised and fall >= 0.5 * own.promised
-        # What was level at the check's height need not be so against a far smaller value.
-        if own.shape >= REDUNDANT and 100.0 * gain < abs(run.value) < run.check.found.height:
-            own.closing = contracted = False
-        if (contracted or own.closing) and is_negligible(
-            run, matrix, w, gain, GAIN_LEFT * run.tol, own.unit
-        ):
-            # A minimum that is tiny, but not zero, needs more steps than x alone shows.
-            tiny = 1e-6 * abs(run.value) < gain < 0.8 * abs(run.value) < 40.0 * fall
-            paying = tiny or gain <= 1e-3 * own.promised or not own.closing
-            return _close(run, w, gain) if paying else CONVERGED
-        own.closing, own.promised, own.promised_from = False, gain if contracted else 0.0, run.value
-        if contracted:
-            return _SEARCH
+    if run.newton.promised > 0.0:
+        answer = follow_newton(run, run.newton, run.check.found, matrix, w, gain, own.unit)
+        if answer != LAPSED:
+            return CONVERGED if answer == DONE else _SEARCH
     run.request.scheme = FORWARD if own.coarse else CENTRAL
 
     routine = own.shape == PARABOLA and own.stalls == 0
@@ -274,21 +252,9 @@ def _sized_square(w: Work) -> float:
     return total
 
 
-def _close(run: SecantRun, w: Work, gain: float) -> int:
-    """Succeed, after one try at a negligible step if that would add digits to x."""
-    own = run.secant
-    least = max(1e-15 * value_scale(run), 1e-80 * (run.first_value - run.value))
-    if gain >= 0.01 * abs(run.value):
-        least = max(least, 1e-30 * stiffness(run.matrix, w))
-    if not gain > max(least, value_noise(run, run.value) if run.differencing else 0.0):
-        return CONVERGED
-    own.closing, own.promised, own.promised_from = True, gain, run.value
-    return _SEARCH
-
-
 def _after_failed_search(run: SecantRun, w: Work) -> int:
     own = run.secant
-    if own.closing:
+    if run.newton.closing:
         return CONVERGED
     own.coarse = False
     if own.after_check:
@@ -338,7 +304,8 @@ def _judge(run: SecantRun, w: Work) -> int:
         status = stationary_status(run, found, matrix, w)
         if status != CONVERGED or found.shape == PLATEAU or not found.curved:
             return _repeat(run, w, _REPEATS if found.shape > PARABOLA else 0, status)
-        return CONVERGED if own.refuted else _close(run, w, -0.5 * found.slope)
+        done = own.refuted or close(run, run.newton, matrix, w, -0.5 * found.slope) == DONE
+        return CONVERGED if done else _SEARCH
     if found.shape == KINK or (found.shape == BOWL and (own.refuted or own.stalls > 1)):
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
@@ -349,10 +316,10 @@ def _judge(run: SecantRun, w: Work) -> int:
         return _repeat(run, w, _REPEATS, status)
     if own.refuted:
         return _call_check(run, w, SCRUTINISE, 0.0, True)
-    own.after_check, own.promised_from = True, run.value
+    own.after_check = True
     near = is_negligible(run, matrix, w, found.gain, 10.0 * _EARLY * run.tol, own.unit)
     if found.complete and found.shape <= REDUNDANT and near:
-        own.promised = -0.5 * found.slope
+        promise(run, run.newton, -0.5 * found.slope, False)
     return _SEARCH if -math.inf < found.slope < 0.0 else _FAILED
 
 

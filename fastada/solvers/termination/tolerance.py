@@ -7,6 +7,8 @@ from fastada.solvers.lbfgs.matrix import Matrix, square_over_rates
 from fastada.solvers.points import value_noise
 from fastada.solvers.state import DIRECTION, SIZE, START, Core, Work, X
 
+GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
+
 
 def value_scale(run: Core) -> float:
     """Return the size that a change in the objective is small against.
@@ -48,7 +50,8 @@ def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, u
     if gain <= tol * value_scale(run):
         return True
     # At a minimum of zero the gain is the whole value, so x has to tell.
-    if not gain >= 0.01 * abs(run.value):
+    fall = run.first_value - run.value
+    if not gain >= 0.01 * abs(run.value) or (gain > tol * fall and fall > abs(run.value)):
         return False
     moving, nonzero = _count_moving(w, tol**0.75, unit)
     if moving > 0.0:
@@ -56,7 +59,7 @@ def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, u
     scale = stiffness(matrix, w)
     # In a * exp(k * t) with k too large, the right a only looks like zero: k is still at work.
     settled = nonzero == 0.0 or gain <= tol ** (4 / 3) * scale
-    return settled and gain <= tol * max(run.first_value - run.value, 1e-17 * scale)
+    return settled and gain <= tol * max(fall, 1e-17 * scale)
 
 
 @summing_op

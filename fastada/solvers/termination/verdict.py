@@ -22,9 +22,14 @@ from fastada.solvers.termination.taylor import (
     WALL,
     WRONG_SLOPE,
 )
-from fastada.solvers.termination.tolerance import is_negligible, is_zero, stiffness, value_scale
+from fastada.solvers.termination.tolerance import (
+    GAIN_LEFT,
+    is_negligible,
+    is_zero,
+    stiffness,
+    value_scale,
+)
 
-GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
 _STALLED_TOL = 3e-8  # What will do if no step helps: about the root of the precision.
 
 

@@ -139,19 +139,28 @@ def test_format_version_1_opens(tmp_path):
     assert result.nit == len(visited) + 1
 
 
-@pytest.mark.parametrize(("control", "options"), [("secant", {}), ("fixed", {"lr": 0.5})])
-def test_format_version_1_keeps_the_solvers_memory(tmp_path, control, options):
+def resume_version_1(tmp_path, control, fun, options):
     path = shutil.copy(Path(__file__).parent / "data" / f"{control}_v1.npz", tmp_path)
-    data, options = (np.vander(np.arange(8.0), 2), np.arange(8.0) ** 2), options | {"maxiter": 4}
-    call = {"jac": True, "batch_size": 4, "rng": 0, "options": options}
-    resumed = fastada.minimize_sum(squares, [0, 0], data, checkpoint=path, **call)
-    # Where the solver that wrote the file gets to, in an unbroken run.
-    unbroken = {
-        "secant": [7.003330777659194, -6.9908180743012585],
-        "fixed": [0.007055419295809757, 0.007113526632027981],
-    }[control]
-    np.testing.assert_allclose(resumed.x, unbroken, rtol=1e-9)
+    data, saved = (np.vander(np.arange(8.0), 2), np.arange(8.0) ** 2), archive.read(path, id)
+    call = {"jac": True, "batch_size": 4, "rng": 0, "options": options | {"maxiter": 4}}
+    resumed = fastada.minimize_sum(fun, [0, 0], data, checkpoint=path, **call)
     assert resumed.nit == 4
+    return saved["state"]["rows"], resumed, fastada.minimize_sum(squares, [0, 0], data, **call)
+
+
+def test_format_version_1_keeps_the_rules_state(tmp_path):
+    _, resumed, unbroken = resume_version_1(tmp_path, "fixed", squares, {"lr": 0.5})
+    np.testing.assert_allclose(resumed.x, unbroken.x, rtol=1e-12)
+
+
+def test_format_version_1_keeps_the_quasi_newton_matrix(tmp_path):
+    tried = []
+    rows = resume_version_1(
+        tmp_path, "secant", lambda x, *b: tried.append(x) or squares(x, *b), {}
+    )[0]
+    (x,), (planned,) = rows["X"], rows["DIRECTION"]  # The step that its writer was about to take.
+    step = next(point - x for point in tried if np.any(point != x))
+    np.testing.assert_allclose(step / step[0], planned / planned[0], rtol=1e-10)
 
 
 @pytest.mark.parametrize(
