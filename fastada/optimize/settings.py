@@ -71,7 +71,7 @@ class Settings:
             run["bounded"] = True
         if jac is None or jac == "3-point":
             # Differences of a noisy objective would be meaningless, so that is looked for first.
-            run["differencing"] = run["repeat_start"] = True
+            run["differencing"] = run["thorough"] = True
             run["request"]["keep_steps"] = control == "anneal"
             if jac is not None or control == "anneal":
                 run["request"]["scheme"] = CENTRAL

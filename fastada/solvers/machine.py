@@ -106,7 +106,7 @@ def _take(run: Machine, w: Work, value: float) -> int:
         _note_start(run, w, value)
         if not math.isfinite(value):
             return BAD_START
-        run.stage = REPEATING if run.watch_noise and run.repeat_start else STARTING
+        run.stage = REPEATING if run.watch_noise and run.thorough else STARTING
         if run.stage == REPEATING:
             return EVALUATE
 

@@ -62,10 +62,10 @@ class Core:
     memory: int
     bounded: bool
     differencing: bool
-    #: Whether to end with NOISY if the objective answers differently at one point,
+    #: Whether to end with NOISY if the objective answers differently at one point.
     watch_noise: bool
-    #: and whether to try that at the start, without waiting for a sign of trouble.
-    repeat_start: bool
+    #: Whether to try that at the start, and to check along every axis, without a sign of trouble.
+    thorough: bool
     coefficients: Annotated[Floats, VECTOR_SIZE]
 
     #: At X, and at the start.

@@ -38,9 +38,9 @@ class SumSession(Session):
 
     def _new_run(self) -> NDArray[Any]:
         runs = super()._new_run()
-        # A sample may be left before the solver meets any trouble. And the answer at a limit
-        # is measured on all rows, so it needs no mean.
-        runs["repeat_start"], runs["anneal"]["max_draws"] = True, 1
+        # Small samples are cheap, and the curvature that they measure spares passes over large
+        # ones. The answer at a limit is measured on all rows, so it needs no mean.
+        runs["thorough"], runs["anneal"]["max_draws"] = True, 1
         return runs
 
 

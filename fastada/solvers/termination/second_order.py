@@ -171,7 +171,7 @@ def _start(run: Core, check: Check, matrix: Matrix, w: Work) -> int:
         check.stage = _EQUILIBRATE
         begin_equilibration(run, check.equilibration, matrix, w, exam.probe.height)
         return TESTING
-    if run.differencing or check.purpose != CONFIRM:
+    if run.thorough or check.purpose != CONFIRM:
         check.stage = _AXES
         begin_axes(check.axes)
     else:

@@ -33,7 +33,6 @@ TESTING = -1
 PARABOLA, REDUNDANT, BOWL, PLATEAU, UNRESOLVED, KINK, JUMP, WALL, WRONG_SLOPE, DESCENT = range(10)
 
 _PARABOLIC, _KINKED = 0.05, 0.2  # The excess over a parabola, as shares of the curvature.
-_ABRUPT = 0.003  # The rise above the tangent, over the curvature. A parabola has a half.
 _GROWTH = 10.0
 _FAR = 0.03  # Of the longest probe.
 _SHARE = 0.25  # Of a probe by values, for its fourth value.
@@ -126,9 +125,10 @@ def _compare_sides(own: Taylor, probe: Probe) -> int:
         return PLATEAU if behind.change > probe.height else REDUNDANT
     if first != second:
         return JUMP
-    if ahead.change - ahead.before < _ABRUPT * probe.curvature:  # The probe ended just past one.
+    one, other = abs(probe.curvature), abs(behind.after - behind.before)
+    if min(one, other) < 1e-12 * max(one, other):  # It is straight up to a wall.
         return KINK
-    bend = abs(probe.curvature) + abs(behind.after - behind.before)
+    bend = one + other
     return KINK if _excess(ahead) + _excess(behind) > _KINKED * bend + probe.error else BOWL
 
 
