@@ -90,7 +90,7 @@ STARTING, REFRESHING, SEARCH, CHECK, REPEAT, SAMPLE, BUNDLE = range(7)
 # What to do next, without an evaluation. The other actions are requests and statuses.
 _PLAN, _SEARCH, _FAILED, _CHECK, _JUDGE, _SAMPLE = range(-10, -16, -1)
 
-_EARLY, _LATE = 1e3, 0.1  # The gain that calls for the first check, and for others, over `tol`.
+_EARLY, _LATE = 1e3, 0.01  # The gain that calls for the first check, and for others, over `tol`.
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
 _REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
 
