@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import entry
-from fastada.backends.host import Record
 from fastada.backends.linking import Function
+from fastada.backends.python.values import Record
 from fastada.rules import Rule
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.machine import RUN, Machine, advance
