@@ -1,7 +1,6 @@
 """Tell host from device, without importing a CUDA package."""
 
 import re
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,24 +13,6 @@ def is_device_array(value: Any) -> bool:
         return False
     # The flag first: a tensor that requires a gradient raises when asked for its interface.
     return getattr(value, "is_cuda", False) is True or hasattr(value, "__cuda_array_interface__")
-
-
-def is_lazy(value: Any) -> bool:
-    """Whether `value` is a Dask collection, is backed by one, or is a tuple or list of such."""
-    if isinstance(value, np.ndarray):
-        return False
-    if isinstance(value, tuple | list):  # One that starts with a number is not worth searching.
-        return bool(value) and not np.isscalar(value[0]) and any(map(_has_graph, value))
-    return _has_graph(value)
-
-
-def is_labelled(value: Any) -> bool:
-    """Whether `value` is an xarray DataArray."""
-    return isinstance(value, getattr(sys.modules.get("xarray"), "DataArray", ()))
-
-
-def _has_graph(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
 
 
 def all_on_device(arrays: Mapping[str, Any]) -> bool:

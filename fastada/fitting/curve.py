@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeWarning
 
-from fastada.backends.devices import is_lazy
 from fastada.fitting.data.parameters import UNBOUNDED, Model, read_parameters
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.options import read_options
 from fastada.fitting.problem import Problem
+from fastada.inputs.kinds import is_lazy
 from fastada.solvers.status import CONVERGED
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import is_lazy
 from fastada.fitting.data.events import events_last, read_events
 from fastada.fitting.data.observations import require_valid
 from fastada.fitting.data.parameters import UNBOUNDED, Model, Parameters, read_parameters
@@ -30,8 +29,9 @@ from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.objectives.remote import RemotePoints, remote_points
 from fastada.fitting.objectives.scores import DifferencedLikelihood
 from fastada.fitting.options import read_limit, read_method
-from fastada.fitting.search.descent import Descent, Settings
+from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search
+from fastada.inputs.kinds import is_lazy
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
 from fastada.tracing import Untraceable
 
@@ -93,7 +93,7 @@ def fit_likelihood(
     >>> result.x.round(4), result.stderr.round(4)
     (array([3.    , 1.5811]), array([0.7906, 0.559 ]))
     """
-    settings = Settings(
+    settings = FitSettings(
         read_method(method), read_limit(maxfev), None, 1.0, estimates_variance=False
     )
     parameters = read_parameters(logpdf, p0, bounds, fixed)
@@ -106,7 +106,7 @@ def fit_likelihood(
 
 
 def fit_events(
-    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: Settings
+    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: FitSettings
 ) -> OptimizeResult:
     """Fit events that are in host or device memory."""
 
@@ -122,7 +122,7 @@ def fit_traced_or_called(
     points: Points | RemotePoints,
     called: Callable[[], Objective],
     parameters: Parameters,
-    settings: Settings,
+    settings: FitSettings,
 ) -> OptimizeResult:
     """Fit the graph of `logpdf` if it has one, and otherwise the objective that `called` gives."""
     reason = None
@@ -172,7 +172,7 @@ def differenced(
 
 
 def _search(
-    summed: Objective, parameters: Parameters, settings: Settings, scores_only: bool = False
+    summed: Objective, parameters: Parameters, settings: FitSettings, scores_only: bool = False
 ) -> Search:
     objective = NewtonObjective(summed, len(parameters.free), scores_only)
     return Search(lambda _: objective, Loss(LOG_DENSITY), parameters, settings)
@@ -221,7 +221,7 @@ def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
 
 
 def _maximise(
-    summed: Objective, parameters: Parameters, settings: Settings, may_kink: bool
+    summed: Objective, parameters: Parameters, settings: FitSettings, may_kink: bool
 ) -> OptimizeResult:
     search = _search(summed, parameters, settings)
     found = search.minimum(parameters.start[parameters.free])

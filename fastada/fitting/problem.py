@@ -24,10 +24,10 @@ from fastada.fitting.objectives.models import TracedModel
 from fastada.fitting.objectives.remote import RemotePoints, remote_points
 from fastada.fitting.objectives.stored import ExactJacobian, Jacobian, StoredObjective, whitened
 from fastada.fitting.options import Options
-from fastada.fitting.search.descent import Descent, Settings
+from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search, Support, UnderLoss
 from fastada.fitting.search.kernels import scaler
-from fastada.optimize.masks import masked_as_nan
+from fastada.inputs.masks import masked_as_nan
 from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
@@ -183,7 +183,7 @@ class Problem:
 
     def _search(self, under: UnderLoss) -> tuple[Search, Descent, Support | None]:
         method, loss, maxfev, ftol = self.options[:4]
-        settings = Settings(method, maxfev, ftol, 1.0 if self.is_absolute else math.inf)
+        settings = FitSettings(method, maxfev, ftol, 1.0 if self.is_absolute else math.inf)
         search = Search(under, loss, self.parameters, settings)
         found = search.minimum(self.parameters.start[self.parameters.free])
         if found.status == CONVERGED and loss.kind == POISSON and found.note:

@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import is_lazy
 from fastada.fitting.data.parameters import parameter_names, sides_of
 from fastada.fitting.many.interface import curve_fit_many
 from fastada.fitting.many.maps import stack_parameters
 from fastada.fitting.many.results import Results
-from fastada.optimize.masks import mask_of, with_masks
+from fastada.inputs.kinds import is_lazy
+from fastada.inputs.masks import mask_of, with_masks
 
 # The names that `DataArray.curvefit` uses.
 _PARAM = "param"

@@ -11,8 +11,8 @@ from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import constant_address
 from fastada.backends.linking import Function
 from fastada.optimize.compiled import UNSCHEDULED, compile_driver
-from fastada.optimize.inputs import read_objective
 from fastada.optimize.kernels import cpu_solver
+from fastada.optimize.objective import read_objective
 from fastada.optimize.settings import Settings, default_memory
 from fastada.solvers.machine import take_over
 from fastada.solvers.state import FIRST_PAIR, LOWER, TRIAL, UPPER, G, X

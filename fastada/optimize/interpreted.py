@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.optimize.inputs import as_numbers
+from fastada.inputs.arrays import as_numbers
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.state import TRIAL, TRIAL_G

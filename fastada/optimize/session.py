@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
-from fastada.optimize.inputs import FloatArray, as_numbers, as_reals
+from fastada.inputs.arrays import FloatArray, as_numbers, as_reals
 from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.paused import FORMAT, VERSION, Paused

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult, OptimizeWarning
 
 from fastada.backends.devices import all_on_device, is_device_array
+from fastada.inputs.bounds import read_bounds
 from fastada.optimize.compiled import compiled_loop, is_compiled
-from fastada.optimize.inputs import as_arguments, read_bounds, read_objective
 from fastada.optimize.interpreted import interpreted_loop
+from fastada.optimize.objective import as_arguments, read_objective
 from fastada.optimize.observers import Observer
 from fastada.optimize.paused import read_paused
 from fastada.optimize.session import Loop, Session
@@ -111,7 +112,7 @@ def minimize(
     kind = Session
     make_loop: Callable[..., Loop] = interpreted_loop
     if is_device_array(x0):
-        from fastada.optimize.cuda.single import DeviceSession, device_loop
+        from fastada.optimize.cuda import DeviceSession, device_loop
 
         kind, make_loop = DeviceSession, device_loop
     start, earlier = _read_start(kind, x0, settings)

@@ -4,10 +4,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fastada.backends.checks import as_parameter
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.loops import UNIFORM, bindings, step_array
-from fastada.backends.cuda.inside_kernel import link_step
+from fastada.inputs.in_place import as_parameter
+from fastada.optimizers.cpu.loops import UNIFORM, bindings, step_array
+from fastada.optimizers.cuda.inside_kernel import link_step
 from fastada.rules import RULES
 from fastada.rules.options import choice
 

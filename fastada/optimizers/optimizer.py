@@ -4,12 +4,12 @@ from threading import Lock
 from types import MappingProxyType
 from typing import Any
 
-from fastada.backends.checks import as_parameter, require_disjoint
-from fastada.backends.cpu.sweep import Place, Sweep
 from fastada.backends.devices import all_on_device
+from fastada.inputs.in_place import as_parameter, require_disjoint
 from fastada.optimizers import archive, checkpoint
 from fastada.optimizers.bounds import bounds_by_array
-from fastada.optimizers.settings import Settings
+from fastada.optimizers.cpu.stepper import Place, Stepper
+from fastada.optimizers.hyperparameters import Hyperparameters
 from fastada.optimizers.structure import structure_of
 
 
@@ -22,17 +22,17 @@ class Optimizer:
         "_arrays",
         "_bounds",
         "_dtypes",
+        "_hyperparameters",
         "_is_current",
         "_lock",
         "_on_gpu",
         "_scales",
-        "_settings",
+        "_stepper",
         "_structure",
-        "_sweep",
         "_t",
     )
 
-    _host_sweep = Sweep
+    _host_stepper = Stepper
 
     def __init__(self, method: str, params: Any, bounds: Any, **options: Any) -> None:
         self._structure = structure = structure_of(params)
@@ -42,15 +42,15 @@ class Optimizer:
         arrays = _device_parameters(labelled) if self._on_gpu else _host_parameters(labelled)
         self._dtypes = {array.dtype for array in arrays.values()}
         self._bounds = bounds
-        self._sweep: Any = None
-        self._adopt(Settings.configure(method, structure, options), 0)
+        self._stepper: Any = None
+        self._adopt(Hyperparameters.configure(method, structure, options), 0)
         pairs = bounds_by_array(bounds, structure, arrays)
         if self._on_gpu:
-            from fastada.backends.cuda.sweep import DeviceSweep
+            from fastada.optimizers.cuda.stepper import DeviceStepper
 
-            self._sweep = DeviceSweep(self._settings, arrays, pairs)
+            self._stepper = DeviceStepper(self._hyperparameters, arrays, pairs)
         else:
-            self._sweep = self._host_sweep(self._settings.rule, arrays, pairs)
+            self._stepper = self._host_stepper(self._hyperparameters.rule, arrays, pairs)
         self._scales: list[float] | None = None
         self._lock = Lock()
 
@@ -74,12 +74,12 @@ class Optimizer:
         gradients = self._structure.flatten(grads, "grads")
         with self._lock:
             if self._on_gpu:
-                self._sweep.run(gradients)
+                self._stepper.run(gradients)
                 self._raise_for_earlier_steps()
                 return
             if not self._is_current:
                 self._send_coefficients(self._t + 1)
-            skipped = self._sweep.run(gradients)
+            skipped = self._stepper.run(gradients)
             self._t += 1
             if skipped:
                 raise FloatingPointError(_describe_skipped(skipped, f"step {self._t}"))
@@ -92,12 +92,12 @@ class Optimizer:
     @property
     def t(self) -> int:
         """The number of steps taken."""
-        return self._sweep.count_steps() if self._on_gpu else self._t
+        return self._stepper.count_steps() if self._on_gpu else self._t
 
     @property
     def options(self) -> dict[str, Any]:
         """A copy of the rule's options."""
-        return self._settings.options
+        return self._hyperparameters.options
 
     @property
     def lr(self) -> Any:
@@ -111,7 +111,7 @@ class Optimizer:
     @lr.setter
     def lr(self, lr: Any) -> None:
         with self._lock:
-            self._adopt(self._settings.with_lr(lr), self.t)
+            self._adopt(self._hyperparameters.with_lr(lr), self.t)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the step count, options and state, but not of the parameters.
@@ -142,8 +142,8 @@ class Optimizer:
         """
         with self._lock:
             views = self._state_views()
-            checkpoint.check_fits(state, self._settings.rule.name, views)
-            self._adopt(self._settings.decode(state["options"]), int(state["step"]))
+            checkpoint.check_fits(state, self._hyperparameters.rule.name, views)
+            self._adopt(self._hyperparameters.decode(state["options"]), int(state["step"]))
             for label, states in views.items():
                 for name, view in states.items():
                     view[...] = state["state"][label][name]
@@ -175,7 +175,7 @@ class Optimizer:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
         return f"<{type(self).__name__} after {self.t} steps: {options}>"
 
-    # The sweep holds raw addresses, so a copy must build its own.
+    # The stepper holds raw addresses, so a copy must build its own.
     def __getstate__(self) -> tuple[Any, ...]:
         extras = getattr(self, "__dict__", {})
         return self.params, self._bounds, self.options, self.state_dict(), extras
@@ -186,29 +186,31 @@ class Optimizer:
         self.load_state_dict(state)
         getattr(self, "__dict__", {}).update(extras)
 
-    def _adopt(self, settings: Settings, t: int) -> None:
+    def _adopt(self, hyperparameters: Hyperparameters, t: int) -> None:
         for dtype in self._dtypes:
-            settings.check_precision(dtype)
-        self._settings, self._t = settings, t
+            hyperparameters.check_precision(dtype)
+        self._hyperparameters, self._t = hyperparameters, t
         self._is_current = False
-        if self._on_gpu and self._sweep:
-            self._sweep.follow(settings, t)
+        if self._on_gpu and self._stepper:
+            self._stepper.follow(hyperparameters, t)
 
     def _raise_for_earlier_steps(self) -> None:
-        if skipped := self._sweep.take_skipped():
+        if skipped := self._stepper.take_skipped():
             raise FloatingPointError(_describe_skipped(skipped, "a recent step on the GPU"))
 
     def _send_coefficients(self, t: int) -> None:
-        settings = self._settings
-        self._sweep.set_coefficients(settings.rule, t)
-        if (settings.rates or self._scales) and (scales := settings.lr_scales(t)) != self._scales:
-            self._sweep.set_lr_scales(scales or [1.0] * len(self._arrays))
+        hyperparameters = self._hyperparameters
+        self._stepper.set_coefficients(hyperparameters.rule, t)
+        if (hyperparameters.rates or self._scales) and (
+            scales := hyperparameters.lr_scales(t)
+        ) != self._scales:
+            self._stepper.set_lr_scales(scales or [1.0] * len(self._arrays))
             self._scales = scales
-        self._is_current = not settings.varies
+        self._is_current = not hyperparameters.varies
 
     def _state_views(self) -> checkpoint.States:
-        names = self._settings.rule.state
-        by_array = zip(self._structure.labels, self._sweep.states(), strict=True)
+        names = self._hyperparameters.rule.state
+        by_array = zip(self._structure.labels, self._stepper.states(), strict=True)
         return {label: dict(zip(names, states, strict=True)) for label, states in by_array}
 
     def _checkpoint(self) -> dict[str, Any]:
@@ -217,9 +219,9 @@ class Optimizer:
             self._raise_for_earlier_steps()
         return {
             "version": checkpoint.VERSION,
-            "rule": self._settings.rule.name,
+            "rule": self._hyperparameters.rule.name,
             "step": self.t,
-            "options": self._settings.encode(),
+            "options": self._hyperparameters.encode(),
             "state": views,
         }
 
@@ -231,7 +233,7 @@ def _host_parameters(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _device_parameters(values: dict[str, Any]) -> dict[str, Any]:
-    from fastada.backends.cuda.parameter import as_parameters
+    from fastada.optimizers.cuda.parameter import as_parameters
 
     return as_parameters(values)
 

@@ -16,9 +16,10 @@ if __name__ == "__main__":
     binding.initialize_all_asmprinters()
     binding.get_process_triple = lambda: sys.argv[1]
 
-from fastada.backends.cpu import compiler, loops
+from fastada.backends.cpu import compiler
 from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.linking import link
+from fastada.optimizers.cpu import loops
 from fastada.rules import RULES
 from fastada.rules.element import unpack
 
@@ -42,7 +43,7 @@ unary = binary = None
 
 
 def step_case(method):
-    """Return a rule and the arguments of `sweep_array`, with bad lanes and a tail."""
+    """Return a rule and the arguments of `update_array`, with bad lanes and a tail."""
     options, bounds, real = STEPS[method]
     rule, rng = RULES[method](**options), np.random.default_rng(0)
     x, g, lower = rng.standard_normal((3, 203)).astype(real)
@@ -84,7 +85,7 @@ def report(function, arguments, outputs, bindings):
 def reports():
     for method, (_, bounds, _) in STEPS.items():
         rule, arguments = step_case(method)
-        yield method, report(loops.sweep_array, arguments, (0, 2), loops.bindings(rule, bounds))
+        yield method, report(loops.update_array, arguments, (0, 2), loops.bindings(rule, bounds))
     for name in FUNCTIONS:
         loop = _map_binary if name == "pow" else _map_unary
         bindings = dict.fromkeys(["unary", "binary"], VECTORISED[name])

@@ -14,8 +14,8 @@ import pytest
 from llvmlite import binding
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastada.backends.cpu.parameter import PAGE, Parameter
 from fastada.backends.linking import link
+from fastada.optimizers.cpu.parameter import PAGE, Parameter
 from fastada.rules import RULES
 from fastada.rules.element import advance
 from tests.backends.hot_kernels import FUNCTIONS, STEPS, function_case, step_case

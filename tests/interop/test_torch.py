@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import fastada
-from fastada.backends import checks
+from fastada.optimizers import tensors as layouts
 from tests.optimizers import cases
 
 torch = pytest.importorskip("torch")
@@ -184,9 +184,9 @@ def guards(request, monkeypatch):
         monkeypatch.delattr(torch._C._dynamo.guards, "TensorGuards")
     elif request.param in changed:
         monkeypatch.setattr(torch._C._dynamo.guards, "TensorGuards", changed[request.param])
-    checks._guards_work.cache_clear()
+    layouts._guards_work.cache_clear()
     yield
-    checks._guards_work.cache_clear()
+    layouts._guards_work.cache_clear()
 
 
 @pytest.mark.parametrize("odd", ODD_GRADIENTS)
@@ -202,7 +202,7 @@ def test_a_gradient_unlike_the_earlier_ones_is_read_as_it_is(odd, guards):
 
 
 def test_the_quick_check_is_used_where_torch_has_it():
-    assert checks._guards_work() == hasattr(torch._C._dynamo.guards, "TensorGuards")
+    assert layouts._guards_work() == hasattr(torch._C._dynamo.guards, "TensorGuards")
 
 
 def tied(how):

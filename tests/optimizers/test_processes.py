@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import fastada
 from fastada import AdaDelta
-from fastada.backends.cpu import sweep
+from fastada.optimizers.cpu import stepper
 from tests.optimizers.cases import draw, run
 
 LARGE = 200_003
@@ -32,7 +32,7 @@ def test_any_number_of_threads_gives_the_same_bits(threads, monkeypatch):
     bounds = [(-abs(g), 1) for g in grads]
 
     def descend(count):
-        monkeypatch.setattr(sweep, "thread_count", lambda: count)
+        monkeypatch.setattr(stepper, "thread_count", lambda: count)
         optimizer = AdaDelta([x.copy() for x in start], lr=lambda t: 1 / t, bounds=bounds)
         for _ in range(20):
             optimizer.step(grads)

@@ -1,4 +1,4 @@
-"""Run a crew's pass on the OpenMP threads of the library that computed the gradients.
+"""Run a team's pass on the OpenMP threads of the library that computed the gradients.
 
 Those threads spin for milliseconds after their last job, so ours would fight them for the cores.
 """
@@ -17,24 +17,24 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.crew import LOWEST, Crew, open_board
 from fastada.backends.cpu.entries import entry
 from fastada.backends.cpu.intrinsics import atomic_load
+from fastada.backends.cpu.team import LOWEST, ThreadTeam, open_board
 from fastada.backends.cpu.threads import FIRST_PROCESS
 
 _FUNCTIONS = "GOMP_parallel", "omp_get_thread_num"
 
 
-def crew_of(library: str, team_size: Callable[[], int]) -> Callable[..., Crew]:
-    """Return what makes crews of the threads of a loaded `library`, if it has GNU's interface."""
+def team_of(library: str, team_size: Callable[[], int]) -> Callable[..., ThreadTeam]:
+    """Return what makes teams of the threads of a loaded `library`, if it has GNU's interface."""
     found = [getattr(ctypes.CDLL(library), name, None) for name in _FUNCTIONS]
     if not all(found):
-        return Crew
+        return ThreadTeam
     runtime = tuple(ctypes.cast(function, ctypes.c_void_p).value for function in found)  # type: ignore[arg-type]
-    return partial(_Team, runtime, team_size)
+    return partial(_OpenMPTeam, runtime, team_size)
 
 
-class _Team(Crew):
+class _OpenMPTeam(ThreadTeam):
     def __init__(
         self, runtime: tuple[Any, ...], team_size: Callable[[], int], *args: Any, **bindings: Any
     ) -> None:

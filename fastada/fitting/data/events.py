@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.devices import is_lazy
 from fastada.fitting.data.columns import read_table
 from fastada.fitting.data.observations import as_real_array, fetched, kept_points
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Points
-from fastada.optimize.masks import mask_of, with_masks
+from fastada.inputs.kinds import is_lazy
+from fastada.inputs.masks import mask_of, with_masks
 
 
 def events_last(logpdf: Model, data: Any, parameters: Parameters) -> tuple[Model, Any]:

@@ -11,7 +11,7 @@ from scipy.linalg import LinAlgError, cholesky
 
 from fastada.backends.devices import is_device_array, on_host
 from fastada.fitting.data.points import NO_SIGMA, Floats, Points, clean
-from fastada.optimize.masks import mask_of, with_masks
+from fastada.inputs.masks import mask_of, with_masks
 
 
 class NoPointsLeft(ValueError):

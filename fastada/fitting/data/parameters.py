@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.optimize import Bounds
 
 from fastada.fitting.data.points import Floats
-from fastada.optimize.inputs import as_numbers
+from fastada.inputs.arrays import as_numbers
 
 Model = Callable[..., Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastada.fitting.data.points import Floats
-from fastada.optimize.masks import masked_as_nan
+from fastada.inputs.masks import masked_as_nan
 
 # From points along the last axis to their values, along the last axis.
 OfPoints = Callable[[Floats], Any]

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import is_labelled, is_lazy, on_host
+from fastada.backends.devices import on_host
 from fastada.fitting.data.parameters import UNBOUNDED, Model
 from fastada.fitting.many.driver import fit_in_memory
 from fastada.fitting.many.looped import raise_if_none_ran
+from fastada.inputs.kinds import is_labelled, is_lazy
 
 
 def curve_fit_many(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.devices import is_device_array, is_lazy, on_host
+from fastada.backends.devices import is_device_array, on_host
 from fastada.fitting.data.observations import as_real_array
 from fastada.fitting.data.parameters import (
     UNBOUNDED,
@@ -18,7 +18,8 @@ from fastada.fitting.data.parameters import (
 )
 from fastada.fitting.many.maps import stacked_maps
 from fastada.fitting.many.stack import Chunk, Shape, Stack, Table, broadcasts, common_shape
-from fastada.optimize.masks import mask_of, masked_as_nan, with_masks
+from fastada.inputs.kinds import is_lazy
+from fastada.inputs.masks import mask_of, masked_as_nan, with_masks
 
 _MAX_VARIABLES = 100  # An xdata with more rows than this, one for each fit, is not tried whole.
 _NO_SIGMA, _NO_MASK = Table("sigma", np.ones(1), (), (1,)), Table("mask", np.ones(()), (), ())

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, is_finite
+from fastada.inputs.masks import masked_as_nan
 from fastada.numerics.scalars import EPS
-from fastada.optimize.masks import masked_as_nan
 
 
 class BadStart(ValueError):

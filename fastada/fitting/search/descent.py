@@ -15,7 +15,7 @@ from fastada.solvers.levenberg.state import FACTOR, Work, X, fit_record
 from fastada.solvers.status import BAD_START
 
 
-class Settings(NamedTuple):
+class FitSettings(NamedTuple):
     """How to fit. Without `ftol`, the objective sets the tolerance."""
 
     method: str

@@ -19,7 +19,7 @@ from fastada.fitting.search.attempt import (
     is_better,
     replace,
 )
-from fastada.fitting.search.descent import Descent, Settings, ending, evaluation_limits
+from fastada.fitting.search.descent import Descent, FitSettings, ending, evaluation_limits
 from fastada.fitting.search.kernels import control
 from fastada.fitting.search.noise import NoisyObjective, clear_of_noise, is_ripple
 from fastada.fitting.search.plateaus import NOTE_ROWS
@@ -56,7 +56,7 @@ class Search:
     """One fit, with its counts of iterations and evaluations on the full data."""
 
     def __init__(
-        self, under: UnderLoss, loss: Loss, parameters: Parameters, settings: Settings
+        self, under: UnderLoss, loss: Loss, parameters: Parameters, settings: FitSettings
     ) -> None:
         self.objective, self._under, self._loss = under(loss), under, loss
         self._parameters, self._settings = parameters, settings

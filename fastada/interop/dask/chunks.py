@@ -16,8 +16,8 @@ from dask.highlevelgraph import HighLevelGraph
 from scipy import sparse
 
 from fastada.backends.cpu.threads import one_thread
-from fastada.backends.devices import is_lazy
-from fastada.optimize.masks import with_masks
+from fastada.inputs.kinds import is_lazy
+from fastada.inputs.masks import with_masks
 
 MAX_GATHERED_BYTES = 2**27  # Dask's own size for one chunk.
 

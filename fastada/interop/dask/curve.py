@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.devices import is_lazy
 from fastada.fitting.data.observations import as_real_array, read_observations
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points, clean
@@ -16,10 +15,11 @@ from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.options import Options
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.search.host import UnderLoss
+from fastada.inputs.kinds import is_lazy
+from fastada.inputs.masks import mask_of, masked_as_nan, with_masks
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.frozen import frozen
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
-from fastada.optimize.masks import mask_of, masked_as_nan, with_masks
 
 
 def chunked_problem(model: Model, given: tuple[Any, ...], *settings: Any) -> Problem:

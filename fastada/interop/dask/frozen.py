@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import Bounds
 from scipy.sparse import issparse
 
-from fastada.backends.devices import is_lazy
+from fastada.inputs.kinds import is_lazy
 
 T = TypeVar("T")
 

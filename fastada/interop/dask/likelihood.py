@@ -9,7 +9,7 @@ from fastada.fitting.data.events import read_events
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.likelihood import differenced, fit_events, fit_traced_or_called
 from fastada.fitting.objectives.objective import Objective
-from fastada.fitting.search.descent import Settings
+from fastada.fitting.search.descent import FitSettings
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
 
@@ -19,7 +19,7 @@ class _NeedsAllEvents(Exception):
 
 
 def fit_chunked_events(
-    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: Settings
+    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: FitSettings
 ) -> OptimizeResult:
     """Fit by sums over chunks, unless `logpdf` needs all the events at once."""
     events = as_array(data)

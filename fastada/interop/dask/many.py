@@ -12,7 +12,7 @@ from dask.highlevelgraph import HighLevelGraph
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.threads import map_ranges, one_thread
-from fastada.backends.devices import asks_for_gpu, is_lazy, on_host
+from fastada.backends.devices import asks_for_gpu, on_host
 from fastada.fitting.data.parameters import sides_of
 from fastada.fitting.many.driver import fit_in_memory
 from fastada.fitting.many.looped import raise_if_none_ran, require_callable
@@ -20,9 +20,10 @@ from fastada.fitting.many.maps import stacked_maps
 from fastada.fitting.many.reading import read_stack
 from fastada.fitting.many.results import Results, summary
 from fastada.fitting.many.stack import Stack
+from fastada.inputs.kinds import is_lazy
+from fastada.inputs.masks import with_masks
 from fastada.interop.dask.chunks import as_array, blocks_of, cut, task_name
 from fastada.interop.dask.frozen import frozen
-from fastada.optimize.masks import with_masks
 
 Arguments = dict[str, Any]
 _TABLES = "xdata", "ydata", "sigma", "p0", "lower", "upper", "mask"  # As in `Stack.tables`.

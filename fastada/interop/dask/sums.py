@@ -16,9 +16,9 @@ import dask
 import numpy as np
 from scipy import sparse
 
-from fastada.backends.devices import is_lazy
+from fastada.inputs.arrays import FloatArray
+from fastada.inputs.kinds import is_lazy
 from fastada.interop.dask.chunks import Chunks, as_array
-from fastada.optimize.inputs import FloatArray
 from fastada.optimize.session import Session
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.mean import Mean

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.inputs.arrays import FloatArray, as_reals
 from fastada.optimize.memory import Memory, from_version_1, recall, remember
 from fastada.optimize.session import Session
 from fastada.optimize.sums.distance import Point

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastada.optimize.inputs import FloatArray
+from fastada.inputs.arrays import FloatArray
 
 MAX_VARIABLES = 1000  # The distance takes memory as their square, and time as their cube.
 _SINGULAR = 1e-7

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.linalg import norm
 
-from fastada.optimize.inputs import FloatArray
+from fastada.inputs.arrays import FloatArray
 from fastada.optimize.session import Session
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.table import pick

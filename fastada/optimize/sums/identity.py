@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.inputs.arrays import FloatArray, as_reals
 from fastada.optimize.session import Session
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.sampling import spread_rows

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import is_lazy
-from fastada.optimize.inputs import as_arguments, read_bounds, read_objective
+from fastada.inputs.bounds import read_bounds
+from fastada.inputs.kinds import is_lazy
+from fastada.optimize.objective import as_arguments, read_objective
 from fastada.optimize.observers import Observer
 from fastada.optimize.session import Session
 from fastada.optimize.settings import read_settings, whole_number

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fastada.optimize.inputs import FloatArray
+from fastada.inputs.arrays import FloatArray
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
 from fastada.optimize.sums.distance import Point

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.optimize.inputs import FloatArray
+from fastada.inputs.arrays import FloatArray
 from fastada.optimize.interpreted import read_gradient, read_pair, read_value
 from fastada.optimize.session import Session
 from fastada.optimize.sums.table import Batch

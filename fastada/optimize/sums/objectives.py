@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.inputs.arrays import FloatArray, as_reals
 from fastada.optimize.session import Session
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.sampling import Sample, random_signs

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.optimize.inputs import FloatArray
+from fastada.inputs.arrays import FloatArray
 from fastada.optimize.session import Session
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.table import Batch, Indices, Table, pick

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from fastada.optimize.inputs import FloatArray, as_reals
+from fastada.inputs.arrays import FloatArray, as_reals
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.session import Session
 from fastada.optimize.sums import distance

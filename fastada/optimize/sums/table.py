@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from fastada.optimize.masks import with_masks
+from fastada.inputs.masks import with_masks
 
 Batch = tuple[Any, ...]
 Indices = NDArray[np.intp]

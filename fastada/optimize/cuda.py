@@ -15,8 +15,8 @@ from fastada.backends.cuda.memory import DeviceArray
 from fastada.backends.cuda.package import cuda
 from fastada.backends.cuda.vectors import Work, on_host
 from fastada.backends.vectors import lanes, vector_op
+from fastada.inputs.arrays import MAX_VARIABLES
 from fastada.optimize import interpreted
-from fastada.optimize.inputs import MAX_VARIABLES
 from fastada.optimize.kernels import Solver, hosted_solver
 from fastada.optimize.paused import Paused
 from fastada.optimize.session import UNUSABLE_START, Loop, Session

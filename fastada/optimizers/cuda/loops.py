@@ -22,7 +22,7 @@ POSITION_BITS = 40
 REAL, LOG_ITEMSIZE, STATE_COUNT, STATE_SHAPE, ELEMENTWISE = np.float32, 2, 1, (1, DEPTH), False
 
 
-def sweep_tiles(
+def update_tiles(
     memory: Any,
     origin: int,
     table: Any,

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cuda import loops
 from fastada.backends.cuda.arrays import stream_of
-from fastada.backends.cuda.coefficients import Coefficients, Timetable
 from fastada.backends.cuda.copies import copy, fill
-from fastada.backends.cuda.gradients import Locator
-from fastada.backends.cuda.graphs import Clock
 from fastada.backends.cuda.kernels import THREADS, Kernel, Pointer
 from fastada.backends.cuda.libraries import DEFAULT_STREAM, library_of
 from fastada.backends.cuda.memory import DeviceArray, empty, mapped_zeros, to_device
-from fastada.backends.cuda.parameter import Parameter, State
+from fastada.optimizers.cuda import loops
+from fastada.optimizers.cuda.coefficients import Coefficients, Timetable
+from fastada.optimizers.cuda.gradients import Locator
+from fastada.optimizers.cuda.graphs import Clock
+from fastada.optimizers.cuda.parameter import Parameter, State
 from fastada.rules import Rule
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
@@ -26,7 +26,7 @@ ALIGNMENT = 32  # Each array's state starts on a cache line.
 FEW_WORDS, MANY_WORDS = 16, 256
 
 
-class DeviceSweep:
+class DeviceStepper:
     """The state of a rule on some device arrays, and the pass that updates both.
 
     What changes between steps is in a row of words on the device: a flag that enables the
@@ -183,7 +183,7 @@ class _Group:
         """Prepare `launch`, on these parts of the words that the device is sent."""
         states, device = self._states, self._states.device
         kernel = Kernel(
-            loops.sweep_tiles,
+            loops.update_tiles,
             REAL=self.real.type,
             LOG_ITEMSIZE=self.real.itemsize.bit_length() - 1,
             STATE_COUNT=len(states),

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cuda.coefficients import Coefficients, Words
 from fastada.backends.cuda.kernels import THREADS, Kernel
 from fastada.backends.cuda.memory import DeviceArray, mapped_zeros
 from fastada.backends.cuda.package import IS_MLIR, cuda
+from fastada.optimizers.cuda.coefficients import Coefficients, Words
 
 RING = 2**15
 REFILL_SECONDS = 0.01

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from fastada.interop.torch.memory import as_numpy, require_memory
-from fastada.interop.torch.sweep import TensorSweep
+from fastada.interop.torch.stepper import TensorStepper
 from fastada.optimizers import Optimizer
-from fastada.optimizers.settings import Settings
+from fastada.optimizers.hyperparameters import Hyperparameters
 from fastada.rules.options import AnySign
 
 # A torch optimizer's `state`: from a parameter, and then torch's name for a state, to that state.
@@ -22,7 +22,7 @@ _REALS = (float, int, np.floating)
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
-class Cohort(Optimizer):
+class Bucket(Optimizer):
     """An optimizer object on the memory of some tensors, of one device, dtype and step count.
 
     It takes over their entries in `state`, and leaves views of its own state in their place.
@@ -30,7 +30,7 @@ class Cohort(Optimizer):
     group's step it runs: see `memory.take_turns`.
     """
 
-    _host_sweep = TensorSweep
+    _host_stepper = TensorStepper
 
     def __init__(
         self,
@@ -46,8 +46,8 @@ class Cohort(Optimizer):
         super().__init__(method, arrays, None, **_any_sign(options))
         self.tensors, self._keys, self._given = list(members.values()), list(members), options
         self.ids = dict.fromkeys(map(id, self.tensors))
-        self._names = [names[name] for name in self._settings.rule.state]
-        self._adopt(self._settings, steps_taken(state, self.tensors[0]))
+        self._names = [names[name] for name in self._hyperparameters.rule.state]
+        self._adopt(self._hyperparameters, steps_taken(state, self.tensors[0]))
         self._counts = np.empty(len(members), np.float32)
         self._publish_count()
         self._take_over(state)
@@ -64,11 +64,13 @@ class Cohort(Optimizer):
     def retune(self, options: dict[str, Any]) -> bool:
         """Take the group's options of the moment. Return False if they need other states."""
         if options != self._given:
-            rule = self._settings.rule
-            settings = Settings.configure(rule.name, self._structure, _any_sign(options))
-            if settings.rule.update is not rule.update:
+            rule = self._hyperparameters.rule
+            hyperparameters = Hyperparameters.configure(
+                rule.name, self._structure, _any_sign(options)
+            )
+            if hyperparameters.rule.update is not rule.update:
                 return False
-            self._adopt(settings, self.t)
+            self._adopt(hyperparameters, self.t)
             self._given = options
         return True
 

@@ -1,4 +1,4 @@
-"""`minimize_many`: one independent problem for each row."""
+"""The arguments and the result of `minimize_many`."""
 
 from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 
@@ -12,9 +12,12 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import choose_gpu, is_device_array, on_host
-from fastada.optimize.batch import Batch, solve_compiled, solve_interpreted
+from fastada.inputs.arrays import as_numbers
+from fastada.inputs.bounds import read_bounds
 from fastada.optimize.compiled import is_compiled
-from fastada.optimize.inputs import as_arguments, as_numbers, read_bounds, read_objective
+from fastada.optimize.many.batch import Batch
+from fastada.optimize.many.cpu import solve_compiled, solve_interpreted
+from fastada.optimize.objective import as_arguments, read_objective
 from fastada.optimize.observers import counting
 from fastada.optimize.settings import read_settings
 from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
@@ -87,7 +90,7 @@ def minimize_many(
 
     solve: Any = solve_compiled if is_compiled(fun, jac) else solve_interpreted
     if gpu is not None:
-        from fastada.optimize.cuda.batch import solve_on_device
+        from fastada.optimize.many.cuda import solve_on_device
 
         solve = partial(solve_on_device, device=gpu)
     with counting(settings.disp, total=len(starts), unit="problem") as progress:

@@ -6,25 +6,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastada.backends.checks import layout_check
-from fastada.backends.cpu import loops, openmp
+from fastada.backends.cpu import openmp
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.sweep import Sweep
 from fastada.interop.torch.memory import as_numpy, require_memory
+from fastada.optimizers.cpu import loops
+from fastada.optimizers.cpu.stepper import Stepper
+from fastada.optimizers.tensors import layout_check
 from fastada.rules import Rule
 
 _TORCHS_GRAIN = 32_768  # It works on a tensor of up to this many elements in one thread.
 
 
-class TensorSweep(Sweep):
-    """A sweep of one precision. Gradients that look like the last are known by address alone."""
+class TensorStepper(Stepper):
+    """A stepper of one precision. Gradients that look like the last are known by address alone."""
 
     _look_familiar: Callable[..., bool] | None = None
 
     def __init__(self, rule: Rule, arrays: Mapping[str, Any], bounds: Any) -> None:
         # OpenMP's threads do not survive a fork, so use them only where torch itself would.
         if any(array.size > _TORCHS_GRAIN for array in arrays.values()):
-            self._crew = openmp.crew_of(torch._C.__file__, torch.get_num_threads)
+            self._team = openmp.team_of(torch._C.__file__, torch.get_num_threads)
         super().__init__(rule, arrays, bounds)
 
     def _enter(self, gradients: Sequence[Tensor]) -> Any:

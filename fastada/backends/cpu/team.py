@@ -42,7 +42,7 @@ MAX_PIECES_PER_THREAD = 32
 MIN_PIECE = 8192
 
 
-class Crew:
+class ThreadTeam:
     """Runs ``work(*arguments, start, stop)`` over ``range(size)``, for one caller at a time.
 
     `work` is a plain function that returns an integer, at most `size`. The arrays in
@@ -57,7 +57,7 @@ class Crew:
         self._arguments = board, (size, threads, pieces), arguments
         # Compiled now, so that a fork never finds the pool compiling.
         signature = tuple(map(numba.typeof, (*self._arguments, board, 0)))
-        self._entry = entry(kernel(_take_part, crew_work=work, **bindings), signature)
+        self._entry = entry(kernel(_take_part, team_work=work, **bindings), signature)
         self._take_part = partial(self._entry.call, *self._arguments)
         self._jobs = [partial(_assist, self._take_part, seat) for seat in range(1, threads)]
         self._began, self._ended = -math.inf, 0.0
@@ -79,9 +79,9 @@ class Crew:
         return was_long or perf_counter() - self._ended < PATIENCE_SECONDS
 
 
-def crew_work(*arguments: Any) -> int:
-    """Stand in for a crew's `work`."""
-    raise NotImplementedError("bind crew_work")
+def team_work(*arguments: Any) -> int:
+    """Stand in for a team's `work`."""
+    raise NotImplementedError("bind team_work")
 
 
 def _assist(take_part: Function, seat: int) -> None:
@@ -125,7 +125,7 @@ def _do_pieces(board: Any, plan: Any, arguments: Any, seat: int) -> bool:
             start = _edge(piece, threads * pieces, size)
             stop = _edge(piece + 1, threads * pieces, size)
             call = arguments + (start, stop)  # noqa: RUF005 (Numba cannot mix * with more)
-            atomic_min(board, LOWEST, crew_work(*call))
+            atomic_min(board, LOWEST, team_work(*call))
             atomic_add(board, UNFINISHED, -1)
             worked = True
     return worked

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends import checks
 from fastada.backends.cuda.arrays import view_of
 from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.memory import DeviceArray, empty
-from fastada.backends.layout import Layout
+from fastada.inputs import in_place
+from fastada.optimizers.layout import Layout
 
 
 def as_parameters(values: Mapping[str, Any]) -> dict[str, DeviceArray]:
@@ -21,8 +21,8 @@ def as_parameters(values: Mapping[str, Any]) -> dict[str, DeviceArray]:
     device = view_of(*filled[0]).device if filled else None
     arrays = {label: view_of(label, value, device) for label, value in values.items()}
     for label, array in arrays.items():
-        checks.check_updatable(label, array, array.writeable)
-    checks.require_disjoint({label: extent(array) for label, array in arrays.items()})
+        in_place.check_updatable(label, array, array.writeable)
+    in_place.require_disjoint({label: extent(array) for label, array in arrays.items()})
     return arrays
 
 
@@ -52,7 +52,7 @@ class Parameter(Layout):
     def gradient(self, g: Any) -> DeviceArray:
         """Check `g`, and return it with its axes in the order of `array`."""
         view = view_of(f"the gradient of {self.label}", g, self.array.device)
-        checks.check_gradient(self.label, g, view, self)
+        in_place.check_gradient(self.label, g, view, self)
         return view.transpose(self._axes)
 
     def staging(self, gradient: DeviceArray) -> DeviceArray:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.checks import as_gradient, read_only_error
-from fastada.backends.layout import Layout
+from fastada.inputs.in_place import as_gradient, read_only_error
+from fastada.optimizers.layout import Layout
 from fastada.rules import Rule
 
 Array = NDArray[Any]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import byte_bounds
 
-from fastada.backends.checks import layout_check
 from fastada.backends.cuda.arrays import stream_of
 from fastada.backends.cuda.libraries import is_cupy, is_tensor
 from fastada.backends.cuda.memory import DeviceArray
-from fastada.backends.cuda.parameter import Parameter, extent
+from fastada.optimizers.cuda.parameter import Parameter, extent
+from fastada.optimizers.tensors import layout_check
 
 
 class Located(NamedTuple):

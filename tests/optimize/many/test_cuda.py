@@ -62,7 +62,7 @@ def test_fixed_is_surveyed_before_it_succeeds(gpu):
 
 
 def test_fixed_steps_follow_the_reference(gpu, monkeypatch):
-    from fastada.optimize.cuda import batch
+    from fastada.optimize.many import cuda as batch
 
     monkeypatch.setattr(batch, "ROWS_PER_LAUNCH", 4)
     x0, slopes = draw((7, 2, 1), "c16"), draw((7, 2), "c16", seed=1)

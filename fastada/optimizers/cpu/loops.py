@@ -42,7 +42,7 @@ def bindings(rule: Rule, bounds: int) -> dict[str, Any]:
     return own | rule.bindings
 
 
-def sweep_array(
+def update_array(
     x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any
 ) -> int:
     """Update the 1-D array `x`. Return the index of the first element skipped, or its size."""
@@ -50,8 +50,8 @@ def sweep_array(
     tiny = np.finfo(x.dtype).tiny  # As a constant, it turns blends into cheaper masks.
     if sign > 0 and not weight_decay:  # The usual case gets a loop with these compiled away.
         usual = lr, x.dtype.type(1), x.dtype.type(0), tiny, c
-        return _sweep(x, g, states, usual, lower, upper)
-    return _sweep(x, g, states, (lr, sign, weight_decay, tiny, c), lower, upper)
+        return _update(x, g, states, usual, lower, upper)
+    return _update(x, g, states, (lr, sign, weight_decay, tiny, c), lower, upper)
 
 
 def step_array(
@@ -67,14 +67,14 @@ def step_array(
     if not lower <= upper:
         raise ValueError("the bounds must have lower <= upper, and no NaN")
     real = x.dtype.type
-    if sweep_array(x, g, states, unpack(vector), (real(lower),), (real(upper),)) < len(x):
+    if update_array(x, g, states, unpack(vector), (real(lower),), (real(upper),)) < len(x):
         raise FloatingPointError(
             "a gradient is not finite, or its update overflows. "
             "Every such element kept its value and state; the others were updated."
         )
 
 
-def sweep_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int, stop: int) -> int:
+def update_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int, stop: int) -> int:
     """Update elements `start` to `stop` of the table's arrays, numbered end to end.
 
     Return the number of the first element skipped, or else `size`, the count of them all.
@@ -86,7 +86,7 @@ def sweep_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int, 
         low, high = max(start - offset, 0), min(stop - offset, table[j, SIZE])
         if low < high:
             coefficients = lr * lr_scales[j], sign, weight_decay, tiny, c
-            skipped = _sweep_row(table, j, low, high, coefficients, vector)
+            skipped = _update_row(table, j, low, high, coefficients, vector)
             if skipped < high:
                 first_skipped = min(first_skipped, offset + skipped)
         offset += table[j, SIZE]
@@ -120,13 +120,13 @@ def _can_read(start: int, length: int, reals: int, edges: Any) -> bool:
     return reals == 0 or (clear and start != 0 and start % (length // reals) == 0)
 
 
-def _sweep_row(
+def _update_row(
     table: Any, j: int, start: int, stop: int, coefficients: Coefficients, like: Any
 ) -> int:
     """Update a range of one array. Return the first index skipped, or else `stop`."""
     if table[j, GRADIENT_BYTES] == table[j, SIZE] * like.itemsize:
         g = array_at(table[j, GRADIENT] + start * like.itemsize, (stop - start,), like)
-        return start + _sweep_run(table, j, start, g, coefficients)
+        return start + _update_run(table, j, start, g, coefficients)
     given = array_at(table[j, GRADIENT], (stop,), OTHER_REAL)
     converted, width = stack_bytes(CONVERTED_BYTES), CONVERTED_BYTES // like.itemsize
     first_skipped = stop
@@ -134,13 +134,13 @@ def _sweep_row(
         g = array_at(converted, (min(width, stop - at),), like)
         for k in range(len(g)):
             g[k] = given[max(at, 0) + k]
-        skipped = _sweep_run(table, j, at, g, coefficients)
+        skipped = _update_run(table, j, at, g, coefficients)
         if skipped < len(g):
             first_skipped = min(first_skipped, at + skipped)
     return first_skipped
 
 
-def _sweep_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficients) -> int:
+def _update_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficients) -> int:
     size, skip = len(g), start * g.itemsize
     x = array_at(table[j, X] + skip, (size,), g)
     # No rule has more rows, and each touches only its own.
@@ -148,11 +148,11 @@ def _sweep_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficient
     box_skip, box_width = (skip, table[j, SIZE]) if BOUNDS == ELEMENTWISE else (0, 1)
     lower = array_at(table[j, BOX] + box_skip, (size,), g)
     upper = array_at(table[j, BOX] + box_skip + box_width * g.itemsize, (size,), g)
-    return sweep_array(x, g, states, coefficients, lower, upper)
+    return update_array(x, g, states, coefficients, lower, upper)
 
 
 @marked(inline=True)
-def _sweep(x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any) -> int:
+def _update(x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any) -> int:
     """Take a vector of elements at a time, until the end or a lane that is not finite."""
     xs = in_lanes(x, (g, states))
     gs, rows, width = viewed_like(g, xs), viewed_like(states, xs), lane_count(xs)

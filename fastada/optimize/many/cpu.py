@@ -1,7 +1,7 @@
 """Work through the rows of `minimize_many` on the CPU."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from threading import Event
@@ -9,53 +9,22 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import rows_of
 from fastada.backends.cpu.pacing import budgets
 from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
 from fastada.optimize.compiled import compile_driver
-from fastada.optimize.inputs import FloatArray
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.kernels import as_machine, cpu_solver
+from fastada.optimize.many.batch import Batch, Progress
 from fastada.optimize.session import Session
-from fastada.optimize.settings import Settings, copy_records
+from fastada.optimize.settings import copy_records
 from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.machine import take_over
 from fastada.solvers.rows import load_row, store_row
 from fastada.solvers.state import FIRST_PAIR
-from fastada.solvers.status import BAD_START, EVALUATE, LIMIT, NOISY, RAISED
-
-Progress = Callable[[int], Any]
-
-
-class Batch:
-    """The problems, and the arrays that their answers go into."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        starts: NDArray[Any],
-        bounds: tuple[FloatArray, FloatArray] | None,
-        jac: Any,
-        args: tuple[Any, ...],
-        batched: tuple[Any, ...],
-    ) -> None:
-        self.settings, self.starts, self.jac = settings, starts, jac
-        self.args, self.batched, self.bounded = args, batched, bounds is not None
-        count = len(starts)
-        x = starts.reshape(count, math.prod(starts.shape[1:])).view(np.float64).copy()
-        self.lower, self.upper = (np.broadcast_to(b, x.shape) for b in bounds or (-np.inf, np.inf))
-        self.results = x, np.empty_like(x), np.empty(count), np.zeros((4, count), np.int64)
-        self.status = self.results[3][0]
-        self.status[:] = EVALUATE
-        self.status[np.flatnonzero(~np.isfinite(x)) // x.shape[1]] = BAD_START
-        self.annealed = np.zeros(count, bool)
-        self.error: Exception | None = None
-
-    def fail(self, row: int, error: Exception) -> None:
-        self.status[row], self.error = RAISED, error
+from fastada.solvers.status import EVALUATE, LIMIT, NOISY, RAISED
 
 
 def solve_interpreted(batch: Batch, fun: Any, progress: Progress) -> None:

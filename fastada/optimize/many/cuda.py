@@ -13,7 +13,7 @@ from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
-from fastada.optimize.batch import Batch, Progress
+from fastada.optimize.many.batch import Batch, Progress
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.fixed import follow_schedule
 from fastada.solvers.machine import RUN, advance, take_over

@@ -9,12 +9,12 @@ import numba
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fastada.backends.cpu import loops
 from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.crew import Crew
 from fastada.backends.cpu.entries import entry
-from fastada.backends.cpu.parameter import OTHER_PRECISION, Array, Parameter
+from fastada.backends.cpu.team import ThreadTeam
 from fastada.backends.cpu.threads import thread_count
+from fastada.optimizers.cpu import loops
+from fastada.optimizers.cpu.parameter import OTHER_PRECISION, Array, Parameter
 from fastada.rules import Rule
 from fastada.rules.element import VECTOR_SIZE
 
@@ -25,13 +25,13 @@ Place = tuple[str, tuple[int, ...]]
 BYTES_PER_THREAD = 2**17
 
 
-class Sweep:
+class Stepper:
     """The state of a rule on some arrays, and the pass that updates both.
 
     This is all that an optimizer asks of a back end. It serves one caller at a time.
     """
 
-    _crew: Callable[..., Crew] = Crew
+    _team: Callable[..., ThreadTeam] = ThreadTeam
 
     def __init__(
         self, rule: Rule, arrays: Mapping[str, Array], bounds: Sequence[tuple[Array, Array]]
@@ -41,7 +41,7 @@ class Sweep:
             for (label, array), pair in zip(arrays.items(), bounds, strict=True)
         ]
         self._stand_ins = [p for p in self._parameters if p.is_stand_in]
-        self._groups = _group_by_kernel(rule, self._parameters, self._crew)
+        self._groups = _group_by_kernel(rule, self._parameters, self._team)
         rows = {p: row for g in self._groups for p, row in zip(g.parameters, g.table, strict=True)}
         self._entries = [
             (p.flat_gradient, p.dtype, _entering(p.dtype), rows[p]) for p in self._parameters
@@ -96,7 +96,7 @@ class _Group:
     """The arrays that one kernel can update, in one call."""
 
     def __init__(
-        self, rule: Rule, parameters: list[Parameter], bounds: int, crew: Callable[..., Crew]
+        self, rule: Rule, parameters: list[Parameter], bounds: int, team: Callable[..., ThreadTeam]
     ) -> None:
         dtype = parameters[0].real
         self.parameters = parameters
@@ -113,10 +113,10 @@ class _Group:
         threads = min(thread_count(), size * dtype.itemsize // BYTES_PER_THREAD)
         self.run: Callable[[], int]
         if threads > 1:
-            self.run = crew(loops.sweep_table, arguments, size, threads, **bindings).run
+            self.run = team(loops.update_table, arguments, size, threads, **bindings).run
         else:
             signature = tuple(map(numba.typeof, (*arguments, 0, size)))
-            whole = entry(kernel(loops.sweep_table, **bindings), signature).call
+            whole = entry(kernel(loops.update_table, **bindings), signature).call
             self.run = partial(whole, *arguments, 0, size)
 
     def locate(self, position: int) -> Place:
@@ -135,12 +135,12 @@ def _entering(dtype: np.dtype[Any]) -> Callable[..., bool]:
 
 
 def _group_by_kernel(
-    rule: Rule, parameters: list[Parameter], crew: Callable[..., Crew]
+    rule: Rule, parameters: list[Parameter], team: Callable[..., ThreadTeam]
 ) -> list[_Group]:
     members: dict[tuple[Any, int], list[Parameter]] = {}
     for p in parameters:
         members.setdefault((p.real, _kind_of_bounds(p)), []).append(p)
-    return [_Group(rule, group, bounds, crew) for (_, bounds), group in members.items()]
+    return [_Group(rule, group, bounds, team) for (_, bounds), group in members.items()]
 
 
 def _kind_of_bounds(p: Parameter) -> int:

@@ -25,7 +25,7 @@ def test_every_dtype_matches_the_reference(gpu, rule, options):
 
 
 def test_any_layout_with_bounds_and_rates(gpu):
-    from fastada.backends.cuda.loops import TILE
+    from fastada.optimizers.cuda.loops import TILE
 
     base, long, g = draw((4, 6)), draw(2 * TILE + 3), draw((4, 6), seed=1).round()
     floor = draw((6, 4), seed=2) - 1
@@ -93,7 +93,7 @@ def test_a_gradient_on_another_stream_is_waited_for_and_protected(gpu):
 
 @pytest.fixture
 def short_ring(gpu, monkeypatch):
-    from fastada.backends.cuda import graphs
+    from fastada.optimizers.cuda import graphs
 
     monkeypatch.setattr(graphs, "RING", 4)
     return graphs
@@ -277,7 +277,7 @@ def test_elements_past_two_to_the_31(gpu, monkeypatch):
     gpu.assign(g[-3:], gpu.array(tail))
     if gpu.driver:  # Touching every page would take 26 GB.
         monkeypatch.setattr(gpu.driver, "last_blocks", 1)
-        monkeypatch.setattr("fastada.backends.cuda.sweep.fill", lambda *arguments: None)
+        monkeypatch.setattr("fastada.optimizers.cuda.stepper.fill", lambda *arguments: None)
     RMSProp(x).step(g)
     assert_tracks(gpu.host(x[-3:]), reference(RMSProp, {}, 0 * tail, [tail]))
 
@@ -285,7 +285,7 @@ def test_elements_past_two_to_the_31(gpu, monkeypatch):
 @pytest.mark.parametrize(("rule", "options"), BASIC, ids=case_id)
 def test_float32_kernels_stay_in_float32_and_in_registers(gpu, ptx, rule, options):
     optimizer = rule(gpu.array(np.zeros(2, "f4")), **options)
-    code = gpu.driver.ptx_of(optimizer._sweep._groups[0].launch._loaded.function)
+    code = gpu.driver.ptx_of(optimizer._stepper._groups[0].launch._loaded.function)
     assert "sqrt.rn.f32" in code and not re.search(r"\.f64|\.local|\bcall\b", code)
 
 

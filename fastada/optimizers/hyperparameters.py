@@ -11,7 +11,7 @@ from fastada.rules import RULES, Rule
 from fastada.rules.options import NON_NEGATIVE, Schedule, as_given
 
 
-class Settings:
+class Hyperparameters:
     """A rule. If there are `rates`, one for each array, the rule's own `lr` is 1."""
 
     def __init__(
@@ -22,7 +22,9 @@ class Settings:
         self.varies = rule.varies or (rates is not None and any(map(callable, rates)))
 
     @classmethod
-    def configure(cls, method: str, structure: Structure, options: Mapping[str, Any]) -> "Settings":
+    def configure(
+        cls, method: str, structure: Structure, options: Mapping[str, Any]
+    ) -> "Hyperparameters":
         """Check `options` for the rule that `method` names."""
         lr = options["lr"]
         if not isinstance(lr, (list, tuple, Mapping)):
@@ -31,8 +33,8 @@ class Settings:
         rates = [NON_NEGATIVE.number_or_schedule(f"lr of {k}", rate) for k, rate in entries]
         return cls(RULES[method](**{**options, "lr": 1.0}), structure, rates)
 
-    def with_lr(self, lr: Any) -> "Settings":
-        """Return these settings with another learning rate, or one for each array."""
+    def with_lr(self, lr: Any) -> "Hyperparameters":
+        """Return these hyperparameters with another learning rate, or one for each array."""
         return self.configure(self.rule.name, self.structure, self.options | {"lr": lr})
 
     @property
@@ -65,16 +67,16 @@ class Settings:
             options["lr"] = {"by_array": dict(zip(self.structure.labels, rates, strict=True))}
         return options
 
-    def decode(self, saved: Any) -> "Settings":
-        """Return the settings that `encode` saved, with custom schedules taken from these."""
+    def decode(self, saved: Any) -> "Hyperparameters":
+        """Return those that `encode` saved, with custom schedules taken from these."""
         current = self.options
         checkpoint.check_names("options", saved, current)
         options = {k: checkpoint.decode(k, saved[k], current[k]) for k in current if k != "lr"}
         options["lr"] = self._decode_lr(saved["lr"])
-        settings = Settings.configure(self.rule.name, self.structure, options)
-        if list(settings.rule.state) != list(self.rule.state):
+        hyperparameters = Hyperparameters.configure(self.rule.name, self.structure, options)
+        if list(hyperparameters.rule.state) != list(self.rule.state):
             raise ValueError("the checkpoint's options do not match its states")
-        return settings
+        return hyperparameters
 
     def _decode_lr(self, saved: Any) -> Any:
         if not (isinstance(saved, Mapping) and "by_array" in saved):

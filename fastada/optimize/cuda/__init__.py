@@ -1,1 +1,0 @@
-"""`minimize` and `minimize_many` on a GPU. Import these modules on first use."""

@@ -1,0 +1,42 @@
+"""The problems of `minimize_many`, and the arrays that their answers go into."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.inputs.arrays import FloatArray
+from fastada.optimize.settings import Settings
+from fastada.solvers.status import BAD_START, EVALUATE, RAISED
+
+Progress = Callable[[int], Any]
+
+
+class Batch:
+    """The problems, and the arrays that their answers go into."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        starts: NDArray[Any],
+        bounds: tuple[FloatArray, FloatArray] | None,
+        jac: Any,
+        args: tuple[Any, ...],
+        batched: tuple[Any, ...],
+    ) -> None:
+        self.settings, self.starts, self.jac = settings, starts, jac
+        self.args, self.batched, self.bounded = args, batched, bounds is not None
+        count = len(starts)
+        x = starts.reshape(count, math.prod(starts.shape[1:])).view(np.float64).copy()
+        self.lower, self.upper = (np.broadcast_to(b, x.shape) for b in bounds or (-np.inf, np.inf))
+        self.results = x, np.empty_like(x), np.empty(count), np.zeros((4, count), np.int64)
+        self.status = self.results[3][0]
+        self.status[:] = EVALUATE
+        self.status[np.flatnonzero(~np.isfinite(x)) // x.shape[1]] = BAD_START
+        self.annealed = np.zeros(count, bool)
+        self.error: Exception | None = None
+
+    def fail(self, row: int, error: Exception) -> None:
+        self.status[row], self.error = RAISED, error
