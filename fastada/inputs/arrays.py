@@ -1,16 +1,27 @@
 """Read arrays in the forms that users hold them."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAX_VARIABLES = 2**31 - 1
 
+Array = NDArray[Any]
 FloatArray = NDArray[np.float64]
 
 
-def as_numbers(name: str, value: Any) -> NDArray[Any]:
+class Shaped(Protocol):
+    """An array on any device, of which only the form matters."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
+def as_numbers(name: str, value: Any) -> Array:
     """Return `value` as a contiguous float64 or complex128 array, of one dimension or more."""
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked elements: fill them or leave them out")
@@ -22,6 +33,6 @@ def as_numbers(name: str, value: Any) -> NDArray[Any]:
     return np.ascontiguousarray(array, np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def as_reals(array: NDArray[Any]) -> FloatArray:
+def as_reals(array: Array) -> FloatArray:
     """View a contiguous array as a vector, with complex numbers as pairs of reals."""
     return array.ravel().view(np.float64) if array.dtype.kind == "c" else array.ravel()

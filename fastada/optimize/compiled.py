@@ -11,6 +11,8 @@ import numpy as np
 from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import call_solver, evaluator
 from fastada.backends.cpu.pacing import budgets
+from fastada.backends.linking import Function
+from fastada.optimize.objective import Jac, Objective
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.undefined import counts_as_nan
 from fastada.rules.element import VECTOR_SIZE
@@ -23,12 +25,13 @@ Schedule = tuple[Any, int]
 UNSCHEDULED = np.empty((0, VECTOR_SIZE)), 1
 
 
-def is_compiled(fun: Any, jac: Any) -> bool:
+def is_compiled(objective: Objective) -> bool:
+    fun, jac, _ = objective
     return numba.extending.is_jitted(fun) and (numba.extending.is_jitted(jac) or not callable(jac))
 
 
-def compiled_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
-    drive = compile_driver(fun, jac)
+def compiled_loop(objective: Objective) -> Loop:
+    drive, args = compile_driver(objective.fun, objective.jac), objective.args
 
     def loop(session: Session, watch: bool) -> int:
         x, address = np.empty(session.shape, session.dtype), session.solver.address
@@ -59,7 +62,7 @@ def _plan_steps(session: Session, budget: int) -> Schedule:
 
 
 @lru_cache(maxsize=64)
-def compile_driver(fun: Any, jac: Any) -> Any:
+def compile_driver(fun: Function, jac: Jac) -> Function:
     """Compile the loop around one objective.
 
     It returns the status and what is left of `budget`, a number of evaluations. The status

@@ -16,10 +16,9 @@ from fastada.backends.cuda.package import cuda
 from fastada.backends.cuda.vectors import Work, on_host
 from fastada.backends.vectors import lanes, vector_op
 from fastada.inputs.arrays import MAX_VARIABLES
-from fastada.optimize import interpreted
 from fastada.optimize.kernels import Solver, hosted_solver
 from fastada.optimize.paused import Paused
-from fastada.optimize.session import UNUSABLE_START, Loop, Session
+from fastada.optimize.session import UNUSABLE_START, Session
 from fastada.solvers.points import clip
 from fastada.solvers.state import LOWER, TRIAL, UPPER, G
 
@@ -69,6 +68,13 @@ class DeviceSession(Session):
     def view(self, row: int) -> Any:
         return Row(self.work[row].recast(self.shape, self.dtype), self._like)
 
+    def read_gradient(self, gradient: object) -> Any:
+        if not devices.is_device_array(gradient):
+            return super().read_gradient(gradient)
+        array = view_of("the gradient", gradient, self.work.array.device)
+        self._check_gradient(array)
+        return array
+
     def resume(self, paused: Paused) -> None:
         earlier, w = paused["vectors"], self.work.array
         if earlier.array.device != w.device:
@@ -102,23 +108,6 @@ class DeviceSession(Session):
         with w.device.joined(w.stream, [view.stream]):
             _PRESENT_GRADIENT(w.device, w.stream, flat.size, flat, w, sign, blank_pinned)
         return gradient
-
-
-def device_loop(fun: Any, jac: Any, args: tuple[Any, ...]) -> Loop:
-    return interpreted.interpreted_loop(fun, jac, args, (_read_value, _read_gradient))
-
-
-def _read_value(value: Any, session: Session) -> float:
-    return interpreted.read_value(devices.on_host("the value of fun", value), session)
-
-
-def _read_gradient(gradient: Any, session: Session) -> Any:
-    if not devices.is_device_array(gradient):
-        return interpreted.read_gradient(gradient, session)
-    array = view_of("the gradient", gradient, session.work.array.device)
-    interpreted.note_precision(array.dtype, session)
-    interpreted.check_gradient(array, session)
-    return array
 
 
 @vector_op

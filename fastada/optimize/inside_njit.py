@@ -49,10 +49,12 @@ def _specialise(
     tol: Any = None,
     options: Any = None,
 ) -> Function:
-    fun, jac = read_objective(_constant("fun", fun), _constant("jac", jac), size=1)
-    drive, go_on = compile_driver(fun, jac), subroutine(take_over)
+    objective = read_objective(_constant("fun", fun), _constant("jac", jac), (), size=1)
+    drive, go_on = compile_driver(objective.fun, objective.jac), subroutine(take_over)
     settings = Settings(_constant("method", method), {})
-    first, second = (settings.new_run(name, 1, False, jac) for name in ("secant", "anneal"))
+    first, second = (
+        settings.new_run(name, 1, False, objective.source) for name in ("secant", "anneal")
+    )
     secant, anneal = (
         constant_address(cpu_solver(settings.rule(name), name).address)
         for name in ("secant", "anneal")

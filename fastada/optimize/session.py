@@ -11,6 +11,7 @@ from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
 from fastada.inputs.arrays import FloatArray, as_numbers, as_reals
 from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver
 from fastada.optimize.memory import recall, remember
+from fastada.optimize.objective import Reader, Source
 from fastada.optimize.paused import FORMAT, VERSION, Paused
 from fastada.optimize.settings import Settings
 from fastada.solvers.machine import take_over
@@ -25,7 +26,7 @@ Loop = Callable[["Session", bool], int]
 UNUSABLE_START = "x0 must be finite and not empty"
 
 
-class Session:
+class Session(Reader):
     """The solver's whole state, with the settings that it runs under.
 
     Results that release 0.2.0 pickled name this class: see `paused.read_paused`.
@@ -36,12 +37,12 @@ class Session:
         settings: Settings,
         x0: NDArray[Any],
         bounds: tuple[FloatArray, FloatArray] | None,
-        jac: Any,
+        source: Source,
     ) -> None:
         self.settings, self.control = settings, settings.control
         self.shape, self.dtype = x0.shape, np.dtype("c16" if x0.dtype.kind == "c" else "f8")
         size = x0.size * self.dtype.itemsize // 8
-        self._problem = size, bounds is not None, True if callable(jac) else jac
+        self._problem = size, bounds is not None, source
         #: The iterations and evaluations from which the limits count.
         self._resumed_at = 0, 0
         self.runs = self._new_run()

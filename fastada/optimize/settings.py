@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import OptimizeWarning
 
+from fastada.optimize.objective import Source
 from fastada.rules import RULES, Rule
 from fastada.rules.element import VECTOR_SIZE
 from fastada.rules.options import NON_NEGATIVE, POSITIVE, choice, flag
@@ -62,18 +63,18 @@ class Settings:
         """Whether the rule's coefficients change from step to step."""
         return control == "fixed" and self.rule(control).varies
 
-    def new_run(self, control: str, size: int, bounded: bool, jac: Any) -> NDArray[Any]:
+    def new_run(self, control: str, size: int, bounded: bool, source: Source) -> NDArray[Any]:
         """Return an array of one record, ready to start a problem of `size` variables."""
         runs = copy_records(self._build(control)[1])
         run = runs[0]
         run["memory"] = self.memory(size)
         if bounded:
             run["bounded"] = True
-        if jac is None or jac == "3-point":
+        if source is not True:
             # Differences of a noisy objective would be meaningless, so that is looked for first.
             run["differencing"] = run["thorough"] = True
             run["request"]["keep_steps"] = control == "anneal"
-            if jac is not None or control == "anneal":
+            if source == "3-point" or control == "anneal":
                 run["request"]["scheme"] = CENTRAL
         return runs
 

@@ -14,10 +14,10 @@ from fastada.backends.devices import all_on_device, is_device_array
 from fastada.inputs.bounds import read_bounds
 from fastada.optimize.compiled import compiled_loop, is_compiled
 from fastada.optimize.interpreted import interpreted_loop
-from fastada.optimize.objective import as_arguments, read_objective
+from fastada.optimize.objective import read_objective
 from fastada.optimize.observers import Observer
 from fastada.optimize.paused import read_paused
-from fastada.optimize.session import Loop, Session
+from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings, read_settings
 from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, MESSAGES
@@ -110,21 +110,20 @@ def minimize(
         warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
     settings = read_settings(method, tol, options)
     kind = Session
-    make_loop: Callable[..., Loop] = interpreted_loop
     if is_device_array(x0):
-        from fastada.optimize.cuda import DeviceSession, device_loop
+        from fastada.optimize.cuda import DeviceSession
 
-        kind, make_loop = DeviceSession, device_loop
+        kind = DeviceSession
     start, earlier = _read_start(kind, x0, settings)
-    fun, jac = read_objective(fun, jac, start.size)
-    if jac is not True and not callable(jac):
+    objective = read_objective(fun, jac, args, start.size)
+    if not objective.has_gradient:
         _warn_of_scipys_eps(settings)
-    session = kind(settings, start, None if bounds is None else read_bounds(bounds, start), jac)
+    sides = None if bounds is None else read_bounds(bounds, start)
+    session = kind(settings, start, sides, objective.source)
     if earlier is not None and "state" in earlier:
         session.resume(read_paused(earlier.state))
-    if is_compiled(fun, jac) and session.solver.address:
-        make_loop = compiled_loop
-    loop = make_loop(fun, jac, as_arguments(args))
+    runs_compiled = is_compiled(objective) and session.solver.address
+    loop = compiled_loop(objective) if runs_compiled else interpreted_loop(objective)
 
     if callback is None and not (settings.disp or settings.history):
         return _finish(session, session.solve(loop))

@@ -9,17 +9,16 @@ import zlib
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import dask
 import numpy as np
 from scipy import sparse
 
-from fastada.inputs.arrays import FloatArray
+from fastada.inputs.arrays import Array, FloatArray
 from fastada.inputs.kinds import is_lazy
 from fastada.interop.dask.chunks import Chunks, as_array
-from fastada.optimize.session import Session
+from fastada.optimize.objective import Reader
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.sampling import Minibatches, Sample, random_signs
@@ -102,32 +101,32 @@ class _PrefetchedMinibatches(Minibatches):
 class _ChunkedSample(Sample):
     _table: ChunkedTable
 
-    def mean(self, mean: Mean, x: Any, session: Session, batch_size: int) -> FloatArray:
+    def mean(self, mean: Mean, x: Array, reader: Reader, batch_size: int) -> FloatArray:
         if self._fetched:
-            return self._fetched.mean(mean, x, session, batch_size)
-        return self._reduce(mean, x, session, batch_size, 0)[0]
+            return self._fetched.mean(mean, x, reader, batch_size)
+        return self._reduce(mean, x, reader, batch_size, 0)[0]
 
     def mean_with_contrasts(
-        self, mean: Mean, x: Any, session: Session, batch_size: int, signs: FloatArray
+        self, mean: Mean, x: Array, reader: Reader, batch_size: int, signs: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         if self._fetched:
-            return self._fetched.mean_with_contrasts(mean, x, session, batch_size, signs)
-        return self._reduce(mean, x, session, batch_size, signs.size)
+            return self._fetched.mean_with_contrasts(mean, x, reader, batch_size, signs)
+        return self._reduce(mean, x, reader, batch_size, signs.size)
 
     @cached_property
     def _fetched(self) -> Sample | None:
         return None if self._whole or self.size > self._table.capacity else self.gathered()
 
     def _reduce(
-        self, mean: Mean, x: Any, session: Session, batch_size: int, count: int
+        self, mean: Mean, x: Array, reader: Reader, batch_size: int, count: int
     ) -> tuple[FloatArray, FloatArray]:
-        # All that `Mean` asks of a session.
-        view = SimpleNamespace(runs=session.runs.copy(), shape=session.shape, dtype=session.dtype)
         layout = None if self._whole else (self._starts, self._run)
-        task = _Evaluation(mean, x.copy(), view, batch_size, count / self.size, self._seed, layout)
+        task = _Evaluation(
+            mean, x.copy(), _detached(reader), batch_size, count / self.size, self._seed, layout
+        )
         reports = [report for report in self._table.chunks.map(task) if report]
         mean.rows_read += sum(report.rows for report in reports)
-        session.runs["precision"] = max(report.precision for report in reports)
+        reader.runs["precision"] = max(report.precision for report in reports)
         with np.errstate(all="ignore"):
             # Along its last axis NumPy adds in pairs, so the error does not grow with the chunks.
             total = np.stack([report.total for report in reports], axis=1).sum(axis=1)
@@ -135,6 +134,11 @@ class _ChunkedSample(Sample):
             for k, contrast in enumerate(np.concatenate(each)):
                 contrasts[k % count] += contrast
         return total / self.size, contrasts / self.size
+
+
+def _detached(reader: Reader) -> Reader:
+    """Return a reader with a record of its own, and none of a session's vectors."""
+    return Reader(reader.runs.copy(), reader.shape, reader.dtype)
 
 
 class _Report(NamedTuple):
@@ -149,8 +153,8 @@ class _Evaluation:
     """The task that sums over the rows of a sample that are in one chunk."""
 
     mean: Mean
-    x: Any
-    session: Any
+    x: Array
+    reader: Reader
     batch_size: int
     contrasts_a_row: float
     seed: int
@@ -161,18 +165,17 @@ class _Evaluation:
         part = _Part(table, start, self.layout, self.seed)
         if not part.size:
             return None
-        mean, session = copy(self.mean), copy(self.session)  # Tasks may share a process.
-        session.runs = session.runs.copy()
+        mean, reader = copy(self.mean), _detached(self.reader)  # Tasks may share a process.
         count = min(math.ceil(self.contrasts_a_row * part.size), part.size // 2)
         if count:
             signs = random_signs(count, self.seed + start)
             result, contrasts = part.mean_with_contrasts(
-                mean, self.x, session, self.batch_size, signs
+                mean, self.x, reader, self.batch_size, signs
             )
         else:
-            result = part.mean(mean, self.x, session, self.batch_size)
+            result = part.mean(mean, self.x, reader, self.batch_size)
             contrasts = np.empty((0, len(result)))
-        precision = session.runs["precision"].item()
+        precision = reader.runs["precision"].item()
         return _Report(part.size, result * part.size, contrasts * part.size, precision)
 
 

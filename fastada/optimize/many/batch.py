@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.inputs.arrays import FloatArray
+from fastada.optimize.objective import Objective
 from fastada.optimize.settings import Settings
 from fastada.solvers.status import BAD_START, EVALUATE, RAISED
 
@@ -19,17 +20,17 @@ class Batch:
 
     def __init__(
         self,
+        objective: Objective,
         settings: Settings,
         starts: NDArray[Any],
         bounds: tuple[FloatArray, FloatArray] | None,
-        jac: Any,
-        args: tuple[Any, ...],
         batched: tuple[Any, ...],
     ) -> None:
-        self.settings, self.starts, self.jac = settings, starts, jac
-        self.args, self.batched, self.bounded = args, batched, bounds is not None
+        self.objective, self.settings, self.starts = objective, settings, starts
+        self.batched, self.bounded = batched, bounds is not None
         count = len(starts)
         x = starts.reshape(count, math.prod(starts.shape[1:])).view(np.float64).copy()
+        self.size: int = x.shape[1]
         self.lower, self.upper = (np.broadcast_to(b, x.shape) for b in bounds or (-np.inf, np.inf))
         self.results = x, np.empty_like(x), np.empty(count), np.zeros((4, count), np.int64)
         self.status = self.results[3][0]
@@ -37,6 +38,10 @@ class Batch:
         self.status[np.flatnonzero(~np.isfinite(x)) // x.shape[1]] = BAD_START
         self.annealed = np.zeros(count, bool)
         self.error: Exception | None = None
+
+    def new_run(self, control: str) -> NDArray[np.void]:
+        """Return the record that each problem starts from."""
+        return self.settings.new_run(control, self.size, self.bounded, self.objective.source)
 
     def fail(self, row: int, error: Exception) -> None:
         self.status[row], self.error = RAISED, error

@@ -14,10 +14,12 @@ from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import rows_of
 from fastada.backends.cpu.pacing import budgets
 from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
+from fastada.backends.linking import Function
 from fastada.optimize.compiled import compile_driver
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.kernels import as_machine, cpu_solver
 from fastada.optimize.many.batch import Batch, Progress
+from fastada.optimize.objective import Jac, Objective
 from fastada.optimize.session import Session
 from fastada.optimize.settings import copy_records
 from fastada.optimize.undefined import counts_as_nan
@@ -27,11 +29,12 @@ from fastada.solvers.state import FIRST_PAIR
 from fastada.solvers.status import EVALUATE, LIMIT, NOISY, RAISED
 
 
-def solve_interpreted(batch: Batch, fun: Any, progress: Progress) -> None:
+def solve_interpreted(batch: Batch, progress: Progress) -> None:
+    fun, jac, args = batch.objective
     for row in map(int, np.flatnonzero(batch.status == EVALUATE)):
         bounds = (batch.lower[row], batch.upper[row]) if batch.bounded else None
-        session = Session(batch.settings, batch.starts[row], bounds, batch.jac)
-        loop = interpreted_loop(fun, batch.jac, batch.args + rows_of(batch.batched, row))
+        session = Session(batch.settings, batch.starts[row], bounds, batch.objective.source)
+        loop = interpreted_loop(Objective(fun, jac, args + rows_of(batch.batched, row)))
         try:
             status = session.solve(loop)
         except Exception as error:
@@ -42,29 +45,29 @@ def solve_interpreted(batch: Batch, fun: Any, progress: Progress) -> None:
         progress(1)
 
 
-def solve_compiled(batch: Batch, fun: Any, progress: Progress) -> None:
-    _solve_rows(batch, fun, batch.settings.control, batch.status == EVALUATE, progress)
+def solve_compiled(batch: Batch, progress: Progress) -> None:
+    _solve_rows(batch, batch.settings.control, batch.status == EVALUATE, progress)
     batch.annealed = batch.status == NOISY
-    _solve_rows(batch, fun, "anneal", batch.annealed, lambda count: None)
+    _solve_rows(batch, "anneal", batch.annealed, lambda count: None)
 
 
-def _solve_rows(batch: Batch, fun: Any, control: str, chosen: Any, progress: Progress) -> None:
+def _solve_rows(batch: Batch, control: str, chosen: Any, progress: Progress) -> None:
     rows = np.flatnonzero(chosen)
     if not rows.size:
         return
-    size, settings = batch.results[0].shape[1], batch.settings
-    template = settings.new_run(control, size, batch.bounded, batch.jac)
+    size, settings = batch.size, batch.settings
+    template = batch.new_run(control)
     solver = cpu_solver(settings.rule(control), control)
     shared = (
         solver.address,
         template,
         settings.coefficient_table(control),
         (batch.lower, batch.upper),
-        batch.args,
+        batch.objective.args,
         batch.batched,
         batch.results,
     )
-    solve, stop = _compile_rows(fun, batch.jac), Event()
+    solve, stop = _compile_rows(batch.objective.fun, batch.objective.jac), Event()
 
     shares = _shrinking_shares(rows.size)
 
@@ -108,7 +111,7 @@ def _shrinking_shares(count: int) -> Iterator[tuple[int, int]]:
 
 
 @lru_cache(maxsize=64)
-def _compile_rows(fun: Any, jac: Any) -> Any:
+def _compile_rows(fun: Function, jac: Jac) -> Function:
     drive = compile_driver(fun, jac)
     load, store, go_on = subroutine(load_row), subroutine(store_row), subroutine(take_over)
 

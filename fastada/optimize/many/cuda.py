@@ -31,9 +31,8 @@ RUN_WORDS = RUN.itemsize // 8
 WORK_SHAPE, X_SHAPE, X_SIZE, X_TYPE = (1, 1), (1, 1), 1, np.float64
 
 
-def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) -> None:
-    size = batch.results[0].shape[1]
-    first_run = batch.settings.new_run(batch.settings.control, size, batch.bounded, batch.jac)[0]
+def solve_on_device(batch: Batch, progress: Progress, device: Device) -> None:
+    first_run = batch.new_run(batch.settings.control)[0]
     _work_shape(batch, _only_steps(batch.settings.control, first_run))
     if batch.starts.ndim - 1 not in _INDEXERS:
         raise ValueError(f"on a GPU a problem's x is limited to {len(_INDEXERS)} axes")
@@ -42,12 +41,13 @@ def solve_on_device(batch: Batch, fun: Any, progress: Progress, device: Device) 
     counts[0].write(batch.status)
     fill(counts[1:], 0, DEFAULT_STREAM)
     bounds = tuple(to_device(device, _distinct_rows(side)) for side in (batch.lower, batch.upper))
-    data = _upload("args", batch.args, device), _upload("batched_args", batch.batched, device)
+    args = batch.objective.args
+    data = _upload("args", args, device), _upload("batched_args", batch.batched, device)
 
     def solve(control: str, waiting: int, progress: Progress) -> None:
-        template = batch.settings.new_run(control, size, batch.bounded, batch.jac)
+        template = batch.new_run(control)
         table = batch.settings.coefficient_table(control)
-        kernel = _kernel(batch, fun, control, template[0])
+        kernel = _kernel(batch, control, template[0])
         words = to_device(device, template.view(np.float64))
         shared = words, to_device(device, table), bounds, *data, results
         for first in range(0, len(batch.status), ROWS_PER_LAUNCH):
@@ -98,7 +98,7 @@ def _work_shape(batch: Batch, only_steps: bool) -> tuple[int, int]:
     def rows(size: int) -> int:
         return FIRST_PAIR + (0 if only_steps else 2 * batch.settings.memory(size))
 
-    size = batch.results[0].shape[1]
+    size = batch.size
     if size > (limit := largest_local(lambda n: RUN.itemsize + 8 * n * (rows(n) + 1))):
         raise ValueError(
             f"on a GPU, with these options, a problem is limited to {limit} variables, got {size}"
@@ -106,9 +106,10 @@ def _work_shape(batch: Batch, only_steps: bool) -> tuple[int, int]:
     return rows(size), size
 
 
-def _kernel(batch: Batch, fun: Any, control: str, run: Any) -> Kernel:
-    shape, jac, only_steps = batch.starts.shape[1:], batch.jac, _only_steps(control, run)
-    counts = len(batch.args), len(batch.batched)
+def _kernel(batch: Batch, control: str, run: Any) -> Kernel:
+    fun, jac, args = batch.objective
+    shape, only_steps = batch.starts.shape[1:], _only_steps(control, run)
+    counts = len(args), len(batch.batched)
     bindings = {
         **batch.settings.rule(control).bindings,
         **CONTROLS[control].bindings,

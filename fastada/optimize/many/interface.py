@@ -83,18 +83,18 @@ def minimize_many(
     size = math.prod(starts.shape[1:])
     if size == 0:
         raise ValueError(f"x0 of shape {starts.shape} has no variables")
-    fun, jac = read_objective(fun, jac, size)
+    objective = read_objective(fun, jac, args, size)
     batched = tuple(_read_batched(array, len(starts)) for array in batched_args)
     sides = None if bounds is None else read_bounds(bounds, starts, leading=1)
-    batch = Batch(settings, starts, sides, jac, args, batched)
+    batch = Batch(objective, settings, starts, sides, batched)
 
-    solve: Any = solve_compiled if is_compiled(fun, jac) else solve_interpreted
+    solve = solve_compiled if is_compiled(objective) else solve_interpreted
     if gpu is not None:
         from fastada.optimize.many.cuda import solve_on_device
 
         solve = partial(solve_on_device, device=gpu)
     with counting(settings.disp, total=len(starts), unit="problem") as progress:
-        solve(batch, fun, progress)
+        solve(batch, progress)
     return _result(batch)
 
 
@@ -117,7 +117,7 @@ def _result(batch: Batch) -> OptimizeResult:
         raise batch.error
     failed = np.flatnonzero((status == RAISED) | (status == BAD_START))
     x[failed] = jac[failed] = fun[failed] = np.nan
-    if batch.bounded and not (batch.jac is True or callable(batch.jac)):
+    if batch.bounded and not batch.objective.has_gradient:
         jac[batch.lower == batch.upper] = np.nan
     counts = np.bincount(status)
     lines = [

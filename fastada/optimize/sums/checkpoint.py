@@ -41,7 +41,7 @@ class Checkpoint:
         """`seed` is the user's, if they gave one that they could give again."""
         self._path, self._job, self._interval = Path(path), job, interval
         self._problem = describe(job) | {"rng": seed}
-        self._args = [fingerprint(arg) for arg in job.mean.args]
+        self._args = [fingerprint(arg) for arg in job.mean.objective.args]
         #: A point, and the mean there over all rows. It tells one `fun` from another.
         self._landmark: dict[str, FloatArray] = {}
         self._saved_at = -math.inf
@@ -77,7 +77,7 @@ class Checkpoint:
             # An argument that has changed during the run is the user's log or scratch space.
             "args": [
                 first if fingerprint(arg) == first else None
-                for arg, first in zip(job.mean.args, self._args, strict=True)
+                for arg, first in zip(job.mean.objective.args, self._args, strict=True)
             ],
             "shapes": {part: dict(sorted(_shapes(members))) for part, members in arrays.items()},
             "seed": self._job.seed,

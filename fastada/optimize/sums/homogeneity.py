@@ -4,7 +4,7 @@ import numpy as np
 from numpy.linalg import norm
 
 from fastada.inputs.arrays import FloatArray
-from fastada.optimize.session import Session
+from fastada.optimize.objective import Reader
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.table import pick
 
@@ -24,26 +24,26 @@ class Copies:
         self._batch = job.table.glimpse(min(longest // most, _ROWS))
 
     @np.errstate(all="ignore")
-    def require_mean(self, x: FloatArray, session: Session) -> None:
+    def require_mean(self, x: FloatArray, reader: Reader) -> None:
         """Raise if the value or the gradient at `x` follows a power of the number of rows."""
         if len(set(self._counts)) < 3:
             return
-        once, more = (self._evaluate(count, x, session) for count in self._counts[:2])
+        once, more = (self._evaluate(count, x, reader) for count in self._counts[:2])
         parts = {"fun": slice(1), "the gradient": slice(1, None)}
         for name, part in parts.items():
             if not norm((more - once)[part]) > _ROUNDING * norm(once[part]):
                 continue
             # The lengths take turns, so that a drift counts as noise.
             rounds = [
-                [self._evaluate(count, x, session)[part] for count in self._counts]
+                [self._evaluate(count, x, reader)[part] for count in self._counts]
                 for _ in range(_REPEATS)
             ]
             if fault := _fault(np.array(rounds), self._counts):
                 raise ValueError(f"{name} {fault}")
 
-    def _evaluate(self, count: int, x: FloatArray, session: Session) -> FloatArray:
+    def _evaluate(self, count: int, x: FloatArray, reader: Reader) -> FloatArray:
         rows = np.tile(np.arange(self._batch[0].shape[0]), count)
-        value, gradient = self._mean.of_batch(pick(self._batch, rows), x, session)
+        value, gradient = self._mean.of_batch(pick(self._batch, rows), x, reader)
         if not np.isfinite(value) or (gradient is not None and not np.isfinite(gradient).all()):
             return np.full(self._mean.length(x), np.nan)
         return np.append(value, () if gradient is None else gradient)

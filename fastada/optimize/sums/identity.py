@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from fastada.inputs.arrays import FloatArray, as_reals
-from fastada.optimize.session import Session
+from fastada.optimize.objective import Reader
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.sampling import spread_rows
 from fastada.optimizers.checkpoint import encode
@@ -30,7 +30,7 @@ def describe(job: Job) -> dict[str, Any]:
         "x0": [job.x0.shape, _checksum(as_reals(job.x0))],
         "bounds": job.bounds and _checksum(job.bounds),
         "method": job.settings.method,
-        "jac": job.jac,
+        "jac": job.source,
         "tol": job.tol,
         "batch_size": job.batch_size,
         "options": {k: encode(v) for k, v in options.items() if k not in _MAY_CHANGE},
@@ -85,14 +85,14 @@ def _checksum(numbers: Any) -> int:
     return crc
 
 
-def on_few_rows(job: Job, x: FloatArray, session: Session) -> float:
+def on_few_rows(job: Job, x: FloatArray, reader: Reader) -> float:
     rows = spread_rows(job.table.rows, min(job.rows_a_step, _FEW_ROWS))
-    return float(job.mean.of_batch(job.table.read(rows), x, session)[0])
+    return float(job.mean.of_batch(job.table.read(rows), x, reader)[0])
 
 
-def on_all_rows(job: Job, x: FloatArray, session: Session) -> float:
+def on_all_rows(job: Job, x: FloatArray, reader: Reader) -> float:
     """Return the mean of `fun`, from a pass that is not counted as the solver's."""
     rows_read = job.mean.rows_read
-    value = job.sample(job.table.rows).mean(job.mean, x, session, job.rows_a_call)[0]
+    value = job.sample(job.table.rows).mean(job.mean, x, reader, job.rows_a_call)[0]
     job.mean.rows_read = rows_read
     return float(value)

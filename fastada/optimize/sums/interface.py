@@ -12,7 +12,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.inputs.bounds import read_bounds
 from fastada.inputs.kinds import is_lazy
-from fastada.optimize.objective import as_arguments, read_objective
+from fastada.optimize.objective import read_objective
 from fastada.optimize.observers import Observer
 from fastada.optimize.session import Session
 from fastada.optimize.settings import read_settings, whole_number
@@ -112,14 +112,13 @@ def minimize_sum(
         raise ValueError("minimize_sum resumes from a file: pass checkpoint")
     tol = options.pop("tol", tol)
     start = Session.read_start(x0)
-    fun, jac = read_objective(fun, jac, start.size)
+    objective = read_objective(fun, jac, args, start.size)
     job_type, table = _read_data(data)
     job = job_type(
-        mean=Mean(fun, jac, as_arguments(args)),
+        mean=Mean(objective),
         table=table,
         x0=start,
         bounds=None if bounds is None else read_bounds(bounds, start),
-        jac=True if callable(jac) else jac,
         settings=read_settings(method, None, options),
         tol=0.1 if tol is None else NON_NEGATIVE.number("tol", tol),
         batch_size=None if batch_size is None else whole_number("batch_size", batch_size, 1),

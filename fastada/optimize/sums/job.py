@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from fastada.inputs.arrays import FloatArray
+from fastada.optimize.objective import Source
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
 from fastada.optimize.sums.distance import Point
@@ -27,10 +28,10 @@ class SumSession(Session):
         settings: Settings,
         x0: NDArray[Any],
         bounds: tuple[FloatArray, FloatArray] | None,
-        jac: Any,
+        source: Source,
         control: str,
     ) -> None:
-        super().__init__(settings, x0, bounds, jac)
+        super().__init__(settings, x0, bounds, source)
         self.control, w = control, self.work
         self.runs = self._new_run()
         w[TRIAL + 1 : LOWER] = w[UPPER + 1 :] = 0.0
@@ -52,12 +53,14 @@ class Job:
     table: Table
     x0: NDArray[Any]
     bounds: tuple[FloatArray, FloatArray] | None
-    #: As the solver sees it: True, None or "3-point".
-    jac: Any
     settings: Settings
     tol: float
     batch_size: int | None
     seed: int
+
+    @property
+    def source(self) -> Source:
+        return self.mean.objective.source
 
     @property
     def rows_a_call(self) -> int:
@@ -79,7 +82,7 @@ class Job:
         """Return a session that starts afresh from x, with `counts` of the work done before."""
         handed_over = control == "secant" and self.settings.control != "secant"
         settings = self.secant_settings() if handed_over else self.settings
-        session = SumSession(settings, x, self.bounds, self.jac, control)
+        session = SumSession(settings, x, self.bounds, self.source, control)
         run = session.runs[0]
         run["tol"] = self._solver_tol(control, run["tol"])
         if counts is not None:

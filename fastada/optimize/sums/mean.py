@@ -6,31 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from fastada.inputs.arrays import FloatArray
-from fastada.optimize.interpreted import read_gradient, read_pair, read_value
-from fastada.optimize.session import Session
+from fastada.inputs.arrays import Array, FloatArray
+from fastada.optimize.objective import Objective, Reader
 from fastada.optimize.sums.table import Batch
 
 
 class Mean:
     """Evaluates ``fun(x, *batch, *args)``, giving a vector: the value, then any gradient."""
 
-    def __init__(self, fun: Any, jac: Any, args: tuple[Any, ...]) -> None:
-        self._fun, self._jac, self.args = fun, jac, args
-        self.has_gradient = jac is True or callable(jac)
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.has_gradient = objective, objective.has_gradient
         self.rows_read = 0
 
-    def over(self, batches: Iterable[Batch], x: Any, session: Session) -> FloatArray:
+    def over(self, batches: Iterable[Batch], x: Array, reader: Reader) -> FloatArray:
         """Return the mean over all the rows of `batches`."""
         total = _Total(self.length(x))
         for batch in batches:
-            if not total.add(*self.of_batch(batch, x, session), batch):
+            if not total.add(*self.of_batch(batch, x, reader), batch):
                 break
         self.rows_read += total.rows
         return total.mean()
 
     def with_contrasts(
-        self, halves: Iterable[tuple[Batch, ...]], x: Any, session: Session, signs: FloatArray
+        self, halves: Iterable[tuple[Batch, ...]], x: Array, reader: Reader, signs: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Return the mean, and contrasts whose outer products sum to its covariance.
 
@@ -40,7 +38,7 @@ class Mean:
         total, count = _Total(self.length(x)), len(signs)
         contrasts = np.zeros((count, self.length(x)))
         for k, (left, right) in enumerate(halves):
-            first, second = self.of_batch(left, x, session), self.of_batch(right, x, session)
+            first, second = self.of_batch(left, x, reader), self.of_batch(right, x, reader)
             if not (total.add(*first, left) and total.add(*second, right)):
                 break
             # Every block is dealt alike, so without the signs periodic data would add up.
@@ -52,25 +50,14 @@ class Mean:
         self.rows_read += total.rows
         return total.mean(), contrasts / total.rows
 
-    def of_batch(self, batch: Batch, x: Any, session: Session) -> tuple[float, Any]:
+    def of_batch(self, batch: Batch, x: Array, reader: Reader) -> tuple[float, Any]:
         """Return the value, and a flat copy of the gradient or None."""
-        # `fun` may overwrite what it is given.
-        given = [part.copy() for part in batch] if callable(self._jac) else batch
-        value = self._fun(x.copy(), *given, *self.args)
-        if self._jac is True:
-            value, gradient = read_pair(value)
-        if not isinstance(value, float):
-            value = read_value(value, session)
-        if not (self.has_gradient and math.isfinite(value)):
+        value, gradient = self.objective.evaluate(x, reader, batch)
+        if gradient is None:
             return value, None
-        if self._jac is not True:
-            gradient = self._jac(x.copy(), *batch, *self.args)
-        clean = type(gradient) is np.ndarray and gradient.dtype is x.dtype
-        if not (clean and gradient.shape == x.shape):
-            gradient = read_gradient(gradient, session).astype(x.dtype)
-        return value, gradient.flatten().view(np.float64)
+        return value, gradient.astype(x.dtype, order="C").ravel().view(np.float64)
 
-    def length(self, x: Any) -> int:
+    def length(self, x: Array) -> int:
         return 1 + x.nbytes // 8 * self.has_gradient
 
 
@@ -82,7 +69,7 @@ class _Total:
         self._value = self._lost = 0.0
         self._gradient = np.zeros(length - 1)
 
-    def add(self, value: float, gradient: Any, batch: Batch) -> bool:
+    def add(self, value: float, gradient: FloatArray | None, batch: Batch) -> bool:
         """Return whether the value is still finite."""
         rows = batch[0].shape[0]
         term, before = rows * float(value), self._value

@@ -8,12 +8,11 @@ number alone, so a resumed run needs no generator's state.
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from fastada.inputs.arrays import FloatArray
-from fastada.optimize.session import Session
+from fastada.inputs.arrays import Array, FloatArray
+from fastada.optimize.objective import Reader
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.table import Batch, Indices, Table, pick
 
@@ -39,15 +38,15 @@ class Sample:
         table = Table(self._table.read(self._locate(np.arange(self.size))))
         return Sample(table, self.size, self._seed)
 
-    def mean(self, mean: Mean, x: Any, session: Session, batch_size: int) -> FloatArray:
+    def mean(self, mean: Mean, x: Array, reader: Reader, batch_size: int) -> FloatArray:
         """Return the mean over the sample."""
-        return mean.over(self.batches(batch_size), x, session)
+        return mean.over(self.batches(batch_size), x, reader)
 
     def mean_with_contrasts(
-        self, mean: Mean, x: Any, session: Session, batch_size: int, signs: FloatArray
+        self, mean: Mean, x: Array, reader: Reader, batch_size: int, signs: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Return the mean over the sample, and a contrast for each of `signs`."""
-        return mean.with_contrasts(self.halves(batch_size, signs.size), x, session, signs)
+        return mean.with_contrasts(self.halves(batch_size, signs.size), x, reader, signs)
 
     def batches(self, batch_size: int) -> Iterator[Batch]:
         """Yield the sample in order, in nearly equal batches."""

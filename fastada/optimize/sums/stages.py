@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from fastada.inputs.arrays import FloatArray, as_reals
+from fastada.inputs.arrays import Array, FloatArray, as_reals
 from fastada.optimize.interpreted import interpreted_loop
+from fastada.optimize.objective import Objective
 from fastada.optimize.session import Session
 from fastada.optimize.sums import distance
 from fastada.optimize.sums.distance import Point, is_parabolic
@@ -54,7 +55,7 @@ class Stages:
         self._job, self._progress, self._pause = job, progress, pause
         self._variables = as_reals(job.x0).size
         self._objective = self._objective_for(progress.size or job.table.rows)
-        self._iterate = interpreted_loop(self._evaluate, job.jac, ())
+        self._iterate = interpreted_loop(Objective(self._evaluate, job.source))
 
     @cached_property
     def _minibatches(self) -> Minibatches:
@@ -81,12 +82,12 @@ class Stages:
         result["passes"] = job.mean.rows_read / job.table.rows
         return result
 
-    def _measure(self, x: Any) -> OptimizeResult:
+    def _measure(self, x: Array) -> OptimizeResult:
         job = self._job
         settings = job.secant_settings(control="secant", maxiter=0, maxfun=None)
-        session = Session(settings, x, job.bounds, job.jac)
+        session = Session(settings, x, job.bounds, job.source)
         whole = self._objective_for(job.table.rows, spread=False)
-        loop = interpreted_loop(lambda x: self._unpack(whole(x, session)), job.jac, ())
+        loop = interpreted_loop(Objective(lambda x: self._unpack(whole(x, session)), job.source))
         return session.result(session.solve(loop))
 
     def _loop(self, session: Session, watch: bool) -> int:
@@ -107,7 +108,7 @@ class Stages:
             self._pause(progress)
         return status
 
-    def _evaluate(self, x: Any) -> Any:
+    def _evaluate(self, x: Array) -> Any:
         progress, session = self._progress, self._progress.session
         if session.control == "secant":
             if progress.previous is None and session.runs["secant"]["phase"][0] == SEARCH:
@@ -208,7 +209,7 @@ class Stages:
             progress.anchor = job.x0
             self._restart(job.x0)
 
-    def _restart(self, x: Any) -> None:
+    def _restart(self, x: Array) -> None:
         progress = self._progress
         progress.session = self._job.new_session(x, "secant", progress.session.runs[0])
         progress.restarted = progress.began
