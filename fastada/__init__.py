@@ -10,13 +10,20 @@
     Drop-in torch optimizers, and plots. These need torch and Matplotlib.
 """
 
-import importlib
-import types
+from importlib import import_module
+from threading import RLock
+from typing import TYPE_CHECKING, Any
 
-from fastada import schedules
-from fastada.fitting import curve_fit, curve_fit_many, fit_likelihood
-from fastada.optimize import methods, minimize, minimize_many, minimize_sum
-from fastada.optimizers import AdaDelta, AdaGrad, Adam, JitRule, RMSProp
+if TYPE_CHECKING:
+    from fastada import schedules
+    from fastada.fitting.curve import curve_fit
+    from fastada.fitting.likelihood import fit_likelihood
+    from fastada.fitting.many import curve_fit_many
+    from fastada.optimize import methods
+    from fastada.optimize.many import minimize_many
+    from fastada.optimize.single import minimize
+    from fastada.optimize.sums import minimize_sum
+    from fastada.optimizers import AdaDelta, AdaGrad, Adam, JitRule, RMSProp
 
 __all__ = [
     "AdaDelta",
@@ -34,12 +41,31 @@ __all__ = [
     "schedules",
 ]
 
+# Each name loads when first used, so that a call pays only for its own modules.
+_HOMES = {
+    **dict.fromkeys(["AdaDelta", "AdaGrad", "Adam", "JitRule", "RMSProp"], "optimizers"),
+    "curve_fit": "fitting.curve",
+    "curve_fit_many": "fitting.many",
+    "fit_likelihood": "fitting.likelihood",
+    "minimize": "optimize.single",
+    "minimize_many": "optimize.many",
+    "minimize_sum": "optimize.sums",
+}
+_MODULES = {
+    "methods": "optimize.methods",
+    "schedules": "schedules",
+    "plot": "plot",
+    "torch": "torch",
+}
+_LOADING = RLock()  # Threads that enter a package by different modules can deadlock.
 
-def __getattr__(name: str) -> types.ModuleType:
-    # These need optional packages, so they load when first used.
-    if name in ("plot", "torch"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES and name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with _LOADING:
+        module = import_module(f"{__name__}.{_HOMES.get(name) or _MODULES[name]}")
+    return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
 
 def __dir__() -> list[str]:

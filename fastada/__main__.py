@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from importlib import import_module
 from importlib.util import find_spec
 from tempfile import TemporaryFile
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import erfcx
 
 import fastada
-from fastada.backends import disk
+from fastada.backends import disk, tiers
 
 Floats = NDArray[np.float64]
 
@@ -115,7 +116,10 @@ def main(arguments: list[str] | None = None) -> None:
         TemporaryFile(dir=disk.root()).close()
     except OSError as error:
         command.error(f"the cache cannot be written; FASTADA_CACHE_DIR moves it ({error})")
+    with redirect_stderr(None):  # Here that goes without saying.
+        tiers.announce_wait()
     print(f"Compiling into {disk.root()}", flush=True)
+    tiers.FORCED = "compiled"
     for name in names:
         start = perf_counter()
         _PARTS[name]()

@@ -47,6 +47,12 @@ def tensors(gpu, monkeypatch):
     return hosts.real_tensors(torch)
 
 
+@pytest.fixture
+def plain_tier(monkeypatch):
+    """Makes every call that has a plain tier take it."""
+    monkeypatch.setattr("fastada.backends.tiers.FORCED", "plain")
+
+
 def pytest_itemcollected(item):
     if "gpu" in item.fixturenames:
         item.add_marker("cuda")
@@ -61,5 +67,6 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_configure(config):
     os.environ.setdefault("FASTADA_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "fastada"))
+    os.environ["FASTADA_TIER"] = "compiled"  # Unless a test asks for the other.
     # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -16,6 +16,7 @@ from fastada.fitting.messages import MESSAGES
 from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.options import read_options
 from fastada.fitting.problem import Problem
+from fastada.fitting.search.kernels import fit_tier
 from fastada.inputs.kinds import is_lazy
 from fastada.solvers.status import CONVERGED
 
@@ -126,7 +127,8 @@ def curve_fit(
     given = xdata, ydata, sigma, nan_policy
     problem = _kind_of_problem(given)(f, given, parameters, options, absolute_sigma)
     problem.require_enough_points(method)
-    with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
+    tier = fit_tier(problem.points, len(parameters.free), options.method)
+    with tier, np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
         fit = problem.fit(jac if callable(jac) else None)
         if fit.found.status != CONVERGED:
             raise RuntimeError(f"Optimal parameters not found: {MESSAGES[fit.found.status]}")

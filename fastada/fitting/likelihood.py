@@ -31,6 +31,7 @@ from fastada.fitting.objectives.scores import DifferencedLikelihood
 from fastada.fitting.options import read_limit, read_method
 from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search
+from fastada.fitting.search.kernels import fit_tier
 from fastada.inputs.kinds import is_lazy
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
 from fastada.tracing import Untraceable
@@ -126,7 +127,7 @@ def fit_traced_or_called(
 ) -> OptimizeResult:
     """Fit the graph of `logpdf` if it has one, and otherwise the objective that `called` gives."""
     reason = None
-    with np.errstate(all="ignore"):
+    with fit_tier(points, len(parameters.free), settings.method), np.errstate(all="ignore"):
         try:
             traced = TracedModel(logpdf, points, parameters, order=2)
             summed = traced.objective(Loss(LOG_DENSITY))

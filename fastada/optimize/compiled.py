@@ -25,11 +25,6 @@ Schedule = tuple[Any, int]
 UNSCHEDULED = np.empty((0, VECTOR_SIZE)), 1
 
 
-def is_compiled(objective: Objective) -> bool:
-    fun, jac, _ = objective
-    return numba.extending.is_jitted(fun) and (numba.extending.is_jitted(jac) or not callable(jac))
-
-
 def compiled_loop(objective: Objective) -> Loop:
     drive, args = compile_driver(objective.fun, objective.jac), objective.args
 

@@ -14,6 +14,7 @@ from fastada.backends.cuda.kernels import Kernel
 from fastada.backends.cuda.memory import DeviceArray
 from fastada.backends.cuda.package import cuda
 from fastada.backends.cuda.vectors import Work, on_host
+from fastada.backends.tiers import Tier, compiled_tier
 from fastada.backends.vectors import lanes, vector_op
 from fastada.inputs.arrays import MAX_VARIABLES
 from fastada.optimize.kernels import Solver, hosted_solver
@@ -60,6 +61,9 @@ class DeviceSession(Session):
         if start.size > MAX_VARIABLES:
             raise ValueError(f"x0 has {start.size} elements; the limit is {MAX_VARIABLES}")
         return start if start.ndim else start.recast((1,))
+
+    def choose_tier(self) -> Tier:
+        return compiled_tier()
 
     @property
     def solver(self) -> Solver:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from numba import types
-from numba.extending import overload
 
 from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import constant_address
 from fastada.backends.linking import Function
+from fastada.backends.tiers import compiled_tier
 from fastada.optimize.compiled import UNSCHEDULED, compile_driver
 from fastada.optimize.kernels import cpu_solver
 from fastada.optimize.objective import read_objective
@@ -35,11 +35,7 @@ class CompiledResult(NamedTuple):
     njev: int
 
 
-def register_with_numba(minimize: Function) -> None:
-    overload(minimize, prefer_literal=True, strict=False)(_specialise)
-
-
-def _specialise(
+def specialise(
     fun: Any,
     x0: Any,
     args: Any = (),
@@ -55,10 +51,11 @@ def _specialise(
     first, second = (
         settings.new_run(name, 1, False, objective.source) for name in ("secant", "anneal")
     )
-    secant, anneal = (
-        constant_address(cpu_solver(settings.rule(name), name).address)
-        for name in ("secant", "anneal")
-    )
+    with compiled_tier():
+        secant, anneal = (
+            constant_address(cpu_solver(settings.rule(name), name).address)
+            for name in ("secant", "anneal")
+        )
 
     def solve(
         fun: Any,

@@ -3,17 +3,19 @@
 from functools import cache
 from typing import Any, NamedTuple, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import entry
+from fastada.backends.entries import MATRIX, Array, entry
 from fastada.backends.linking import Function
 from fastada.backends.python.values import Record
+from fastada.backends.tiers import Tier, choose_tier, is_plain, tiered
 from fastada.rules import Rule
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.machine import RUN, Machine, advance
+
+# Beyond this, plain Python could well take as long as the compiler.
+MAX_PLAIN_VARIABLES = 100
 
 
 def as_machine(runs: NDArray[np.void]) -> Machine:
@@ -26,19 +28,26 @@ class Solver(NamedTuple):
 
     #: For Python. It does not check its arguments' types.
     advance: Function
-    #: For compiled code, if the solver is compiled as a whole.
+    #: For compiled code, if the solver is compiled as a whole; else zero.
     address: int
 
 
+def solver_tier(rule: Rule, control: str, size: int) -> Tier:
+    """Choose the tier for a run. The other controls take many steps, and "fixed" repeats digits."""
+    is_small = size <= MAX_PLAIN_VARIABLES and control == "secant"
+    return choose_tier(is_small, (_solver, tuple(rule.bindings.items()), control))
+
+
 def cpu_solver(rule: Rule, control: str) -> Solver:
-    return _compile(tuple(rule.bindings.items()), control)
+    """Return the solver in the current tier."""
+    return _solver(tuple(rule.bindings.items()), control)
 
 
-@cache
-def _compile(rule_bindings: tuple[tuple[str, Any], ...], control: str) -> Solver:
-    signature = (numba.from_dtype(RUN)[::1], numba.float64[:, ::1], numba.float64)
-    compiled = kernel(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
-    return Solver(*entry(compiled, signature))
+@tiered
+def _solver(rule_bindings: tuple[tuple[str, Any], ...], control: str) -> Solver:
+    bindings = {**dict(rule_bindings), **CONTROLS[control].bindings}
+    call, address = entry(advance, (Array(RUN, 1), MATRIX, float), **bindings)
+    return Solver(call, 0 if is_plain() else address)
 
 
 def hosted_solver(rule: Rule, control: str, build: Function) -> Solver:

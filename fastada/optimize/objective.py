@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.devices import on_host
+from fastada.backends.jitted import is_jitted
 from fastada.backends.linking import Function
 from fastada.inputs.arrays import Array, Shaped, as_numbers
 
@@ -82,6 +83,11 @@ class Objective(NamedTuple):
     @property
     def has_gradient(self) -> bool:
         return self.source is True
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the loop around it can be compiled."""
+        return is_jitted(self.fun) and (is_jitted(self.jac) or not callable(self.jac))
 
     def evaluate(self, x: Array, reader: Reader, batch: Sequence[Array] = ()) -> tuple[float, Any]:
         """Return the value, and the gradient if there is one and the value is finite.

@@ -1,6 +1,7 @@
 """One run of the solver, from its start to its result."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
+from fastada.backends.tiers import Tier
 from fastada.inputs.arrays import FloatArray, as_numbers, as_reals
-from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver
+from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver, solver_tier
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
 from fastada.optimize.paused import FORMAT, VERSION, Paused
@@ -71,6 +73,9 @@ class Session(Reader):
     def __repr__(self) -> str:
         return f"<a paused {self.settings.method} run>"
 
+    def choose_tier(self) -> Tier:
+        return solver_tier(self.settings.rule(self.control), self.control, self._problem[0])
+
     @property
     def solver(self) -> Solver:
         rule = self.settings.rule(self.control)
@@ -108,7 +113,11 @@ class Session(Reader):
                 run["coefficients"] = self.settings.rule(self.control).coefficients(self.next_step)
             status = loop(self, observe is not None)
             if status == NOISY:
-                return self.solve(loop, observe) if self._switch_to_anneal() else LIMIT
+                if not self._switch_to_anneal():
+                    return LIMIT
+                # Before its first step a call has no digits of either tier, and may choose again.
+                with nullcontext() if run["nit"] else self.choose_tier():
+                    return self.solve(loop, observe)
             if observe and run["nit"] > iterations and observe(self):
                 return STOPPED
         return status

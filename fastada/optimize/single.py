@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult, OptimizeWarning
 
 from fastada.backends.devices import all_on_device, is_device_array
+from fastada.backends.jitted import once_numba_is_imported
 from fastada.inputs.bounds import read_bounds
-from fastada.optimize.compiled import compiled_loop, is_compiled
 from fastada.optimize.interpreted import interpreted_loop
-from fastada.optimize.objective import read_objective
+from fastada.optimize.objective import Objective, read_objective
 from fastada.optimize.observers import Observer
 from fastada.optimize.paused import read_paused
-from fastada.optimize.session import Session
+from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
 from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, MESSAGES
@@ -122,16 +122,23 @@ def minimize(
     session = kind(settings, start, sides, objective.source)
     if earlier is not None and "state" in earlier:
         session.resume(read_paused(earlier.state))
-    runs_compiled = is_compiled(objective) and session.solver.address
-    loop = compiled_loop(objective) if runs_compiled else interpreted_loop(objective)
-
-    if callback is None and not (settings.disp or settings.history):
-        return _finish(session, session.solve(loop))
-    with closing(Observer(callback, settings)) as observer:
-        result = _finish(session, session.solve(loop, observer))
+    with session.choose_tier():
+        loop = _loop(objective, session)
+        if callback is None and not (settings.disp or settings.history):
+            return _finish(session, session.solve(loop))
+        with closing(Observer(callback, settings)) as observer:
+            result = _finish(session, session.solve(loop, observer))
     if settings.history:
         result["history"] = observer.history(session.view(X))
     return result
+
+
+def _loop(objective: Objective, session: Session) -> Loop:
+    if not (objective.is_compiled and session.solver.address):
+        return interpreted_loop(objective)
+    from fastada.optimize.compiled import compiled_loop
+
+    return compiled_loop(objective)
 
 
 def _warn_of_scipys_eps(settings: Settings) -> None:
@@ -161,3 +168,22 @@ def _finish(session: Session, status: int) -> OptimizeResult:
     if status == BAD_START:
         raise ValueError(f"{MESSAGES[BAD_START]} Its value there is {session.runs['value'][0]}.")
     return session.result(status)
+
+
+def _register_with_numba() -> None:
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import cpu_target
+    from numba.extending import overload
+
+    overload(minimize, prefer_literal=True, strict=False)(_inside_njit)
+    if global_compiler_lock.is_locked():  # It may be what asked for `fastada.minimize`.
+        cpu_target.typing_context.refresh()
+
+
+def _inside_njit(*args: Any, **kwargs: Any) -> Any:
+    from fastada.optimize.inside_njit import specialise
+
+    return specialise(*args, **kwargs)
+
+
+once_numba_is_imported(_register_with_numba)

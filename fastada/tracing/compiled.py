@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.elementary import VECTORISED
+from fastada.backends.entries import Signature
 from fastada.backends.linking import Function
 from fastada.tracing.graph import Expression, Untraceable
 from fastada.tracing.source import model_source
@@ -39,8 +38,20 @@ class ScalarCode:
 
         Arguments must be positional.
         """
+        from fastada.backends.cpu.compiler import kernel  # Small fits need no Numba.
+        from fastada.backends.cpu.elementary import VECTORISED
+
         elementary = VECTORISED if self.bindings["real"] is np.float64 else {}
         return kernel(self._entry, body=function, **(elementary | self.bindings | bindings))
+
+    def cpu_address(self, function: Function, signature: Signature) -> int:
+        """Compile or load `cpu_kernel(function)`, for `call_at`."""
+        from numba import types
+
+        from fastada.backends.cpu.entries import entry, numba_type
+
+        arguments = types.StarArgTuple([*map(numba_type, signature)])
+        return entry(self.cpu_kernel(function), (arguments,)).address
 
 
 @lru_cache(maxsize=256)

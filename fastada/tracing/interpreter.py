@@ -5,17 +5,15 @@ of decoding it and lets its loop vectorise.
 """
 
 from array import array
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.elementary import VECTORISED
-from fastada.backends.cpu.elementary.instructions import prefetch
-from fastada.backends.cpu.entries import MATRIX, VECTOR, Entry, call_at, entry
+from fastada.backends.entries import MATRIX, VECTOR, Array, Entry, entry
+from fastada.backends.python.intrinsics import call_at, prefetch
+from fastada.backends.tiers import tiered
 from fastada.tracing.graph import Expression
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import operations_source
@@ -34,13 +32,13 @@ _LINE = 8  # Reals in a line of the cache.
 _WIDEST = 2048  # Of the blocks in `evaluate`.
 operate: Any = None  # Bound to code that is generated from the table of operations.
 
-# The first four fields of a `Tape`; the model's constants; the registers.
-PROGRAM = types.Tuple((types.int32[::1], types.intp, VECTOR, types.intp, VECTOR, MATRIX))
+# See `Tape.program`.
+PROGRAM = Array(np.int32, 1), int, VECTOR, int, VECTOR, MATRIX
 CONSTANTS, REGISTERS = 4, 5
 # (program, parameters, x, start, stop, fresh, y) writes the outputs at x[:, start:stop] to the
 # first registers, which the caller may then change. Unless fresh, the other registers are from
 # a call with these parameters. The caller is about to read y[start:stop].
-FILL = (PROGRAM, VECTOR, MATRIX, types.intp, types.intp, types.boolean, VECTOR)
+FILL = (PROGRAM, VECTOR, MATRIX, int, int, bool, VECTOR)
 
 
 class Tape(NamedTuple):
@@ -49,16 +47,21 @@ class Tape(NamedTuple):
     instructions: NDArray[np.int32]
     uniform: int
     literals: Floats
-    rare: int  # The address of the rare operations, if it has any.
+    has_rare: bool
     registers: int
     outputs: int
+
+    def program(self, constants: Floats, registers: Floats) -> tuple[Any, ...]:
+        """Return what the interpreter takes, with the address of any rare operations."""
+        rare = _rare_operations() if self.has_rare else 0
+        return self.instructions, self.uniform, self.literals, rare, constants, registers
 
 
 @lru_cache(maxsize=256)
 def assemble(expression: Expression) -> Tape:
     """Work back from the outputs, reusing registers so that a block stays in the fastest cache."""
     nodes, outputs = expression
-    varying, rare = expression.varying(), 0
+    varying, rare = expression.varying(), False
     home, words, spare, count = _place_outputs(outputs, varying)
     uniform: list[int] = []
     literals: list[float] = []
@@ -73,7 +76,7 @@ def assemble(expression: Expression) -> Tape:
         elif code < 0:
             section.append(node[1])
         else:
-            rare = _rare_operations() if code >= _FIRST_RARE else rare
+            rare = rare or code >= _FIRST_RARE
             for operand in node[1:]:
                 if operand not in home:
                     is_reused = spare and operand in varying
@@ -113,21 +116,21 @@ def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Fl
             out[part] = evaluate(tape, constants, x[part].copy(), parameters)
         return out
     registers = np.empty((tape.registers, size or 1))
-    interpreter().call((*tape[:4], constants, registers), parameters, x, 0, size, True, parameters)
+    interpreter().call(tape.program(constants, registers), parameters, x, 0, size, True, parameters)
     return registers[: tape.outputs, :size]
 
 
-@cache
+@tiered
 def interpreter() -> Entry:
-    """Return the compiled interpreter, whose arguments are `FILL`."""
+    """Return the interpreter, whose arguments are `FILL`."""
     operate = load(operations_source(range(_FIRST_RARE))).operate
-    return entry(kernel(_interpret, operate=operate, **VECTORISED), FILL)
+    return entry(_interpret, FILL, vectorised=True, operate=operate)
 
 
-@cache
+@tiered
 def _rare_operations() -> int:
     operate = load(operations_source(range(_FIRST_RARE, len(OPERATIONS)))).operate
-    return entry(kernel(operate, **VECTORISED), (types.intp, types.intp, *[VECTOR] * 4)).address
+    return entry(operate, (int, int, *[VECTOR] * 4), vectorised=True).address
 
 
 def _interpret(

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
 from scipy.special import hankel1e, jv
 
-from fastada.backends.cpu.elementary.exact import ROUNDER
 from fastada.backends.linking import Function, marked
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _ROOT_PI = math.sqrt(math.pi)
+_ROUNDER = 1.5 * 2.0**52  # Adding this rounds a small number to an integer.
 _FAR = 8.0  # Where asymptotic forms take over.
 # sqrt(pi) x erfcx(x) = 1 + t (-1/2 + 3t/4 - ...), for t = 1/x^2.
 _ERFCX_SERIES = tuple(math.prod(-(j + 0.5) for j in range(k)) for k in range(1, 20))
@@ -134,8 +134,8 @@ def faddeeva(real_part: float, imaginary_part: float, choice: float) -> float:
     size = abs(x) + y
     shrink = 1e9 / size if size > 1e9 else 1.0
     z = complex(x * shrink, y * shrink)
-    quarters = (4.0 * z.real + ROUNDER) - ROUNDER
-    from_zero = (0.5 * quarters + ROUNDER) - ROUNDER != 0.5 * quarters
+    quarters = (4.0 * z.real + _ROUNDER) - _ROUNDER
+    from_zero = (0.5 * quarters + _ROUNDER) - _ROUNDER != 0.5 * quarters
     nodes, pole = _node_terms(z, from_zero), _pole_terms(z, math.pi * (4.0 * z.real - quarters))
     value, slope, bend = nodes[0] + pole[0], nodes[1] + pole[1], nodes[2] + pole[2]
     slope, bend = _times(shrink, slope), _times(shrink * shrink, bend)

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numba.core.dispatcher import Dispatcher
-from numba.np.ufunc.dufunc import DUFunc
 from scipy import special
 
+from fastada.backends.jitted import python_original
 from fastada.tracing.distributions import Distribution, apply_where, lazywhere
 from fastada.tracing.proxy import Flags, Proxy, Rows
 
@@ -67,8 +66,8 @@ def unwrapped(value: Any, callers: tuple[Any, ...] = ()) -> Any:
         # Following functions into other modules could walk a whole library.
         if callers and value.__globals__ is not callers[-1].__globals__:
             return value
-    elif callable(value) and isinstance(value, DUFunc | Dispatcher):
-        value = getattr(value, "_dispatcher", value).py_func
+    elif callable(value) and (original := python_original(value)):
+        value = original
     else:
         return _STAND_INS.get(id(value)) or _from_scipy_stats(value)
     return value if value in callers else _rebuilt(value, (*callers, value))

@@ -78,7 +78,7 @@ def test_a_tape_survives_changes_to_its_outputs(model, order):
     tape, expected = assemble(traced.expression), traced.evaluator(X)(P)
     registers = np.empty((tape.registers, 8))
     out = registers[: tape.outputs]
-    program = *tape[:4], traced.constants, registers
+    program = tape.program(traced.constants, registers)
     for start in 0, 8:
         interpreter().call(program, P, X, start, start + 8, start == 0, X[0])
         np.testing.assert_array_equal(out, expected[:, start : start + 8])

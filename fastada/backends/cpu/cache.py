@@ -18,6 +18,7 @@ from numba.core.compiler import CompileResult
 
 from fastada.backends import disk
 from fastada.backends.cpu.fingerprint import Opaque, fingerprint
+from fastada.backends.tiers import announce_wait
 
 _VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
 _SETTINGS = "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE"
@@ -33,7 +34,10 @@ class KernelCache(NullCache):
         context.refresh()
         path = self._path(signature, context.codegen())
         contents = path and disk.read_checked(path)
-        return CompileResult._rebuild(context, *pickle.loads(contents)) if contents else None
+        if not contents:
+            announce_wait()
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(contents))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         path = self._path(signature, compiled.codegen)

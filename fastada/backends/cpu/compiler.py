@@ -1,15 +1,18 @@
 """The one home of the CPU's compile flags."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numba
+from numba.core import event
 
+from fastada.backends.cpu import intrinsics
 from fastada.backends.cpu.cache import KernelCache
 from fastada.backends.cpu.fingerprint import Opaque, fingerprint
 from fastada.backends.cpu.interrupts import holding_interrupts
 from fastada.backends.cpu.subroutines import register_subroutine
 from fastada.backends.linking import Function, link
+from fastada.backends.python import intrinsics as plain_intrinsics
 from fastada.backends.python import kernels as plain
 
 
@@ -39,6 +42,8 @@ def _flags(function: Function) -> dict[str, Any]:
 
 
 def _callee(function: Function) -> Any:
+    if function.__module__ == plain_intrinsics.__name__:
+        return getattr(intrinsics, function.__name__)
     # A loop that calls a rule is vectorised only if the rule is inlined.
     inline = getattr(function, "inline", function.__module__.startswith("fastada.rules."))
     return register_subroutine(function, forceinline=inline, **_flags(function))
@@ -57,3 +62,22 @@ def _cached(function: Function) -> Any:
         # A user's cached function may bring an older copy of this kernel's symbols.
         function.__qualname__ += f"_{key[:12]}"
     return dispatcher
+
+
+class _OurCompiles(event.Listener):
+    """Covers our plain ``@njit`` functions, such as the loop around a user's objective."""
+
+    def __init__(self) -> None:
+        self._holds: list[ExitStack] = []  # Numba's lock lets in one thread at a time.
+
+    def on_start(self, started: Any) -> None:
+        self._holds.append(hold := ExitStack())
+        if str(getattr(started.data["dispatcher"], "__module__", "")).startswith("fastada."):
+            hold.enter_context(holding_interrupts())
+
+    def on_end(self, ended: Any) -> None:
+        if self._holds:  # It is empty if the start was itself interrupted.
+            self._holds.pop().close()
+
+
+event.register("numba:compile", _OurCompiles())

@@ -1,30 +1,37 @@
-"""Kernels of one signature, to call from Python without dispatch or from others by address.
-
-A kernel that is called by address is compiled once, however many kernels call it.
-"""
+"""Compile kernels of one signature, to call from Python without dispatch, or by address."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+import numpy as np
+from numba import config, from_dtype, types
 
+from fastada.backends.cpu.compiler import kernel
+from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.interrupts import holding_interrupts
 from fastada.backends.cpu.objectives import address_of
+from fastada.backends.entries import Array, Entry, Signature
 from fastada.backends.linking import Function
 from fastada.backends.python import entries as plain
 
-VECTOR, MATRIX = types.float64[::1], types.float64[:, ::1]
+_SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
 
 
-class Entry(NamedTuple):
-    #: For Python. It does not check its arguments' types, and takes read-only arrays too.
-    call: Function
-    #: For `call_at`.
-    address: int
+def compile_entry(
+    function: Function, signature: Signature, vectorised: bool, bindings: Mapping[str, Any]
+) -> Entry:
+    """The compiled tier of `backends.entries.entry`."""
+    compiled = kernel(function, **{**(VECTORISED if vectorised else {}), **bindings})
+    return entry(compiled, tuple(map(numba_type, signature)))
+
+
+def numba_type(kind: Any) -> Any:
+    """Translate one argument of a `Signature`."""
+    if isinstance(kind, Array):
+        return types.Array(from_dtype(np.dtype(kind.dtype)), kind.ndim, "C")
+    return types.Tuple([*map(numba_type, kind)]) if isinstance(kind, tuple) else _SCALARS[kind]
 
 
 def entry(kernel: Any, signature: tuple[Any, ...]) -> Entry:
@@ -46,33 +53,3 @@ def _without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@intrinsic
-def call_at(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call an entry that returns an integer, with a tuple of exactly its argument types."""
-    signature = tuple(map(types.unliteral, arguments))
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        convention = context.call_conv
-        pointer = convention.get_function_type(types.int64, signature).as_pointer()
-        function = builder.inttoptr(values[0], pointer)
-        unpacked = cgutils.unpack_tuple(builder, values[1])
-        return convention.call_function(builder, function, types.int64, signature, unpacked)[1]
-
-    return types.int64(types.intp, types.Tuple(signature)), generate
-
-
-@intrinsic
-def pointer_to(typing: Any, value: Any) -> Any:
-    """Return a pointer to a copy of `value`, which lasts until the caller returns.
-
-    Numba passes a tuple of arrays word by word, which is slow to compile and to run.
-    """
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        slot = cgutils.alloca_once(builder, context.get_data_type(value))
-        context.pack_value(builder, value, values[0], slot)
-        return slot
-
-    return types.CPointer(value)(value), generate

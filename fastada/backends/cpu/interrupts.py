@@ -7,11 +7,8 @@ process, or is swallowed by a callback from LLVM.
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from types import FrameType
-from typing import Any
-
-from numba.core import event
 
 
 class _Held:
@@ -55,22 +52,3 @@ def _handler() -> object:
     """Return the handler of SIGINT, if this is the one thread in which Python runs it."""
     is_main = threading.current_thread() is threading.main_thread()
     return signal.getsignal(signal.SIGINT) if is_main else None
-
-
-class _OurCompiles(event.Listener):
-    """Covers our plain ``@njit`` functions, such as the loop around a user's objective."""
-
-    def __init__(self) -> None:
-        self._holds: list[ExitStack] = []  # Numba's lock lets in one thread at a time.
-
-    def on_start(self, started: Any) -> None:
-        self._holds.append(hold := ExitStack())
-        if str(getattr(started.data["dispatcher"], "__module__", "")).startswith("fastada."):
-            hold.enter_context(holding_interrupts())
-
-    def on_end(self, ended: Any) -> None:
-        if self._holds:  # It is empty if the start was itself interrupted.
-            self._holds.pop().close()
-
-
-event.register("numba:compile", _OurCompiles())

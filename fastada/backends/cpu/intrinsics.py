@@ -1,4 +1,4 @@
-"""What the step needs of the machine and Numba does not offer: addresses, atomics, yielding."""
+"""What kernels need of the machine and Numba does not offer: addresses, atomics, yielding."""
 
 import sys
 from typing import Any
@@ -102,3 +102,49 @@ def columns(typing_context: Any, matrix: Any, start: Any, stop: Any) -> Any:
         return view._getvalue()
 
     return matrix(matrix, types.intp, types.intp), generate
+
+
+@intrinsic
+def call_at(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call an entry that returns an integer, with a tuple of exactly its argument types."""
+    signature = tuple(map(types.unliteral, arguments))
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        convention = context.call_conv
+        pointer = convention.get_function_type(types.int64, signature).as_pointer()
+        function = builder.inttoptr(values[0], pointer)
+        unpacked = cgutils.unpack_tuple(builder, values[1])
+        return convention.call_function(builder, function, types.int64, signature, unpacked)[1]
+
+    return types.int64(types.intp, types.Tuple(signature)), generate
+
+
+@intrinsic
+def pointer_to(typing: Any, value: Any) -> Any:
+    """Return a pointer to a copy of `value`, which lasts until the caller returns.
+
+    Numba passes a tuple of arrays word by word, which is slow to compile and to run.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        slot = cgutils.alloca_once(builder, context.get_data_type(value))
+        context.pack_value(builder, value, values[0], slot)
+        return slot
+
+    return types.CPointer(value)(value), generate
+
+
+@intrinsic
+def prefetch(typing: Any, vector: Any, index: Any) -> Any:
+    """Start reading an element of a contiguous vector into the cache. Any index is safe."""
+
+    def hint(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(vector)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        arguments = [address, *map(cgutils.int32_t, (0, 2, 1))]  # To read, for a while, as data.
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
+        )
+
+    return types.none(vector, types.intp), hint

@@ -14,8 +14,9 @@ from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import Generic, TypeVar
 
-import numba
 import numpy as np
+
+from fastada.backends.tiers import is_plain
 
 T = TypeVar("T")
 Job = Callable[[], object]
@@ -26,8 +27,18 @@ _ALONE = ContextVar("alone", default=False)
 
 def thread_count() -> int:
     """Return NUMBA_NUM_THREADS, which defaults to the cores that this process may use."""
-    # Plain Python holds the GIL.
-    return 1 if _ALONE.get() or numba.config.DISABLE_JIT else int(numba.config.NUMBA_NUM_THREADS)
+    return 1 if _is_alone() else _configured_threads()
+
+
+def _is_alone() -> bool:
+    # Plain Python holds the GIL, and the pool's threads would take the other tier.
+    return _ALONE.get() or is_plain()
+
+
+def _configured_threads() -> int:
+    import numba
+
+    return int(numba.config.NUMBA_NUM_THREADS)
 
 
 @contextmanager
@@ -49,7 +60,7 @@ def map_ranges(function: Callable[[int, int], T], size: int, parts: int) -> list
     """
     tasks = [_Task(function, size * k // parts, size * (k + 1) // parts) for k in range(parts)]
     try:
-        for task in () if _ALONE.get() else tasks[1:]:
+        for task in () if _is_alone() else tasks[1:]:
             pool().offer(task.run_unless_claimed)
         for task in tasks:
             task.run_unless_claimed()
@@ -113,7 +124,7 @@ class Pool:
 @cache
 def pool() -> Pool:
     """Return this process's pool, which starts on first use."""
-    return Pool(int(numba.config.NUMBA_NUM_THREADS) - 1)
+    return Pool(_configured_threads() - 1)
 
 
 if hasattr(os, "register_at_fork"):  # A forked child inherits no threads.

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.intrinsics import columns
 from fastada.backends.cpu.threads import map_ranges
 from fastada.backends.host import link_on_host, operation
 from fastada.backends.linking import Function, marked
+from fastada.backends.python.intrinsics import columns
 
 # From this many columns, the work outweighs Python and the waking of threads.
 THREADED_COLUMNS = 400_000
@@ -22,6 +21,8 @@ def in_threads(function: Function, **bindings: Any) -> Function:
 
 
 def _launcher(original: Function, bindings: dict[str, Any]) -> Function:
+    from fastada.backends.cpu.compiler import kernel  # Small problems need no Numba.
+
     run = kernel(_on_columns, operation=original, lanes=_part_lanes, **bindings)
 
     def launch(w: Any, *args: Any) -> Any:

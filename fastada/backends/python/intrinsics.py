@@ -1,4 +1,7 @@
-"""The CPU's intrinsics, for one thread that takes one element at a time. See there for each."""
+"""The CPU's intrinsics, for one thread that takes one element at a time. See there for each.
+
+Kernels import these. The compiler puts the intrinsic of the same name in the place of each.
+"""
 
 import ctypes
 import math
@@ -7,7 +10,19 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.linking import Function
-from fastada.backends.python.entries import call_at
+from fastada.backends.python.entries import KERNELS
+
+
+def call_at(address: int, arguments: tuple[Any, ...]) -> Any:
+    return KERNELS[address](*arguments)
+
+
+def pointer_to(value: Any) -> tuple[Any]:
+    return (value,)
+
+
+def prefetch(vector: np.ndarray, index: int) -> None:
+    pass
 
 
 def array_at(address: int | np.ndarray, shape: tuple[int, ...], like: Any) -> np.ndarray:
@@ -24,14 +39,14 @@ class _Columns(np.ndarray):
         return self.shape[-1]
 
 
+def columns(matrix: np.ndarray, start: int, stop: int) -> np.ndarray:
+    return matrix[:, start:stop].view(_Columns)
+
+
 #: By the name of the intrinsic.
 FORMS: dict[str, Function] = {
     "array_at": array_at,
     "stack_bytes": lambda count: np.empty(count, np.uint8),
-    "columns": lambda matrix, start, stop: matrix[:, start:stop].view(_Columns),
-    "call_at": call_at,
-    "pointer_to": lambda value: (value,),
-    "prefetch": lambda vector, index: None,
     "in_lanes": lambda x, companions: x,
     "viewed_like": lambda array, like: array,
     "lane_count": lambda view: 1,

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import choose_gpu, is_device_array
+from fastada.backends.tiers import compiled_tier
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop, screened_rows
@@ -29,7 +30,8 @@ def fit_in_memory(given: dict[str, Any]) -> tuple[OptimizeResult, Exception | No
     gpu = choose_gpu(given["device"], {k: given[k] for k in _ARRAYS if given[k] is not None})
     job = _read_job(given)
     shaped, results = _allocate(job, given["ydata"])
-    with counting(given["progress"], total=job.stack.count, unit="fit", unit_scale=True) as done:
+    bar = counting(given["progress"], total=job.stack.count, unit="fit", unit_scale=True)
+    with compiled_tier(), bar as done:
         status, reason, error = _fit(job, results, done, gpu)
     result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
     if not job.covariance:

@@ -1,15 +1,13 @@
 """The CPU's kernels, which work through the rows of a chunk."""
 
-from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
-from numba import types
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import MATRIX, VECTOR, call_at, entry, pointer_to
+from fastada.backends.entries import MATRIX, VECTOR, Array, entry, type_of
 from fastada.backends.linking import Function, marked
+from fastada.backends.python.intrinsics import call_at, pointer_to
+from fastada.backends.tiers import tiered
 from fastada.fitting.many.results import UNFINISHED, new_results, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
 from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, Series, SeriesFit, fit_series
@@ -21,8 +19,8 @@ from fastada.fitting.search.plateaus import NOTE_ROWS
 from fastada.solvers.levenberg.state import work_rows
 from fastada.solvers.status import EVALUATE
 
-_CUBE, _INT = types.float64[:, :, ::1], types.intp
-_CHUNK = types.Tuple((_CUBE, *[MATRIX] * 5, VECTOR))
+_CUBE = Array(np.float64, 3)
+_CHUNK = _CUBE, *[MATRIX] * 5, VECTOR
 
 
 def new_space(summand: Summand, stack: Stack, compiled: bool) -> tuple[Any, ...]:
@@ -33,25 +31,21 @@ def new_space(summand: Summand, stack: Stack, compiled: bool) -> tuple[Any, ...]
     return job, kept, *attempts, summand.new_sums(), np.empty((n, n))
 
 
-@cache
+@tiered
 def fitter(perseveres: bool) -> Function:
     """Return `_fit_rows`. Second attempts take half of its compiling, so they can be left out."""
-    group = types.Tuple
     space = JOB, MATRIX, RUNS, _CUBE, MATRIX, VECTOR, MATRIX
-    results = map(numba.typeof, new_results((2,), 2, True, np.float64))
-    settings = group((_INT, _INT)), group((RUNS, _INT, types.boolean))
-    signature = *settings, group(space), _CHUNK, group(tuple(results)), _INT, _INT
+    results = type_of(new_results((2,), 2, True, np.float64))
+    signature = (int, int), (RUNS, int, bool), space, _CHUNK, results, int, int
     bindings = BINDINGS if perseveres else FIRST_ATTEMPT
-    return entry(
-        kernel(_fit_rows, sum_points=_sum_points, advance=_advance, **bindings), signature
-    ).call
+    return entry(_fit_rows, signature, sum_points=_sum_points, advance=_advance, **bindings).call
 
 
-@cache
+@tiered
 def screener() -> Function:
     """Return `_screen_rows`."""
-    signature = _CHUNK, _INT[::1], _INT, types.boolean, types.int8[::1]
-    return entry(kernel(_screen_rows), signature).call
+    signature = _CHUNK, Array(np.intp, 1), int, bool, Array(np.int8, 1)
+    return entry(_screen_rows, signature).call
 
 
 def _screen_rows(chunk: Any, free: Any, loss: int, omits_nan: bool, status: Any) -> None:

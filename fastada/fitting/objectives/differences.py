@@ -1,15 +1,13 @@
 """Finite differences of a model's values, with steps that adapt to each parameter."""
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
+from fastada.backends.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function, marked
+from fastada.backends.tiers import tiered
 from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.called import CalledModel
 from fastada.numerics.scalars import EPS
@@ -143,10 +141,10 @@ def straddled(model: CalledModel, p: Floats, values: Floats, steps: Floats) -> S
     return Straddle(centre, middle, (above - below) / 2, (above - middle) + (below - middle))
 
 
-@cache
+@tiered
 def _kernels() -> tuple[Function, Function]:
-    planned = VECTOR, MATRIX, types.float64
-    aim, divide = entry(kernel(_aim), planned), entry(kernel(_divide), (*planned, VECTOR, MATRIX))
+    planned = VECTOR, MATRIX, float
+    aim, divide = entry(_aim, planned), entry(_divide, (*planned, VECTOR, MATRIX))
     return aim.call, divide.call
 
 

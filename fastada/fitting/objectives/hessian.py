@@ -6,11 +6,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
+from fastada.backends.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function
+from fastada.backends.tiers import tiered
 from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.kernels import RUNS
@@ -96,9 +95,9 @@ def _made_positive(hessian: Floats, scores: Floats, is_far: bool) -> Floats:
     return (vectors * np.maximum(abs(values), least)) @ vectors.T * units
 
 
-@cache
+@tiered
 def _teller() -> Function:
-    return entry(kernel(_tell), (RUNS, MATRIX, VECTOR, MATRIX, types.intp, types.boolean)).call
+    return entry(_tell, (RUNS, MATRIX, VECTOR, MATRIX, int, bool)).call
 
 
 def _tell(runs: Any, w: Work, sums: Floats, space: Floats, count: int, scores_only: bool) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.entries import Entry
+from fastada.backends.entries import Entry
 from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.kernels import compiled_fill
@@ -48,7 +48,7 @@ class Summand(NamedTuple):
         fill = compiled_fill(self.trace.code()) if compiled else interpreter().address
         tape = assemble(self.trace.expression)
         space = work_space(tape.registers + 1, points, compiled)
-        program = *tape[:4], self.trace.constants, space
+        program = tape.program(self.trace.constants, space)
         block, weights = space[: tape.outputs], space[-1]
         return fill, program, self.parameters.copy(), self.free, *self.loss, block, weights
 

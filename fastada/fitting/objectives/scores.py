@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import MATRIX, VECTOR, entry
+from fastada.backends.entries import MATRIX, VECTOR, entry
 from fastada.backends.linking import Function, marked
+from fastada.backends.tiers import tiered
 from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.differences import straddled
@@ -105,15 +103,15 @@ class DifferencedLikelihood(Objective):
         self._across(plan, values, self._scores, i, j)
 
 
-@cache
+@tiered
 def _kernels() -> tuple[Function, ...]:
     signatures: dict[Function, tuple[Any, ...]] = {
         _place: (VECTOR, MATRIX),
-        _across: (MATRIX, MATRIX, MATRIX, types.intp, types.intp),
-        _adapt: (VECTOR, MATRIX, VECTOR, MATRIX, types.float64),
+        _across: (MATRIX, MATRIX, MATRIX, int, int),
+        _adapt: (VECTOR, MATRIX, VECTOR, MATRIX, float),
         _collect: (VECTOR, MATRIX, VECTOR, MATRIX, VECTOR),
     }
-    return tuple(entry(kernel(function), kinds).call for function, kinds in signatures.items())
+    return tuple(entry(function, kinds).call for function, kinds in signatures.items())
 
 
 def _place(p: Floats, plan: Floats) -> bool:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cpu.entries import Entry
 from fastada.backends.cpu.threads import map_ranges, thread_count
+from fastada.backends.entries import Entry
+from fastada.backends.tiers import is_plain
 from fastada.fitting.data.points import Floats, Points
 from fastada.fitting.objectives.kernels import drive, sweep
 from fastada.fitting.objectives.objective import Objective, Runs, Summand
@@ -88,7 +89,7 @@ class Workload:
     def is_heavy(self, points: int) -> bool:
         """Count this many more points, and say whether the model is worth compiling."""
         size = max(len(self._expression.nodes), len(self._expression.outputs))
-        if size > MAX_COMPILED_NODES:
+        if size > MAX_COMPILED_NODES or is_plain():
             return False
         usage = _usage(self._expression)
         if self._earlier is None:

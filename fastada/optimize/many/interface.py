@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import choose_gpu, is_device_array, on_host
+from fastada.backends.tiers import is_plain
 from fastada.inputs.arrays import as_numbers
 from fastada.inputs.bounds import read_bounds
-from fastada.optimize.compiled import is_compiled
-from fastada.optimize.many.batch import Batch
+from fastada.optimize.kernels import solver_tier
+from fastada.optimize.many.batch import Batch, Progress
 from fastada.optimize.many.cpu import solve_compiled, solve_interpreted
 from fastada.optimize.objective import as_arguments, read_objective
 from fastada.optimize.observers import counting
@@ -88,7 +89,7 @@ def minimize_many(
     sides = None if bounds is None else read_bounds(bounds, starts, leading=1)
     batch = Batch(objective, settings, starts, sides, batched)
 
-    solve = solve_compiled if is_compiled(objective) else solve_interpreted
+    solve = _solve_on_cpu
     if gpu is not None:
         from fastada.optimize.many.cuda import solve_on_device
 
@@ -96,6 +97,13 @@ def minimize_many(
     with counting(settings.disp, total=len(starts), unit="problem") as progress:
         solve(batch, progress)
     return _result(batch)
+
+
+def _solve_on_cpu(batch: Batch, progress: Progress) -> None:
+    control = batch.settings.control
+    with solver_tier(batch.settings.rule(control), control, batch.results[0].size):
+        is_fused = batch.objective.is_compiled and not is_plain()
+        (solve_compiled if is_fused else solve_interpreted)(batch, progress)
 
 
 def _read_batched(value: Any, problems: int) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.tiers import compiled_tier
 from fastada.inputs.bounds import read_bounds
 from fastada.inputs.kinds import is_lazy
 from fastada.optimize.objective import read_objective
@@ -152,7 +153,8 @@ def _run(
         copies.require_mean(progress.session.view(X), progress.session)
     stages = Stages(job, progress, pause)
     watched = callback is not None or job.settings.disp or job.settings.history
-    with closing(Observer(callback, job.settings)) if watched else nullcontext() as observer:
+    watching = closing(Observer(callback, job.settings)) if watched else nullcontext()
+    with compiled_tier(), watching as observer:  # The same seed must give the same digits.
         status = stages.solve(observer)
     if status == BAD_START:
         raise ValueError(f"{MESSAGES[BAD_START]} Check the data for NaN too.")

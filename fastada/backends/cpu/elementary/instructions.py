@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -61,22 +60,6 @@ def to_bits(typing: Any, x: Any) -> Any:
 @intrinsic
 def from_bits(typing: Any, bits: Any) -> Any:
     return types.float64(types.int64), _reinterpret
-
-
-@intrinsic
-def prefetch(typing: Any, vector: Any, index: Any) -> Any:
-    """Start reading an element of a contiguous vector into the cache. Any index is safe."""
-
-    def hint(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(vector)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        arguments = [address, *map(cgutils.int32_t, (0, 2, 1))]  # To read, for a while, as data.
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
-        )
-
-    return types.none(vector, types.intp), hint
 
 
 def _muladd(builder: Any, a: Any, b: Any, c: Any) -> Any:

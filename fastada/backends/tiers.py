@@ -1,0 +1,130 @@
+"""Choose for each call between compiled kernels and the same functions as plain Python.
+
+Compiling takes seconds, so a small call whose kernels are not in the cache runs plain, while a
+child process compiles them. A call keeps to one tier, whose addresses mean nothing to the other.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache, wraps
+from time import perf_counter
+from typing import Any, TypeVar, cast
+
+from fastada.backends import child, stamps
+from fastada.backends.linking import Function
+from fastada.backends.stamps import Recipe
+
+F = TypeVar("F", bound=Function)
+
+_IS_JIT_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0").strip() not in ("", "0")
+#: "plain" or "compiled", if every call must take that tier.
+FORCED = "plain" if _IS_JIT_DISABLED else os.environ.get("FASTADA_TIER") or None
+if FORCED not in (None, "plain", "compiled"):
+    raise ValueError(f"FASTADA_TIER must be 'plain' or 'compiled', got {FORCED!r}")
+
+# About how long compiling takes. Once plain calls have cost as much, the next one waits for it,
+# so that the total is at most about twice that of the best choice (the rule of ski rental).
+PATIENCE_SECONDS = 8.0
+
+_LOADED: set[Recipe] = set()
+
+
+class Tier:
+    """The context of one call. It is plain if given the recipe to charge its time to."""
+
+    __slots__ = ("_token", "account", "seconds")
+
+    def __init__(self, account: Recipe | None = None) -> None:
+        self.account, self.seconds = account, 0.0
+
+    def __enter__(self) -> None:
+        self._token = _PLAIN.set(None if self.account is None else self)
+
+    def __exit__(self, *_: object) -> None:
+        _PLAIN.reset(self._token)
+        if self.account and not FORCED:
+            stamps.charge(self.account, self.seconds)
+
+
+_PLAIN: ContextVar[Tier | None] = ContextVar("plain", default=None)
+
+
+def choose_tier(is_small: bool, *needs: Recipe) -> Tier:
+    """Return the tier for a call. `needs` are its slowest kernels to compile, slowest first."""
+    if FORCED:
+        return Tier(needs[0] if FORCED == "plain" else None)
+    if not is_small or _LOADED.issuperset(needs):
+        return Tier()
+    missing = [recipe for recipe in needs if recipe not in _LOADED and not stamps.is_cached(recipe)]
+    if not missing or stamps.charged(needs[0]) > PATIENCE_SECONDS:
+        return Tier()
+    request(*missing)
+    return Tier(needs[0])
+
+
+def compiled_tier() -> Tier:
+    """Return the tier for work that always waits, even inside the objective of a plain call."""
+    return Tier()
+
+
+def is_plain() -> bool:
+    """Whether the current call runs as plain Python."""
+    return _PLAIN.get() is not None or _IS_JIT_DISABLED
+
+
+def request(*recipes: Recipe) -> None:
+    """Have these compiled in the background."""
+    if not FORCED:
+        child.request(recipes)
+
+
+def tiered(build: F) -> F:
+    """Like `functools.cache`, with a result for each tier.
+
+    `build` makes kernels, and is at the top of its module. With its arguments, which must be
+    picklable, the decorated function is a `Recipe`.
+    """
+
+    @cache
+    def plain(*args: Any) -> Any:
+        request((get, *args))
+        return build(*args)
+
+    @cache
+    def compiled(*args: Any) -> Any:
+        built = build(*args)
+        if not _IS_JIT_DISABLED:
+            stamps.note_cached((get, *args))
+        _LOADED.add((get, *args))
+        return built
+
+    @wraps(build)
+    def get(*args: Any) -> Any:
+        return compiled(*args) if _PLAIN.get() is None else plain(*args)
+
+    return cast(F, get)
+
+
+def timed(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a plain kernel that charges its time to the current call."""
+
+    def call(*args: Any) -> Any:
+        start, result = perf_counter(), kernel(*args)
+        if tier := _PLAIN.get():
+            tier.seconds += perf_counter() - start
+        return result
+
+    return call
+
+
+@cache
+def announce_wait() -> None:
+    """Say once, on a terminal, why nothing seems to happen."""
+    if sys.stderr and sys.stderr.isatty():
+        print(
+            "fastada is compiling, which takes some seconds. The code is kept for later runs; "
+            "`python -m fastada compile` builds it ahead.",
+            file=sys.stderr,
+        )
