@@ -14,6 +14,8 @@ from importlib import import_module
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from fastada import interop  # noqa: F401 (It registers the arrays of Dask and xarray.)
+
 if TYPE_CHECKING:
     from fastada import schedules
     from fastada.fitting.curve import curve_fit

@@ -4,18 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from fastada.backends.cuda.libraries import is_device_array
 
 
-def is_device_array(value: Any) -> bool:
-    """Whether `value` is an array in GPU memory, from CuPy, torch, Numba or the like."""
-    if isinstance(value, np.ndarray):
-        return False
-    # The flag first: a tensor that requires a gradient raises when asked for its interface.
-    return getattr(value, "is_cuda", False) is True or hasattr(value, "__cuda_array_interface__")
-
-
-def all_on_device(arrays: Mapping[str, Any]) -> bool:
+def all_on_device(arrays: Mapping[str, object]) -> bool:
     """Whether all of `arrays` are in GPU memory. Raise if only some are."""
     sides = {is_device_array(array): label for label, array in arrays.items()}
     if len(sides) > 1:
@@ -23,14 +15,14 @@ def all_on_device(arrays: Mapping[str, Any]) -> bool:
     return True in sides
 
 
-def asks_for_gpu(device: Any) -> bool:
+def asks_for_gpu(device: object) -> bool:
     """Check a `device` argument: None, "cpu", "cuda" or "cuda:1"."""
     if device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
         raise ValueError(f"device must be 'cpu', 'cuda' or like 'cuda:1', got {device!r}")
     return str(device).startswith("cuda")
 
 
-def choose_gpu(device: Any, arguments: Mapping[str, Any]) -> Any:
+def choose_gpu(device: object, arguments: Mapping[str, object]) -> Any:
     """Return the `Device` that a `device` argument names or, by default, that holds an argument.
 
     Return None for the CPU. An argument may be a tuple of arrays.
@@ -52,7 +44,7 @@ def choose_gpu(device: Any, arguments: Mapping[str, Any]) -> Any:
     return view_of(*held[0]).device if held and ":" not in str(device) else device_named(device)
 
 
-def on_host(label: str, value: Any) -> Any:
+def on_host(label: str, value: object) -> Any:
     """Return a host copy of a device array, and anything else as it is."""
     if not is_device_array(value):
         return value

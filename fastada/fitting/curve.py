@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeWarning
 
-from fastada.fitting.data.parameters import UNBOUNDED, Model, read_parameters
+from fastada.fitting.data.parameters import Model, read_parameters
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.options import read_options
 from fastada.fitting.problem import Problem
 from fastada.fitting.search.kernels import fit_tier
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.bounds import UNBOUNDED
+from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.solvers.status import CONVERGED
 
 
@@ -144,7 +145,5 @@ def curve_fit(
 
 def _kind_of_problem(given: tuple[Any, ...]) -> Callable[..., Problem]:
     if is_lazy(given[0]) or is_lazy(given[1]) or (given[2] is not None and is_lazy(given[2])):
-        from fastada.interop.dask.curve import chunked_problem
-
-        return chunked_problem
+        return LAZY.form_of(Problem)
     return Problem

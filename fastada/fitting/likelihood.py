@@ -13,7 +13,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.fitting.data.events import events_last, read_events
 from fastada.fitting.data.observations import require_valid
-from fastada.fitting.data.parameters import UNBOUNDED, Model, Parameters, read_parameters
+from fastada.fitting.data.parameters import Model, Parameters, read_parameters
 from fastada.fitting.data.points import Floats, Points, is_finite
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.objectives.called import CalledModel
@@ -32,7 +32,8 @@ from fastada.fitting.options import read_limit, read_method
 from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search
 from fastada.fitting.search.kernels import fit_tier
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.bounds import UNBOUNDED
+from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
 from fastada.tracing import Untraceable
 
@@ -99,11 +100,8 @@ def fit_likelihood(
     )
     parameters = read_parameters(logpdf, p0, bounds, fixed)
     logpdf, data = events_last(logpdf, data, parameters)
-    if is_lazy(data):
-        from fastada.interop.dask.likelihood import fit_chunked_events
-
-        return fit_chunked_events(logpdf, data, nan_policy, parameters, settings)
-    return fit_events(logpdf, data, nan_policy, parameters, settings)
+    fit = LAZY.form_of(fit_events) if is_lazy(data) else fit_events
+    return fit(logpdf, data, nan_policy, parameters, settings)
 
 
 def fit_events(

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from fastada.fitting.objectives.losses import LOSSES, POISSON
 from fastada.fitting.objectives.objective import Loss
-from fastada.optimize.settings import whole_number
-from fastada.rules import RULES
+from fastada.inputs.options import DEFAULT_RULE, read_rule, whole_number
 from fastada.rules.options import NON_NEGATIVE, POSITIVE, choice
 
 _SCIPY_METHODS = ("lm", "trf", "dogbox")
@@ -17,7 +16,7 @@ _WITHOUT_EFFECT = frozenset(
 
 
 class Options(NamedTuple):
-    method: str = "adadelta"
+    method: str = DEFAULT_RULE
     loss: Loss = Loss(0)
     maxfev: int | None = None
     ftol: float | None = None
@@ -28,26 +27,22 @@ class Options(NamedTuple):
 _DEFAULTS = Options()
 
 
-def read_method(method: Any) -> str:
+def read_method(method: object) -> str:
     """Return the name of a rule. SciPy's methods stand for the default."""
-    name = getattr(method, "rule_name", method)
-    name = name.lower() if isinstance(name, str) else name
-    if name is None or name in _SCIPY_METHODS:
-        return _DEFAULTS.method
-    return choice("method", name, (*RULES, *_SCIPY_METHODS))
+    return read_rule(method, _SCIPY_METHODS)
 
 
-def read_loss(loss: Any, f_scale: Any) -> Loss:
+def read_loss(loss: object, f_scale: object) -> Loss:
     kind, scale = LOSSES.index(choice("loss", loss, LOSSES)), POSITIVE.number("f_scale", f_scale)
     return Loss(kind, 0.0 if kind == POISSON else scale)
 
 
-def read_limit(maxfev: Any) -> int | None:
+def read_limit(maxfev: object) -> int | None:
     """As in SciPy, zero means the default."""
     return min(whole_number("maxfev", maxfev, 1), 2**29) if maxfev else None
 
 
-def read_options(method: Any, loss: Any, f_scale: Any, given: dict[str, Any]) -> Options:
+def read_options(method: object, loss: object, f_scale: object, given: dict[str, Any]) -> Options:
     """Check `curve_fit`'s options; `given` holds its further keywords, and is emptied."""
     if method is None and not given and (loss, f_scale) == ("linear", 1.0):
         return _DEFAULTS

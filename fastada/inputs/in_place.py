@@ -1,18 +1,17 @@
 """What an array must be to serve as a parameter or a gradient."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from numpy.typing import NDArray
 
 from fastada.backends.devices import is_device_array
+from fastada.inputs.arrays import Array, Shaped, Strided, unmasked
 
 _TYPES = (np.float32, np.float64, np.complex64, np.complex128)
 
 
-def as_parameter(label: str, value: Any) -> NDArray[Any]:
+def as_parameter(label: str, value: object) -> Array:
     """Return `value` as a plain array, or say why it cannot be updated in place."""
     if not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value):
         raise TypeError(
@@ -23,7 +22,7 @@ def as_parameter(label: str, value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def check_updatable(label: str, value: Any, writeable: bool) -> None:
+def check_updatable(label: str, value: Strided, writeable: bool) -> None:
     """Raise unless an array, on any device, has a type and layout that a step can update."""
     if value.dtype.type not in _TYPES:
         raise TypeError(
@@ -40,19 +39,17 @@ def read_only_error(label: str) -> ValueError:
     return ValueError(f"{label} is read-only, so it cannot be updated in place")
 
 
-def as_gradient(label: str, value: Any, parameter: NDArray[Any]) -> NDArray[Any]:
+def as_gradient(label: str, value: object, parameter: Array) -> Array:
     """Return `value` as an array, or say why it cannot be the gradient of `parameter`."""
     subject = f"the gradient of {label}"
-    if np.ma.is_masked(value) and np.ma.isMaskedArray(value):
-        raise ValueError(f"{subject} has masked elements; fill them, as with .filled(0)")
     if is_device_array(value):
         raise TypeError(f"{subject} is on a GPU but {label} is not; move one of them")
-    array = np.asarray(value)
+    array = unmasked(subject, value, "fill them, as with .filled(0)")
     check_gradient(label, value, array, parameter)
     return array
 
 
-def check_gradient(label: str, value: Any, array: Any, parameter: Any) -> None:
+def check_gradient(label: str, value: object, array: Shaped, parameter: Shaped) -> None:
     """Raise unless `array`, a view of `value` on any device, fits `parameter`."""
     subject = f"the gradient of {label}"
     if not np.can_cast(array.dtype, parameter.dtype, "same_kind"):
@@ -62,7 +59,7 @@ def check_gradient(label: str, value: Any, array: Any, parameter: Any) -> None:
         raise ValueError(f"{subject} must have shape {parameter.shape}, got {array.shape}")
 
 
-def require_disjoint(arrays: Mapping[str, NDArray[Any]]) -> None:
+def require_disjoint(arrays: Mapping[str, Array]) -> None:
     """Raise if two arrays share an element. Interleaved views do not."""
     reaching: list[tuple[int, str]] = []
     for (start, end), label in sorted((byte_bounds(a), label) for label, a in arrays.items()):
@@ -73,11 +70,11 @@ def require_disjoint(arrays: Mapping[str, NDArray[Any]]) -> None:
         reaching.append((end, label))
 
 
-def _may_overlap_itself(array: NDArray[Any]) -> bool:
+def _may_overlap_itself(array: Strided) -> bool:
     axes = sorted(zip(map(abs, array.strides), array.shape, strict=True))
     extent = array.dtype.itemsize
     for stride, length in axes:
         if length > 1 and stride < extent:
-            return array.size > 0
+            return 0 not in array.shape
         extent += stride * (length - 1)
     return False

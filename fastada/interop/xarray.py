@@ -7,11 +7,13 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import OptimizeResult
 
-from fastada.fitting.data.parameters import parameter_names, sides_of
-from fastada.fitting.many.interface import curve_fit_many
+from fastada.fitting.data.parameters import parameter_names
+from fastada.fitting.many.arguments import Arguments
+from fastada.fitting.many.driver import fit_arrays
 from fastada.fitting.many.maps import stack_parameters
 from fastada.fitting.many.results import Results
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.bounds import sides_of
+from fastada.inputs.kinds import LABELLED, is_lazy
 from fastada.inputs.masks import mask_of, with_masks
 
 # The names that `DataArray.curvefit` uses.
@@ -19,26 +21,26 @@ _PARAM = "param"
 _CORE_DIMS = {"x": (_PARAM,), "stderr": (_PARAM,), "cov": ("cov_i", "cov_j")}
 
 
-def fit_labelled(given: dict[str, Any]) -> OptimizeResult:
+@LABELLED.instead_of(fit_arrays)
+def fit_labelled(given: Arguments) -> OptimizeResult:
     """Return the result of `curve_fit_many` for these arguments, with DataArrays as its fields."""
-    y, model = given["ydata"], given["f"]
-    x = _looked_up(given["xdata"], y)
-    layout = _Layout(y, _fitted_dims(given["dim"], x, y), parameter_names(model))
-    lower, upper = sides_of(given["bounds"])
-    plain: dict[str, Any] = {
-        "dim": None,
-        "ydata": layout.at_points("ydata", y),
-        "xdata": layout.variables(x),
-        "sigma": layout.at_points("sigma", given["sigma"]),
-        "mask": layout.at_fits("mask", given["mask"]),
-        "p0": layout.parameters("p0", given["p0"], 1.0),
-        "bounds": (
+    y, model = given.ydata, given.f
+    x = _looked_up(given.xdata, y)
+    layout = _Layout(y, _fitted_dims(given.dim, x, y), parameter_names(model))
+    lower, upper = sides_of(given.bounds)
+    plain = given._replace(
+        ydata=layout.at_points("ydata", y),
+        xdata=layout.variables(x),
+        sigma=layout.at_points("sigma", given.sigma),
+        mask=layout.at_fits("mask", given.mask),
+        p0=layout.parameters("p0", given.p0, 1.0),
+        bounds=(
             layout.parameters("bounds", lower, -np.inf),
             layout.parameters("bounds", upper, np.inf),
         ),
-    }
-    result = curve_fit_many(**given | plain)
-    if (shape := result.status.shape) != plain["ydata"].shape[:-1]:
+    )
+    result = fit_arrays(plain)
+    if (shape := result.status.shape) != plain.ydata.shape[:-1]:
         raise ValueError(f"p0 and bounds make fits of shape {shape}: broadcast ydata to name them")
     result.update({k: layout.labelled(k, result[k]) for k in Results._fields if k in result})
     return result

@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
 from fastada.backends.tiers import Tier
 from fastada.inputs.arrays import FloatArray, as_numbers, as_reals
+from fastada.inputs.bounds import Box
 from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver, solver_tier
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
@@ -38,7 +39,7 @@ class Session(Reader):
         self,
         settings: Settings,
         x0: NDArray[Any],
-        bounds: tuple[FloatArray, FloatArray] | None,
+        bounds: Box | None,
         source: Source,
     ) -> None:
         self.settings, self.control = settings, settings.control

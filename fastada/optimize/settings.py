@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import OptimizeWarning
 
+from fastada.inputs.options import read_limit, read_rule, whole_number
 from fastada.optimize.objective import Source
 from fastada.rules import RULES, Rule
 from fastada.rules.element import VECTOR_SIZE
@@ -25,7 +26,7 @@ _GENERAL = {
 }
 # These shape the rule's rate, which every control uses. Its other options set the step.
 _SHAPING = {"rho", "decay", "centered"}
-_UNLIMITED = 2**62
+_NOT_SCIPYS = ". In place of one of SciPy's, leave it out: the default takes quasi-Newton steps."
 _MAX_DRAWS = 1000  # For the means that a noisy run reports at a limit.
 MAX_SCHEDULED = 10**6
 
@@ -33,13 +34,8 @@ MAX_SCHEDULED = 10**6
 class Settings:
     """A method and its options, checked."""
 
-    def __init__(self, method: str, options: Mapping[str, Any]) -> None:
-        if not isinstance(method, str) or method.lower() not in RULES:
-            raise ValueError(
-                f"method must be one of {tuple(RULES)}, got {method!r}. In place of one of "
-                "SciPy's, leave it out: the default takes quasi-Newton steps."
-            )
-        self.method = method.lower()
+    def __init__(self, method: object, options: Mapping[str, Any]) -> None:
+        self.method = read_rule(method, hint=_NOT_SCIPYS)
         known = _GENERAL | _rule_option_names(self.method)
         if unknown := sorted(options.keys() - known):
             message = f"Unknown solver options: {', '.join(unknown)}"
@@ -127,8 +123,8 @@ class Settings:
         run["sign"] = -1.0 if flag("maximize", given.get("maximize", False)) else 1.0
         run["watch_noise"] = control == "secant" and "control" not in given
         run["tol"] = NON_NEGATIVE.number("tol", given.get("tol", defaults.tol))
-        run["maxiter"] = _limit("maxiter", given.get("maxiter", defaults.maxiter), 0)
-        run["maxfun"] = _limit("maxfun", given.get("maxfun", math.inf), 1)
+        run["maxiter"] = read_limit("maxiter", given.get("maxiter", defaults.maxiter), 0)
+        run["maxfun"] = read_limit("maxfun", given.get("maxfun", math.inf), 1)
         if "memory" in given:
             whole_number("memory", given["memory"], 1, MAX_PAIRS)
         run["coefficients"] = rule.coefficients(1)
@@ -149,37 +145,17 @@ def default_memory(size: int) -> int:
     return min(max(size + 6, 10), MAX_PAIRS) if size <= 200 else 10
 
 
-def read_settings(method: Any, tol: float | None, options: Mapping[str, Any] | None) -> Settings:
+def read_settings(method: object, tol: float | None, options: Mapping[str, Any] | None) -> Settings:
     """Return the settings for `minimize`'s arguments of these names."""
-    method = "adadelta" if method is None else method
-    if not options and tol is None and isinstance(method, str):
+    if not options and tol is None and isinstance(method, str | None):
         return _default_settings(method)
     options = dict(options or {})
     options.setdefault("tol", tol)
-    # `fastada.methods.adadelta` names a method as well as "adadelta" does.
-    return Settings(getattr(method, "rule_name", method), options)
-
-
-def _limit(name: str, value: Any, least: int) -> int:
-    """As in SciPy, a limit need not be whole: the run stops once its count has reached it."""
-    if value != math.inf:
-        value = math.ceil(NON_NEGATIVE.number(name, value))
-    return whole_number(name, value, least)
-
-
-def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
-    """Return a count as an int. 1e4 is one, and so is infinity, if there is no `most`."""
-    if most is None and value == math.inf:
-        return _UNLIMITED
-    number = NON_NEGATIVE.number(name, value)
-    if number % 1 or not least <= number <= (most or math.inf):
-        span = f"from {least} to {most}" if most else f"of at least {least}"
-        raise ValueError(f"{name} must be a whole number {span}, got {value!r}")
-    return min(int(number), _UNLIMITED)
+    return Settings(method, options)
 
 
 @lru_cache
-def _default_settings(method: str) -> Settings:
+def _default_settings(method: str | None) -> Settings:
     return Settings(method, {})
 
 

@@ -118,8 +118,7 @@ def minimize(
     objective = read_objective(fun, jac, args, start.size)
     if not objective.has_gradient:
         _warn_of_scipys_eps(settings)
-    sides = None if bounds is None else read_bounds(bounds, start)
-    session = kind(settings, start, sides, objective.source)
+    session = kind(settings, start, read_bounds(bounds, start), objective.source)
     if earlier is not None and "state" in earlier:
         session.resume(read_paused(earlier.state))
     with session.choose_tier():

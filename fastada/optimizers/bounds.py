@@ -1,18 +1,19 @@
 """The `bounds` argument of the optimizer objects."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastada.backends.devices import on_host
+from fastada.inputs.arrays import Array, Shaped
+from fastada.inputs.bounds import UNBOUNDED, is_scipy_bounds, read_sides, require_room
 from fastada.optimizers.structure import Structure
 
-Pair = tuple[NDArray[Any], NDArray[Any]]
+Pair = tuple[Array, Array]
 
 
-def bounds_by_array(bounds: Any, structure: Structure, arrays: Mapping[str, Any]) -> list[Pair]:
+def bounds_by_array(
+    bounds: object, structure: Structure, arrays: Mapping[str, Shaped]
+) -> list[Pair]:
     """Return checked lower and upper bounds that broadcast to each array's shape."""
     if isinstance(bounds, (list, Mapping)):
         entries = structure.flatten(bounds, "bounds")
@@ -24,25 +25,22 @@ def bounds_by_array(bounds: Any, structure: Structure, arrays: Mapping[str, Any]
     ]
 
 
-def _checked_pair(subject: str, bounds: Any, array: Any) -> Pair:
+def _checked_pair(subject: str, bounds: object, array: Shaped) -> Pair:
     if bounds is not None and array.dtype.kind == "c":
         raise ValueError(f"{subject} must be None, because complex numbers have no order")
-    lower, upper = _sides(subject, bounds)
-    lower = _checked_side(subject, -np.inf if lower is None else lower, array.shape)
-    upper = _checked_side(subject, np.inf if upper is None else upper, array.shape)
-    if not np.all(lower <= upper):
-        raise ValueError(f"{subject} must have lower <= upper, and no NaN")
+    lower, upper = read_sides(subject, _sides(subject, bounds), array.shape)
     largest = np.finfo(array.dtype).max
     if np.any(lower > largest) or np.any(upper < -largest):
         raise ValueError(f"{subject} leave no finite {array.dtype} value")
+    require_room(subject, lower, upper)
     return lower, upper
 
 
-def _sides(subject: str, bounds: Any) -> tuple[Any, Any]:
+def _sides(subject: str, bounds: object) -> tuple[object, object]:
     if bounds is None:
-        return None, None
-    if hasattr(bounds, "lb") and hasattr(bounds, "ub"):  # SciPy's Bounds makes scalars 1-D.
-        return (bounds.lb, bounds.ub) if bounds.lb.size > 1 else (*bounds.lb, *bounds.ub)
+        return UNBOUNDED
+    if is_scipy_bounds(bounds):  # It makes scalars 1-D.
+        return (bounds.lb, bounds.ub) if bounds.lb.size > 1 else (bounds.lb[0], bounds.ub[0])
     # With two variables, SciPy's pair for each would pass for (lower, upper).
     if not isinstance(bounds, tuple) or len(bounds) != 2 or tuple in map(type, bounds):
         raise TypeError(
@@ -50,14 +48,3 @@ def _sides(subject: str, bounds: Any) -> tuple[Any, Any]:
             "not a list, nor a (min, max) pair for each element"
         )
     return bounds
-
-
-def _checked_side(subject: str, side: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-    array = np.array(on_host(subject, side))
-    if array.dtype.kind not in "iuf":
-        raise TypeError(f"{subject} must be real numbers, got dtype {array.dtype}")
-    try:
-        np.broadcast_to(array, shape)
-    except ValueError:
-        raise ValueError(f"{subject} must broadcast to {shape}, got {array.shape}") from None
-    return array

@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.inputs.in_place import as_parameter
+from fastada.inputs.options import read_rule
 from fastada.optimizers.cpu.loops import UNIFORM, bindings, step_array
 from fastada.optimizers.cuda.inside_kernel import link_step
 from fastada.rules import RULES
-from fastada.rules.options import choice
 
 
 class JitRule:
@@ -44,7 +44,7 @@ class JitRule:
     """
 
     def __init__(self, method: str, **options: Any) -> None:
-        self._rule = rule = RULES[choice("method", str(method).lower(), tuple(RULES))](**options)
+        self._rule = rule = RULES[read_rule(method)](**options)
         self.step = kernel(step_array, STATE_COUNT=len(rule.state), **bindings(rule, UNIFORM))
 
     def device_step(self, cuda: Any) -> Any:

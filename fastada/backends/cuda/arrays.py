@@ -6,10 +6,16 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.cuda.driver import Device, device_holding
-from fastada.backends.cuda.libraries import DEFAULT_STREAM, TORCH, is_tensor, library_of, new_array
+from fastada.backends.cuda.libraries import (
+    DEFAULT_STREAM,
+    TORCH,
+    is_device_array,
+    is_tensor,
+    library_of,
+    new_array,
+)
 from fastada.backends.cuda.memory import DeviceArray, Shape, dense_strides, empty
 from fastada.backends.cuda.package import cuda
-from fastada.backends.devices import is_device_array
 
 
 def view_of(label: str, value: Any, device: Device | None = None) -> DeviceArray:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from fastada.backends.cuda.arrays import as_reals, view_of
 from fastada.backends.cuda.driver import Device
 from fastada.backends.cuda.kernels import Kernel, Pointer
+from fastada.backends.cuda.libraries import is_device_array
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
-from fastada.backends.devices import is_device_array
 
 CAST: Any = np.float64  # Bound when compiling: the type that a copy writes.
 

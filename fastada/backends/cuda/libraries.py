@@ -7,6 +7,8 @@ from collections.abc import Hashable
 from sys import modules
 from typing import Any, Protocol
 
+import numpy as np
+
 # A stream is its handle. This one is the legacy default stream, which is also known as 0.
 DEFAULT_STREAM = 1
 
@@ -59,6 +61,14 @@ def library_of(value: object) -> Library | None:
 def current_streams(ordinal: int) -> set[int]:
     """Return the streams on which this thread's libraries would now work."""
     return {library.current_stream(ordinal) for library in (TORCH, CUPY) if library.is_in_use()}
+
+
+def is_device_array(value: object) -> bool:
+    """Whether `value` is an array in GPU memory, from CuPy, torch, Numba or the like."""
+    if isinstance(value, np.ndarray):
+        return False
+    # The flag first: a tensor that requires a gradient raises when asked for its interface.
+    return getattr(value, "is_cuda", False) is True or hasattr(value, "__cuda_array_interface__")
 
 
 def is_tensor(value: object) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastada.fitting.data.observations import as_real_array
 from fastada.fitting.data.parameters import Model
 from fastada.fitting.data.points import Floats, is_finite
+from fastada.inputs.arrays import as_real_array
 from fastada.tracing import Untraceable
 from fastada.tracing.model import record
 

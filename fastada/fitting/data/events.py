@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastada.fitting.data.columns import read_table
-from fastada.fitting.data.observations import as_real_array, fetched, kept_points
+from fastada.fitting.data.observations import fetched, kept_points
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Points
+from fastada.inputs.arrays import as_real_array
 from fastada.inputs.kinds import is_lazy
 from fastada.inputs.masks import mask_of, with_masks
 

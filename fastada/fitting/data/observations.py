@@ -11,6 +11,7 @@ from scipy.linalg import LinAlgError, cholesky
 
 from fastada.backends.devices import is_device_array, on_host
 from fastada.fitting.data.points import NO_SIGMA, Floats, Points, clean
+from fastada.inputs.arrays import as_real_array
 from fastada.inputs.masks import mask_of, with_masks
 
 
@@ -83,21 +84,6 @@ def fetched(label: str, value: Any) -> Any:
     if type(value) is tuple and any(map(is_device_array, value)):
         return tuple(on_host(label, row) for row in value)
     return on_host(label, value)
-
-
-def as_real_array(name: str, value: Any) -> NDArray[Any]:
-    """View `value` as an array of real numbers; a mask is left for `kept_points`."""
-    array = np.asarray(value)
-    if array.dtype.kind in "biuf":
-        return array
-    if array.dtype.kind in "mM":  # NaT would become -9e18.
-        return np.where(np.isnat(array), np.nan, array.astype(np.float64))
-    if array.dtype.kind == "c":
-        raise TypeError(f"{name} must be real: stack the real and imaginary parts instead")
-    try:
-        return np.asarray(value, np.float64)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must hold numbers: {error}") from None
 
 
 def kept_points(size: int, masks: list[Any], rows: Iterable[Any], nan_policy: Any) -> Any:

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import Bounds
 
 from fastada.fitting.data.points import Floats
 from fastada.inputs.arrays import as_numbers
+from fastada.inputs.bounds import FORM_OF_SIDES, UNBOUNDED, read_sides, require_room, sides_of
 
 Model = Callable[..., Any]
 
 MAX_PARAMETERS = 2000
-UNBOUNDED = (-np.inf, np.inf)
-_FORM_OF_BOUNDS = "bounds must be a Bounds or (lower, upper), not a pair for each parameter"
 _FORM_OF_FLAGS = "Numbers in fixed are indices: write flags as True and False"
 
 
@@ -62,7 +60,8 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
     start = _read_start(model, p0)
     if bounds is UNBOUNDED and fixed is None:
         return Parameters(start, np.arange(len(start)), *UNBOUNDED)
-    lower, upper = _read_bounds(bounds, len(start))
+    lower, upper = np.empty(len(start)), np.empty(len(start))
+    lower[:], upper[:] = read_sides("bounds", sides_of(bounds), start.shape)
     if p0 is None:
         start = feasible_start(lower, upper)
     flags, free = _read_fixed(model, fixed, len(start)).tolist(), []
@@ -70,14 +69,11 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
     for i, (low, at, high) in enumerate(
         zip(lower.tolist(), start.tolist(), upper.tolist(), strict=True)
     ):
-        if not (low <= high and low < math.inf and high > -math.inf):
-            raise ValueError(
-                f"bounds ({low}, {high}) leave no room for parameter {i}. {_FORM_OF_BOUNDS}"
-            )
         if not low <= at <= high:
+            require_room("bounds", lower, upper, f". {FORM_OF_SIDES}")
             raise ValueError(
                 f"Initial guess is outside of provided bounds: p0[{i}] = {at} is not in "
-                f"[{low}, {high}]. {_FORM_OF_BOUNDS}"
+                f"[{low}, {high}]. {FORM_OF_SIDES}"
             )
         if low < high and not flags[i]:
             free.append(i)
@@ -108,41 +104,6 @@ def _read_start(model: Callable[..., Any], p0: Any) -> Floats:
     if not all(map(math.isfinite, start.tolist())):
         raise ValueError(f"p0 must be finite, got {start}")
     return start
-
-
-def sides_of(bounds: Any) -> Any:
-    """Return (lower, upper), each as it was given, but with an infinity for None."""
-    if bounds is None or bounds is UNBOUNDED:
-        return UNBOUNDED
-    sides = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
-    if len(sides) != 2:
-        raise ValueError(_FORM_OF_BOUNDS)
-    if not any(map(_has_none, sides)):
-        return sides
-    is_square = all(isinstance(side, list | tuple) and len(side) == 2 for side in sides)
-    if is_square and (isinstance(sides, list) or isinstance(sides[0], tuple)):
-        raise ValueError(f"{_FORM_OF_BOUNDS}. {bounds} could be either: write ([...], [...])")
-    return _filled(sides[0], -math.inf), _filled(sides[1], math.inf)
-
-
-def _has_none(side: Any) -> bool:
-    return side is None or (isinstance(side, list | tuple) and any(v is None for v in side))
-
-
-def _filled(side: Any, limit: float) -> Any:
-    if isinstance(side, list | tuple):
-        return [limit if value is None else value for value in side]
-    return limit if side is None else side
-
-
-def _read_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:
-    sides, limits = sides_of(bounds), np.empty((2, size))
-    for k in range(2):
-        values = as_numbers("bounds", sides[k])
-        if values.shape not in ((1,), (size,)):
-            raise ValueError(f"bounds of shape {values.shape} do not fit {size} parameters")
-        limits[k] = values
-    return limits[0], limits[1]
 
 
 def feasible_start(lower: Floats, upper: Floats) -> Floats:

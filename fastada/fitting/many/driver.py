@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import choose_gpu, is_device_array
+from fastada.backends.devices import choose_gpu, is_device_array, on_host
 from fastada.backends.tiers import compiled_tier
+from fastada.fitting.many.arguments import Arguments
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress, unreported
-from fastada.fitting.many.looped import fit_in_loop, screened_rows
+from fastada.fitting.many.looped import fit_in_loop, raise_if_none_ran, screened_rows
 from fastada.fitting.many.reading import read_stack
 from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
 from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.objectives.models import CHECKED_FIRST
 from fastada.fitting.objectives.traced import SMALL
 from fastada.fitting.options import read_options
+from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.optimize.observers import counting
 from fastada.tracing import Trace, Untraceable
 
@@ -25,12 +27,22 @@ _FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
 _ARRAYS = "ydata", "xdata", "sigma", "p0", "mask"
 
 
-def fit_in_memory(given: dict[str, Any]) -> tuple[OptimizeResult, Exception | None]:
-    """Take the arguments of `curve_fit_many`. Return its result, and any exception of a fit."""
-    gpu = choose_gpu(given["device"], {k: given[k] for k in _ARRAYS if given[k] is not None})
+def fit_arrays(given: Arguments) -> OptimizeResult:
+    """Return the result of `curve_fit_many`, for arrays without labels."""
+    if is_lazy(given.ydata):
+        return LAZY.form_of(fit_arrays)(given)
+    result, error = fit_in_memory(given)
+    if error is not None:
+        raise_if_none_ran(error, on_host("status", result.status))
+    return result
+
+
+def fit_in_memory(given: Arguments) -> tuple[OptimizeResult, Exception | None]:
+    """Return the result of `curve_fit_many`, and any exception of a fit."""
+    gpu = choose_gpu(given.device, {k: v for k in _ARRAYS if (v := getattr(given, k)) is not None})
     job = _read_job(given)
-    shaped, results = _allocate(job, given["ydata"])
-    bar = counting(given["progress"], total=job.stack.count, unit="fit", unit_scale=True)
+    shaped, results = _allocate(job, given.ydata)
+    bar = counting(given.progress, total=job.stack.count, unit="fit", unit_scale=True)
     with compiled_tier(), bar as done:
         status, reason, error = _fit(job, results, done, gpu)
     result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
@@ -39,20 +51,18 @@ def fit_in_memory(given: dict[str, Any]) -> tuple[OptimizeResult, Exception | No
     return result, error
 
 
-def _read_job(given: dict[str, Any]) -> Job:
-    if (dtype := np.dtype(given["dtype"])) not in _FTOL:
+def _read_job(given: Arguments) -> Job:
+    if (dtype := np.dtype(given.dtype)) not in _FTOL:
         raise ValueError(f"dtype must be float64 or float32, got {dtype}")
-    limits = {name: given[name] for name in ("maxfev", "ftol") if given[name]}
-    options = read_options(given["method"], given["loss"], given["f_scale"], limits)
+    limits = {name: limit for name in ("maxfev", "ftol") if (limit := getattr(given, name))}
+    options = read_options(given.method, given.loss, given.f_scale, limits)
     is_poisson = options.loss.kind == POISSON
-    if is_poisson and given["sigma"] is not None:
+    if is_poisson and given.sigma is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
-    data = given["xdata"], given["ydata"], given["sigma"]
-    parameters = given["p0"], given["bounds"], given["fixed"]
-    stack = read_stack(given["f"], data, parameters, given["mask"], given["nan_policy"])
+    stack = read_stack(given)
     options = options._replace(ftol=options.ftol or _FTOL[dtype])
-    is_absolute = bool(given["absolute_sigma"] or is_poisson)
-    return Job(given["f"], stack, options, is_absolute, bool(given["covariance"]), dtype)
+    is_absolute = bool(given.absolute_sigma or is_poisson)
+    return Job(given.f, stack, options, is_absolute, bool(given.covariance), dtype)
 
 
 def _allocate(job: Job, ydata: Any) -> tuple[Results, Results]:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.optimize import OptimizeResult
 
-from fastada.backends.devices import on_host
-from fastada.fitting.data.parameters import UNBOUNDED, Model
-from fastada.fitting.many.driver import fit_in_memory
-from fastada.fitting.many.looped import raise_if_none_ran
-from fastada.inputs.kinds import is_labelled, is_lazy
+from fastada.fitting.data.parameters import Model
+from fastada.fitting.many.arguments import Arguments
+from fastada.fitting.many.driver import fit_arrays
+from fastada.inputs.bounds import UNBOUNDED
+from fastada.inputs.kinds import LABELLED
 
 
 def curve_fit_many(
@@ -101,22 +101,30 @@ def curve_fit_many(
     array([[0.5, 1. ],
            [1.5, 2. ]])
     """
-    given = dict(locals())
-    if is_labelled(ydata) or is_lazy(ydata) or dim is not None:
-        return _fit_through_interop(given)
-    result, error = fit_in_memory(given)
-    if error is not None:
-        raise_if_none_ran(error, on_host("status", result.status))
-    return result
-
-
-def _fit_through_interop(given: dict[str, Any]) -> OptimizeResult:
-    if is_labelled(given["ydata"]):
-        from fastada.interop.xarray import fit_labelled
-
-        return fit_labelled(given)
-    if given["dim"] is not None:
+    given = Arguments(
+        f=f,
+        xdata=xdata,
+        ydata=ydata,
+        p0=p0,
+        sigma=sigma,
+        bounds=bounds,
+        mask=mask,
+        absolute_sigma=absolute_sigma,
+        fixed=fixed,
+        nan_policy=nan_policy,
+        loss=loss,
+        f_scale=f_scale,
+        method=method,
+        maxfev=maxfev,
+        ftol=ftol,
+        covariance=covariance,
+        dtype=dtype,
+        device=device,
+        progress=progress,
+        dim=dim,
+    )
+    if LABELLED.holds(ydata):
+        return LABELLED.form_of(fit_arrays)(given)
+    if dim is not None:
         raise ValueError("dim needs ydata to be an xarray DataArray: fits run along the last axis")
-    from fastada.interop.dask.many import fit_lazily
-
-    return fit_lazily(given)
+    return fit_arrays(given)

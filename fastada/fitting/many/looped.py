@@ -5,13 +5,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.fitting.data.parameters import UNBOUNDED, Model, Parameters, read_parameters
+from fastada.fitting.data.parameters import Model, Parameters, read_parameters
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.results import Results
 from fastada.fitting.many.rows import screener
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.objectives.called import BadStart, CalledModel
 from fastada.fitting.problem import Problem
+from fastada.inputs.bounds import UNBOUNDED
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, RAISED
 
 _SCREENED_POINTS = 2**17  # In a chunk.

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastada.backends.devices import on_host
 from fastada.fitting.data.parameters import Model, parameter_names
-from fastada.fitting.many.stack import Shape, common_shape
+from fastada.inputs.arrays import Shape, common_shape
 from fastada.inputs.masks import mask_of, masked_as_nan, with_masks
 
 

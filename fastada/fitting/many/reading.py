@@ -7,40 +7,29 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.devices import is_device_array, on_host
-from fastada.fitting.data.observations import as_real_array
-from fastada.fitting.data.parameters import (
-    UNBOUNDED,
-    Model,
-    Parameters,
-    feasible_start,
-    read_parameters,
-    sides_of,
-)
+from fastada.fitting.data.parameters import Model, Parameters, feasible_start, read_parameters
+from fastada.fitting.many.arguments import Arguments
 from fastada.fitting.many.maps import stacked_maps
-from fastada.fitting.many.stack import Chunk, Shape, Stack, Table, broadcasts, common_shape
-from fastada.inputs.kinds import is_lazy
+from fastada.fitting.many.stack import Chunk, Stack, Table
+from fastada.inputs.arrays import Shape, as_real_array, broadcasts, common_shape
+from fastada.inputs.bounds import UNBOUNDED, sides_of
+from fastada.inputs.kinds import computed
 from fastada.inputs.masks import mask_of, masked_as_nan, with_masks
 
 _MAX_VARIABLES = 100  # An xdata with more rows than this, one for each fit, is not tried whole.
 _NO_SIGMA, _NO_MASK = Table("sigma", np.ones(1), (), (1,)), Table("mask", np.ones(()), (), ())
 
 
-def read_stack(
-    model: Model,
-    data: tuple[Any, Any, Any],
-    parameters: tuple[Any, Any, Any],
-    mask: Any,
-    nan_policy: Any,
-) -> Stack:
-    """Check and arrange (xdata, ydata, sigma) and (p0, bounds, fixed), with no copy of the data."""
-    xdata, ydata, sigma = data
+def read_stack(given: Arguments) -> Stack:
+    """Check and arrange the arrays, with no copy of the data."""
+    model, xdata, sigma, nan_policy = given.f, given.xdata, given.sigma, given.nan_policy
     if nan_policy not in (None, "omit"):
         raise ValueError(f"nan_policy must be None or 'omit', got {nan_policy!r}")
-    y = _array("ydata", ydata)
+    y = _array("ydata", given.ydata)
     if not y.ndim or not y.shape[-1]:
         raise ValueError(f"ydata must have its points along the last axis, got shape {y.shape}")
     series, points = y.shape[:-1], y.shape[-1]
-    fits, typical, start, lower, upper = _read_parameters(model, *parameters, series)
+    fits, typical, start, lower, upper = _read_parameters(given, series)
     tables = Chunk(
         _read_x(model, xdata, y.shape, fits, typical),
         Table("ydata", y, fits, (points,)),
@@ -48,7 +37,7 @@ def read_stack(
         start,
         lower,
         upper,
-        _NO_MASK if mask is None else _read_mask(mask, series, fits),
+        _NO_MASK if given.mask is None else _read_mask(given.mask, series, fits),
     )
     if not tables.x.item[0] and isinstance(xdata, list | tuple):  # As in `curve_fit`.
         xdata = _array("xdata", tuple(on_host("xdata", row) for row in xdata))
@@ -64,11 +53,7 @@ def _array(name: str, value: Any) -> Any:
         if (view := view_of(name, value)).dtype.kind == "c":
             raise TypeError(f"{name} must be real")
         return view
-    if is_lazy(value):  # `np.asarray` would drop the masks of its chunks.
-        from fastada.interop.dask.chunks import as_array
-
-        value = as_array(value).compute()
-    array = as_real_array(name, value := with_masks(value))
+    array = as_real_array(name, value := with_masks(computed(value)))
     return np.ma.array(array, mask=value.mask) if mask_of(value).any() else array
 
 
@@ -118,9 +103,10 @@ def _read_sigma(sigma: Any, shape: Shape) -> Table:
 
 
 def _read_parameters(
-    model: Model, p0: Any, bounds: Any, fixed: Any, series: Shape
+    given: Arguments, series: Shape
 ) -> tuple[Shape, Parameters, Table, Table, Table]:
     """Return the fits' shape; a fit's parameters, checked if shared; the starts and bounds."""
+    model, p0, bounds, fixed = given.f, given.p0, given.bounds, given.fixed
     start = None if p0 is None else _per_parameter(model, "p0", p0, series)
     sides = []
     if (bounds := sides_of(bounds)) is not UNBOUNDED:

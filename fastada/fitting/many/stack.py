@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from fastada.backends.devices import is_device_array, on_host
 from fastada.fitting.data.points import Floats, clean
-
-Shape = tuple[int, ...]
+from fastada.inputs.arrays import Shape, broadcasts
 
 
 class Table:
@@ -143,16 +142,3 @@ class Stack:
     def model_x(self, rows: NDArray[np.float64]) -> Any:
         """Return one fit's x, given as rows, in the form that the model takes."""
         return self.xdata if not len(rows) else rows[0] if len(self.tables.x.item) == 1 else rows
-
-
-def broadcasts(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(own in (1, wanted) for own, wanted in pairs)
-
-
-def common_shape(*shapes: Shape) -> Shape | None:
-    """Return the shape that these broadcast to, if there is one."""
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        return None

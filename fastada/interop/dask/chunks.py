@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph
 from scipy import sparse
 
 from fastada.backends.cpu.threads import one_thread
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.kinds import LAZY, computed, is_lazy
 from fastada.inputs.masks import with_masks
 
 MAX_GATHERED_BYTES = 2**27  # Dask's own size for one chunk.
@@ -106,6 +106,11 @@ def as_array(value: Any) -> Any:
     array = value.to_dask_array() if hasattr(value, "to_dask_array") else da.asanyarray(value)
     # The sizes are set in place, and the array is the user's.
     return copy(array).compute_chunk_sizes() if np.isnan(array.size) else array
+
+
+@LAZY.instead_of(computed)
+def _computed(value: object) -> object:
+    return as_array(value).compute()
 
 
 def _lazy(array: Any) -> da.Array:

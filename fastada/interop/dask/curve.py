@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fastada.fitting.data.observations import as_real_array, read_observations
+from fastada.fitting.data.observations import read_observations
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points, clean
 from fastada.fitting.objectives.losses import POISSON
@@ -15,13 +15,15 @@ from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.options import Options
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.search.host import UnderLoss
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.arrays import as_real_array
+from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.inputs.masks import mask_of, masked_as_nan, with_masks
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.frozen import frozen
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
 
 
+@LAZY.instead_of(cast(Callable[..., Problem], Problem))
 def chunked_problem(model: Model, given: tuple[Any, ...], *settings: Any) -> Problem:
     """Return the problem over chunks, or in memory if the data are not a table of points."""
     x, y, sigma = map(as_array, given[:3])

@@ -10,6 +10,7 @@ from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.likelihood import differenced, fit_events, fit_traced_or_called
 from fastada.fitting.objectives.objective import Objective
 from fastada.fitting.search.descent import FitSettings
+from fastada.inputs.kinds import LAZY
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
 
@@ -18,6 +19,7 @@ class _NeedsAllEvents(Exception):
     """`logpdf` cannot be given one chunk at a time."""
 
 
+@LAZY.instead_of(fit_events)
 def fit_chunked_events(
     logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: FitSettings
 ) -> OptimizeResult:

@@ -13,20 +13,23 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.threads import map_ranges, one_thread
 from fastada.backends.devices import asks_for_gpu, on_host
-from fastada.fitting.data.parameters import sides_of
-from fastada.fitting.many.driver import fit_in_memory
+from fastada.fitting.many.arguments import Arguments
+from fastada.fitting.many.driver import fit_arrays, fit_in_memory
 from fastada.fitting.many.looped import raise_if_none_ran, require_callable
 from fastada.fitting.many.maps import stacked_maps
 from fastada.fitting.many.reading import read_stack
 from fastada.fitting.many.results import Results, summary
 from fastada.fitting.many.stack import Stack
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.arrays import Array
+from fastada.inputs.bounds import sides_of
+from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.inputs.masks import with_masks
 from fastada.interop.dask.chunks import as_array, blocks_of, cut, task_name
 from fastada.interop.dask.frozen import frozen
 
-Arguments = dict[str, Any]
-_TABLES = "xdata", "ydata", "sigma", "p0", "lower", "upper", "mask"  # As in `Stack.tables`.
+# The arrays of a call by name, in the order of `Stack.tables`.
+Tables = dict[str, Any]
+_TABLES = "xdata", "ydata", "sigma", "p0", "lower", "upper", "mask"
 
 
 class LazyResult(DaskMethodsMixin, OptimizeResult):
@@ -38,11 +41,11 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
     __dask_optimize__ = staticmethod(da.Array.__dask_optimize__)
     __dask_scheduler__ = staticmethod(da.Array.__dask_scheduler__)
 
-    def __init__(self, errors: Any = None, /, **fields: Any) -> None:
+    def __init__(self, errors: da.Array | None = None, /, **fields: object) -> None:
         super().__init__(**fields)
         object.__setattr__(self, "_errors", errors)  # Plain assignment would make a field.
 
-    def compute(self, **options: Any) -> OptimizeResult:
+    def compute(self, **options: object) -> OptimizeResult:
         """Return the result in memory. The options are those of `dask.compute`."""
         finish, arguments = self.__dask_postcompute__()
         return finish(blocks_of(self, **options), *arguments)
@@ -70,7 +73,7 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
     def _parts(self) -> list[Any]:
         return [self._errors, *map(self.get, self._names())]
 
-    def _rebuilt(self, graph: Any, **options: Any) -> "LazyResult":
+    def _rebuilt(self, graph: HighLevelGraph, **options: object) -> "LazyResult":
         builders = (part.__dask_postpersist__() for part in self._parts())
         errors, *arrays = (build(graph, *arguments, **options) for build, arguments in builders)
         return LazyResult(errors, **self | dict(zip(self._names(), arrays, strict=True)))
@@ -90,72 +93,76 @@ def _computed(
     return OptimizeResult(message=summary(status), **fields, reason=reason)
 
 
-def fit_lazily(given: Arguments) -> LazyResult:
+@LAZY.instead_of(fit_arrays)
+def fit_lazily(given: Arguments) -> OptimizeResult:
     """Check the arguments of `curve_fit_many` now, and leave the fits for later."""
-    if given["progress"]:
+    if given.progress:
         raise ValueError("a lazy fit has no progress to show: use Dask's bar when you compute it")
-    asks_for_gpu(given["device"])  # Only the workers need have one.
-    given = _with_arrays(given)
-    stack = _read_shapes(given)
-    shared, own = _divided(given, stack)
-    example = _fit_nothing(given, stack)
-    is_known = not (is_lazy(given["xdata"]) or is_lazy(given["p0"]))
+    asks_for_gpu(given.device)  # Only the workers need have one.
+    tables = _tables(given)
+    given = _holding(given, dict.fromkeys(tables))
+    # The arrays are read as a call in memory does, with ones in place of the lazy values.
+    stack = read_stack(_holding(given, {name: _ones_if_lazy(a) for name, a in tables.items()}))
+    shared, own = _divided(tables, stack)
+    example = _fit_nothing(given, tables, stack)
+    is_known = not (is_lazy(tables["xdata"]) or is_lazy(tables["p0"]))
     may_have_gaps = any(np.ma.isMA(getattr(array, "_meta", None)) for array in own.values())
     if example.reason and is_known and not may_have_gaps:
-        require_callable(given["f"], stack)
-    y = own.pop("ydata")
-    fits = _fit_chunks(frozen(shared), {"ydata": _whole_series(y), **own}, stack.shape)
+        require_callable(given.f, stack)
+    own = {"ydata": _whole_series(own.pop("ydata")), **own}
+    fits = _fit_chunks(partial(_fit_chunk, *frozen((given, shared)), tuple(own)), own, stack.shape)
     fields = {k: _field(fits, k, example[k]) for k in Results._fields if k in example}
     errors = fits.map_blocks(getitem, "errors", chunks=(1,) * fits.ndim, meta=fits._meta)
     message = "The fits have not been computed."
     return LazyResult(errors, message=message, **fields, reason=example.reason)
 
 
-def _with_arrays(given: Arguments) -> Arguments:
-    given = dict(given)
-    given["lower"], given["upper"] = sides_of(given.pop("bounds"))
-    given["ydata"] = as_array(given["ydata"])
-    for name, label in (("p0", "p0"), ("lower", "bounds"), ("upper", "bounds")):
-        given[name] = stacked_maps(given["f"], label, given[name], given["ydata"].shape[:-1])
-    arrays = {name: as_array(given[name]) for name in _TABLES}
-    x = arrays["xdata"]
-    if isinstance(given["xdata"], tuple) and np.ndim(x) == arrays["ydata"].ndim + 1:
-        arrays["xdata"] = np.moveaxis(x, 0, -2)  # Each variable was given in the shape of ydata.
-    for name in ("p0", "lower", "upper"):  # If they are shared, their values are checked at once.
-        if is_lazy(arrays[name]) and arrays[name].ndim < 2:
-            arrays[name] = arrays[name].compute()
-    return given | arrays
+def _tables(given: Arguments) -> Tables:
+    y, (lower, upper) = as_array(given.ydata), sides_of(given.bounds)
+    x = as_array(given.xdata)
+    if isinstance(given.xdata, tuple) and np.ndim(x) == y.ndim + 1:
+        x = np.moveaxis(x, 0, -2)  # Each variable was given in the shape of ydata.
+    limits = []
+    for label, value in ("p0", given.p0), ("bounds", lower), ("bounds", upper):
+        array = as_array(stacked_maps(given.f, label, value, y.shape[:-1]))
+        # If they are shared, their values are checked at once.
+        limits.append(array.compute() if is_lazy(array) and array.ndim < 2 else array)
+    arrays = x, y, as_array(given.sigma), *limits, as_array(given.mask)
+    return dict(zip(_TABLES, arrays, strict=True))
 
 
-def _read_shapes(given: Arguments) -> Stack:
-    """Read the arrays as a call in memory does, with ones in place of the lazy values."""
-    x, y, sigma, p0, lower, upper, mask = (
-        np.broadcast_to(np.ones((), a.dtype), a.shape) if is_lazy(a) else a
-        for a in (given[name] for name in _TABLES)
-    )
-    parameters = p0, (lower, upper), given["fixed"]
-    return read_stack(given["f"], (x, y, sigma), parameters, mask, given["nan_policy"])
+def _holding(given: Arguments, tables: Tables) -> Arguments:
+    x, y, sigma, p0, lower, upper, mask = map(tables.get, _TABLES)
+    return given._replace(xdata=x, ydata=y, sigma=sigma, p0=p0, bounds=(lower, upper), mask=mask)
 
 
-def _divided(given: Arguments, stack: Stack) -> tuple[Arguments, Arguments]:
+def _ones_if_lazy(array: da.Array) -> object:
+    return np.broadcast_to(np.ones((), array.dtype), array.shape) if is_lazy(array) else array
+
+
+def _divided(tables: Tables, stack: Stack) -> tuple[Tables, Tables]:
     """Return what each chunk is given whole, and the arrays to cut, with all the fits' axes."""
     own = {}
-    for name, table in zip(_TABLES, stack.tables, strict=True):
-        value = given[name]
+    for (name, value), table in zip(tables.items(), stack.tables, strict=True):
         if name == "xdata" and not stack.x_rows:
             continue
         if is_lazy(value) or np.ndim(value) > min(len(table.item), 1):
             array = value if is_lazy(value) else np.asanyarray(with_masks(value))
             own[name] = array[(None,) * (len(stack.shape) + len(table.item) - array.ndim)]
-    return {name: value for name, value in given.items() if name not in own}, own
+    return {name: value for name, value in tables.items() if name not in own}, own
 
 
-def _fit_nothing(given: Arguments, stack: Stack) -> OptimizeResult:
+def _fit_nothing(given: Arguments, tables: Tables, stack: Stack) -> OptimizeResult:
     """Return the result of no fits. It checks the options, and shows each field's type."""
-    x = np.empty((1, 0, *stack.tables.x.item)) if stack.x_rows else given["xdata"]
-    arrays = {"xdata": x, "ydata": np.empty((1, 0, stack.points)), "mask": None, "device": None}
-    limits = {"p0": np.ones(stack.size), "lower": -np.inf, "upper": np.inf}
-    return _fit(given | arrays | limits | {"sigma": None if given["sigma"] is None else 1.0})[0]
+    empty = given._replace(
+        xdata=np.empty((1, 0, *stack.tables.x.item)) if stack.x_rows else tables["xdata"],
+        ydata=np.empty((1, 0, stack.points)),
+        sigma=None if tables["sigma"] is None else 1.0,
+        p0=np.ones(stack.size),
+        bounds=None,
+        device=None,
+    )
+    return fit_in_memory(empty)[0]
 
 
 def _whole_series(y: da.Array) -> da.Array:
@@ -163,14 +170,14 @@ def _whole_series(y: da.Array) -> da.Array:
     return y if y.numblocks[-1] == 1 else y.rechunk((*["auto"] * (y.ndim - 1), -1))
 
 
-def _fit_chunks(shared: Arguments, own: Arguments, shape: tuple[int, ...]) -> da.Array:
+def _fit_chunks(task: Callable[..., Tables], own: Tables, shape: tuple[int, ...]) -> da.Array:
     """Return an array that is cut like the fits, and whose blocks are results."""
     axes = len(shape)
     y, operands, index = own["ydata"], [], tuple(f"fits.{axis}" for axis in range(axes))
     for name, array in own.items():
         cuts = {axis: y.chunks[axis] for axis in range(axes) if array.shape[axis] == y.shape[axis]}
         operands += [cut(array, cuts), (*index, *(f"{name}.{k}" for k in range(axes, array.ndim)))]
-    task, meta = partial(_fit_chunk, shared, tuple(own)), np.empty((0,) * axes, object)
+    meta = np.empty((0,) * axes, object)
     # Where one series has many starts, they are all in its chunk.
     added = {index[axis]: size for axis, size in enumerate(shape) if size != y.shape[axis]}
     return da.blockwise(
@@ -178,26 +185,21 @@ def _fit_chunks(shared: Arguments, own: Arguments, shape: tuple[int, ...]) -> da
     )
 
 
-def _fit_chunk(shared: Arguments, names: tuple[str, ...], *blocks: Any) -> Arguments:
+def _fit_chunk(given: Arguments, shared: Tables, names: tuple[str, ...], *blocks: object) -> Tables:
     # With one more axis, no x for each fit can be taken for the variables of all.
     own = {name: _unnested(block)[None] for name, block in zip(names, blocks, strict=True)}
     with one_thread():
-        result, error = _fit(shared | own)
+        result, error = fit_in_memory(_holding(given, shared | own))
     fields = {name: result[name][0, ...] for name in Results._fields if name in result}
     return fields | {"errors": np.full((1,) * fields["status"].ndim, error, object)}
 
 
-def _unnested(block: Any) -> Any:
+def _unnested(block: object) -> Any:
     """Dask wraps a block in one list for each axis that the result lacks."""
     return _unnested(block[0]) if isinstance(block, list) else block
 
 
-def _fit(given: Arguments) -> tuple[OptimizeResult, Exception | None]:
-    bounds = given.pop("lower"), given.pop("upper")
-    return fit_in_memory(given | {"bounds": bounds})
-
-
-def _field(fits: da.Array, name: str, example: Any) -> da.Array:
+def _field(fits: da.Array, name: str, example: Array) -> da.Array:
     index, core = tuple(range(fits.ndim)), dict(enumerate(example.shape[2:], fits.ndim))
     meta = np.empty((0,) * (fits.ndim + len(core)), example.dtype)
     return da.blockwise(

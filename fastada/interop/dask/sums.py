@@ -16,10 +16,10 @@ import numpy as np
 from scipy import sparse
 
 from fastada.inputs.arrays import Array, FloatArray
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.interop.dask.chunks import Chunks, as_array
 from fastada.optimize.objective import Reader
-from fastada.optimize.sums.job import Job
+from fastada.optimize.sums.job import Job, read_data
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.sampling import Minibatches, Sample, random_signs
 from fastada.optimize.sums.table import Batch, Indices, Table
@@ -79,6 +79,11 @@ class ChunkedJob(Job):
 
     def minibatches(self) -> Minibatches:
         return _PrefetchedMinibatches(self.table, self.rows_a_step, self.seed)
+
+
+@LAZY.instead_of(read_data)
+def _read_chunked_data(data: object) -> tuple[type[Job], Table]:
+    return ChunkedJob, ChunkedTable(data)
 
 
 class _PrefetchedMinibatches(Minibatches):

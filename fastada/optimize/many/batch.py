@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.inputs.arrays import FloatArray
+from fastada.inputs.bounds import Box
 from fastada.optimize.objective import Objective
 from fastada.optimize.settings import Settings
 from fastada.solvers.status import BAD_START, EVALUATE, RAISED
+
+PASS_THE_MASK = "fill them, or pass the mask too"
 
 Progress = Callable[[int], Any]
 
@@ -23,7 +25,7 @@ class Batch:
         objective: Objective,
         settings: Settings,
         starts: NDArray[Any],
-        bounds: tuple[FloatArray, FloatArray] | None,
+        bounds: Box | None,
         batched: tuple[Any, ...],
     ) -> None:
         self.objective, self.settings, self.starts = objective, settings, starts

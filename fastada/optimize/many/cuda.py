@@ -13,7 +13,8 @@ from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
-from fastada.optimize.many.batch import Batch, Progress
+from fastada.inputs.arrays import unmasked
+from fastada.optimize.many.batch import PASS_THE_MASK, Batch, Progress
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.fixed import follow_schedule
 from fastada.solvers.machine import RUN, advance, take_over
@@ -76,12 +77,10 @@ def _distinct_rows(side: Any) -> Any:
 def _upload(label: str, value: Any, device: Device) -> Any:
     if isinstance(value, tuple):
         return tuple(_upload(label, item, device) for item in value)
-    if np.ma.is_masked(value):
-        raise ValueError(f"{label} has masked elements: fill them, or pass the mask too")
     if not is_device_array(value):
         if value is None or np.isscalar(value):
             return value
-        value = np.asarray(value)
+        value = unmasked(label, value, PASS_THE_MASK)
         if value.dtype.kind not in "biufcV":
             raise TypeError(f"on a GPU {label} must hold numbers, got dtype {value.dtype}")
     array: DeviceArray = on_device(label, value, device, DEFAULT_STREAM)

@@ -13,10 +13,10 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import choose_gpu, is_device_array, on_host
 from fastada.backends.tiers import is_plain
-from fastada.inputs.arrays import as_numbers
+from fastada.inputs.arrays import as_numbers, unmasked
 from fastada.inputs.bounds import read_bounds
 from fastada.optimize.kernels import solver_tier
-from fastada.optimize.many.batch import Batch, Progress
+from fastada.optimize.many.batch import PASS_THE_MASK, Batch, Progress
 from fastada.optimize.many.cpu import solve_compiled, solve_interpreted
 from fastada.optimize.objective import as_arguments, read_objective
 from fastada.optimize.observers import counting
@@ -86,7 +86,7 @@ def minimize_many(
         raise ValueError(f"x0 of shape {starts.shape} has no variables")
     objective = read_objective(fun, jac, args, size)
     batched = tuple(_read_batched(array, len(starts)) for array in batched_args)
-    sides = None if bounds is None else read_bounds(bounds, starts, leading=1)
+    sides = read_bounds(bounds, starts, leading=1)
     batch = Batch(objective, settings, starts, sides, batched)
 
     solve = _solve_on_cpu
@@ -107,9 +107,7 @@ def _solve_on_cpu(batch: Batch, progress: Progress) -> None:
 
 
 def _read_batched(value: Any, problems: int) -> Any:
-    if np.ma.is_masked(value):
-        raise ValueError("batched_args has masked elements: fill them, or pass the mask too")
-    array = value if is_device_array(value) else np.asarray(value)
+    array = value if is_device_array(value) else unmasked("batched_args", value, PASS_THE_MASK)
     if array.shape[:1] != (problems,):
         raise ValueError(
             f"each of batched_args needs {problems} rows, as x0 has; got shape {array.shape}"

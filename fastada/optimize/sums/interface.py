@@ -12,17 +12,17 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.tiers import compiled_tier
 from fastada.inputs.bounds import read_bounds
-from fastada.inputs.kinds import is_lazy
+from fastada.inputs.kinds import LAZY, is_lazy
+from fastada.inputs.options import whole_number
 from fastada.optimize.objective import read_objective
 from fastada.optimize.observers import Observer
 from fastada.optimize.session import Session
-from fastada.optimize.settings import read_settings, whole_number
+from fastada.optimize.settings import read_settings
 from fastada.optimize.sums.checkpoint import Checkpoint
 from fastada.optimize.sums.homogeneity import Copies
-from fastada.optimize.sums.job import Job, Progress
+from fastada.optimize.sums.job import Job, Progress, read_data
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.stages import Stages, begin
-from fastada.optimize.sums.table import Table
 from fastada.optimizers.archive import PathLike
 from fastada.rules.options import NON_NEGATIVE
 from fastada.solvers.state import X
@@ -114,12 +114,12 @@ def minimize_sum(
     tol = options.pop("tol", tol)
     start = Session.read_start(x0)
     objective = read_objective(fun, jac, args, start.size)
-    job_type, table = _read_data(data)
+    job_type, table = (LAZY.form_of(read_data) if is_lazy(data) else read_data)(data)
     job = job_type(
         mean=Mean(objective),
         table=table,
         x0=start,
-        bounds=None if bounds is None else read_bounds(bounds, start),
+        bounds=read_bounds(bounds, start),
         settings=read_settings(method, None, options),
         tol=0.1 if tol is None else NON_NEGATIVE.number("tol", tol),
         batch_size=None if batch_size is None else whole_number("batch_size", batch_size, 1),
@@ -131,14 +131,6 @@ def minimize_sum(
     file = Checkpoint(checkpoint, job, seed, interval)
     progress = file.load() or begin(job)
     return _run(job, progress, callback, file.save_if_due, file.save)
-
-
-def _read_data(data: Any) -> tuple[type[Job], Table]:
-    if is_lazy(data):
-        from fastada.interop.dask.sums import ChunkedJob, ChunkedTable
-
-        return ChunkedJob, ChunkedTable(data)
-    return Job, Table(data)
 
 
 def _run(

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fastada.inputs.arrays import FloatArray
+from fastada.inputs.bounds import Box
 from fastada.optimize.objective import Source
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
@@ -27,7 +27,7 @@ class SumSession(Session):
         self,
         settings: Settings,
         x0: NDArray[Any],
-        bounds: tuple[FloatArray, FloatArray] | None,
+        bounds: Box | None,
         source: Source,
         control: str,
     ) -> None:
@@ -52,7 +52,7 @@ class Job:
     mean: Mean
     table: Table
     x0: NDArray[Any]
-    bounds: tuple[FloatArray, FloatArray] | None
+    bounds: Box | None
     settings: Settings
     tol: float
     batch_size: int | None
@@ -103,6 +103,11 @@ class Job:
         shared = {k: v for k, v in self.settings.options.items() if k in _SHARED_OPTIONS}
         shared["weight_decay"] = self.settings.penalty
         return Settings(self.settings.method, shared | changes)
+
+
+def read_data(data: object) -> tuple[type[Job], Table]:
+    """Return the table, and the kind of job that suits it."""
+    return Job, Table(data)
 
 
 @dataclass

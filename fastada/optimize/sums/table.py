@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from fastada.inputs.masks import with_masks
+from fastada.inputs.arrays import as_floats, unmasked
 
 Batch = tuple[Any, ...]
 Indices = NDArray[np.intp]
@@ -66,21 +66,12 @@ def pick(arrays: Sequence[Any], rows: slice | Indices) -> Batch:
 def _as_rows(name: str, member: Any) -> Any:
     if issparse(member):
         return member.tocsr()
-    if np.ma.is_masked(with_masks(member)):
-        raise ValueError(f"{name} has masked elements: fill them or leave those rows out")
-    try:
-        array = np.asarray(member)
-    except ValueError:
-        raise ValueError(
-            f"{name} has rows of unequal shape: pass several arrays as a tuple"
-        ) from None
+    array = unmasked(
+        name, member, "fill them or leave those rows out", ": pass several arrays as a tuple"
+    )
     if array.ndim == 0:
         raise ValueError(f"{name} has no rows: pass constants in args, and arrays as a tuple")
-    try:
-        # pandas makes objects of a frame whose columns differ in type.
-        return array.astype(np.float64) if array.dtype == object else array
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold numbers: {error}") from None
+    return as_floats(name, array) if array.dtype == object else array
 
 
 def _copy(array: Any, rows: slice | Indices) -> Any:
