@@ -12,9 +12,9 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.interrupts import holding_interrupts
 from fastada.backends.cpu.objectives import address_of
-from fastada.backends.entries import Array, Entry, Signature
 from fastada.backends.linking import Function
 from fastada.backends.python import entries as plain
+from fastada.backends.signatures import Array, Entry, Signature
 
 _SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
 
