@@ -15,6 +15,7 @@ from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.kernels import RUNS
 from fastada.fitting.objectives.objective import Objective, Runs
 from fastada.fitting.objectives.sums import second_at
+from fastada.numerics.cholesky import eliminate, explained
 from fastada.solvers.levenberg.state import (
     GRADIENT,
     LOWER,
@@ -190,9 +191,9 @@ def _exceeds(matrix: Floats, space: Floats, among: int, floor: float) -> bool:
             entry = 1.0 if i == j else 0.0
             if space[among, i] and space[among, j]:
                 entry = matrix[i, j] / space[_UNIT, i] / space[_UNIT, j] - floor * entry
-            for k in range(j):
-                entry -= factor[i, k] * factor[j, k]
-            factor[i, j] = math.sqrt(entry) if i == j else entry / factor[j, j]
+            factor[i, j] = entry
+        eliminate(factor, 0, 0, i)
+        factor[i, i] -= explained(factor, 0, 0, i)
         if not factor[i, i] > 0.0:
             return False
     return True

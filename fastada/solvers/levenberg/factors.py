@@ -12,6 +12,7 @@ iterated Cholesky QR: as accurate as Householder's, yet every pass is a plain su
 import math
 
 from fastada.backends.linking import marked
+from fastada.numerics.cholesky import eliminate, explained
 from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import (
     ACTIVE,
@@ -40,10 +41,10 @@ def factorise(run: Run, w: Work, sums: Reals) -> bool:
     for i in range(n):
         _eliminate(w, sums, curvature_at(n, i, 0), i)
         given = sums[curvature_at(n, i, i)]
-        pivot, diagonal = given - _explained(w, copy_at(n), i), given
+        pivot, diagonal = given - explained(w, copy_at(n), 0, i), given
         _leave_basis(w, i, run.reorthogonalised != 0)
         if run.reorthogonalised:
-            diagonal = _explained(w, FACTOR, i) + max(pivot, zero)
+            diagonal = explained(w, FACTOR, 0, i) + max(pivot, zero)
         lost = run.resolution * run.resolution * diagonal
         accurate &= pivot >= enough * given or given <= lost
         needed |= pivot < enough * diagonal
@@ -68,19 +69,8 @@ def _eliminate(w: Work, sums: Reals, first: int, i: int) -> None:
     """Find row i of the factor of what was told. A zero pivot takes no part."""
     f = copy_at(variables(w))
     for j in range(i):
-        entry, pivot = sums[first + j], w[f + j, j]
-        for k in range(j):
-            entry -= w[f + i, k] * w[f + k, k] * w[f + j, k]
-        w[f + i, j] = entry / pivot if pivot > real(0) else real(0)
-
-
-@marked(inline=True)
-def _explained(w: Work, f: int, i: int) -> float:
-    """Return the part of column i's squared length that lies along earlier columns."""
-    total = real(0)
-    for k in range(i):
-        total += w[f + i, k] * w[f + k, k] * w[f + i, k]
-    return total
+        w[f + i, j] = sums[first + j]
+    eliminate(w, f, 0, i)
 
 
 @marked(inline=True)

@@ -8,6 +8,7 @@ neighbouring variables, in the rows that the secant control uses for its pairs.
 import math
 
 from fastada.backends.vectors import lanes, vector_op
+from fastada.numerics.cholesky import eliminate, explained
 from fastada.solvers.points import fill_row
 from fastada.solvers.state import FIRST_PAIR, TRIAL_G, Core, Work
 
@@ -29,7 +30,7 @@ def add_moments(w: Work, block: int) -> None:
     for i in lanes(w):
         first = i - i % block
         for k in range(i - first + 1):
-            w[FIRST_PAIR + k, i] += w[TRIAL_G, first + k] * w[TRIAL_G, i]
+            w[FIRST_PAIR + i - first, first + k] += w[TRIAL_G, first + k] * w[TRIAL_G, i]
 
 
 @vector_op
@@ -47,17 +48,12 @@ def count_significant(w: Work, block: int, mean: int, limit: float) -> float:
 
 
 def _whiten(w: Work, first: int, i: int, mean: int) -> float:
-    own = FIRST_PAIR + i - first
-    variance, left = w[own, i], w[mean, i]
-    for k in range(i - first):
-        entry, pivot = w[FIRST_PAIR + k, i], w[FIRST_PAIR + k, first + k]
-        for j in range(k):
-            entry -= w[FIRST_PAIR + j, i] * w[FIRST_PAIR + j, first + k]
-        entry /= pivot
-        w[FIRST_PAIR + k, i] = entry
-        variance -= entry * entry
-        left -= entry * w[mean, first + k]
+    """Leave in `mean` the part that the earlier variables do not explain. Return its z-score."""
+    own, left = FIRST_PAIR + i - first, w[mean, i]
+    eliminate(w, FIRST_PAIR, first, i - first)
+    variance = w[own, i] - explained(w, FIRST_PAIR, first, i - first)
+    for k in range(first, i):
+        left -= w[own, k] * w[mean, k]
     usable = variance > 1e-12 * w[own, i] and not math.isnan(left)
-    w[own, i] = math.sqrt(variance) if usable else math.inf
-    w[mean, i] = left / w[own, i] if usable else 0.0
-    return w[mean, i]
+    w[own, i], w[mean, i] = variance if usable else 0.0, left if usable else 0.0
+    return left / math.sqrt(variance) if usable else 0.0
