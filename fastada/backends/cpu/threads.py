@@ -6,12 +6,14 @@ thread has ended.
 """
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import chain
 from queue import SimpleQueue
-from threading import Event, Lock, Thread
+from threading import Lock, Thread
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -74,17 +76,43 @@ def map_ranges(function: Callable[[int, int], T], size: int, parts: int) -> list
     return [task.result for task in tasks]
 
 
-def stopping(function: Callable[[int, int], T], stop: Event) -> Callable[[int, int], T]:
-    """Return `function` for `map_ranges`, setting `stop` if it raises. Long parts watch that."""
+def share_rows(
+    work: Callable[[Iterator[range]], Iterable[int]],
+    count: int,
+    progress: Callable[[int], object] = lambda done: None,
+    shortest: int = 1,
+    longest: int = sys.maxsize,
+    threads: int | None = None,
+) -> None:
+    """Have threads take ranges of ``range(count)`` in turn, until none is left.
 
-    def call(first: int, last: int) -> T:
+    Each calls `work` once, with the ranges that it takes. That yields counts of finished rows
+    for `progress`, and is dropped at its next yield if any thread has raised. The ranges shrink
+    toward the end, so that the threads finish together (guided self-scheduling).
+    """
+    threads, edges = threads or thread_count(), [0]
+    while (left := count - edges[-1]) > 0:
+        length = max(min(-(-left // (3 * threads)), longest), shortest, 1)
+        edges.append(edges[-1] + min(length, left))
+    ranges, has_failed = iter(list(map(range, edges, edges[1:]))), False
+
+    def take_part(*_: int) -> None:
+        nonlocal has_failed
         try:
-            return function(first, last)
+            if not has_failed and (first := next(ranges, None)):
+                for done in work(chain([first], ranges)):
+                    progress(done)
+                    if has_failed:
+                        break
         except BaseException:
-            stop.set()
+            has_failed = True
             raise
 
-    return call
+    threads = min(threads, len(edges) - 1)
+    try:
+        map_ranges(take_part, threads, threads)
+    finally:  # Ctrl-C may arrive while the caller waits.
+        has_failed = True
 
 
 class Pool:

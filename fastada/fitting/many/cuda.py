@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Event, Lock
+from threading import Lock
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.threads import map_ranges, stopping
+from fastada.backends.cpu.threads import share_rows
 from fastada.backends.cuda.arrays import empty_like, view_of
 from fastada.backends.cuda.copies import contiguous, on_device, put_rows, take_rows
 from fastada.backends.cuda.driver import Device
@@ -50,23 +50,20 @@ def fit_on_gpu(
     job: Job, trace: Trace, results: Results, progress: Progress, device: Device
 ) -> NDArray[np.int8]:
     """Fill `results`, wherever they are, and return their statuses in host memory."""
-    stack, stop = job.stack, Event()
+    stack = job.stack
     is_resident = isinstance(results.x, DeviceArray)
     length = max((RESIDENT_POINTS if is_resident else STREAMED_POINTS) // stack.points, 1)
     status = np.empty(stack.count, np.int8) if is_resident else results.status
-    starts = range(0, stack.count, length)
 
-    def work_through(first: int, last: int) -> None:
+    def work_through(chunks: Iterator[range]) -> Iterator[int]:
         with device.own_stream() as own:
             lane = _Lane(job, trace, device, results.x.stream if is_resident else own)
-            for start in starts[first:last]:
-                if not stop.is_set():
-                    end = min(start + length, stack.count)
-                    lane.fit(start, results.rows(start, end), status[start:end])
-                    progress(end - start)
+            for rows in chunks:
+                first, stop = rows.start, rows.stop
+                lane.fit(first, results.rows(first, stop), status[first:stop])
+                yield len(rows)
 
-    lanes = 1 if is_resident else min(LANES, len(starts))
-    map_ranges(stopping(work_through, stop), len(starts), lanes)
+    share_rows(work_through, stack.count, progress, length, length, 1 if is_resident else LANES)
     return status
 
 

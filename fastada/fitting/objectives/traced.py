@@ -1,11 +1,13 @@
 """A traced model on data in host memory: threaded passes that never store the Jacobian."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from fastada.backends.cpu.threads import map_ranges, thread_count
+from fastada.backends.cpu.threads import share_rows
 from fastada.backends.entries import Entry
 from fastada.backends.tiers import is_plain
 from fastada.fitting.data.points import Floats, Points
@@ -48,13 +50,16 @@ class TracedObjective(Objective):
         length = min(max(points.size // 8, SMALL // 2), _LARGEST_CHUNK)
         chunks = np.empty((-(-points.size // length), len(summand.new_sums())))
 
-        def add_up(first: int, last: int) -> None:
-            job = summand.job(points.size, compiled) if first else own
-            for k in range(first, last):
+        jobs = iter([own])
+
+        def add_up(ranges: Iterator[range]) -> Iterator[int]:
+            job = next(jobs, None) or summand.job(points.size, compiled)
+            for k in chain.from_iterable(ranges):
                 data = points.data(k * length, min((k + 1) * length, points.size))
                 add(runs, w, job, data, chunks[k])
+                yield 1
 
-        map_ranges(add_up, len(chunks), min(len(chunks), 8 * thread_count()))
+        share_rows(add_up, len(chunks))
         with np.errstate(all="ignore"):
             return chunks.sum(axis=0)
 

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
-from threading import Event
 from typing import Any
 
 import numba
@@ -13,7 +11,7 @@ import numpy as np
 from fastada.backends.cpu.compiler import subroutine
 from fastada.backends.cpu.objectives import rows_of
 from fastada.backends.cpu.pacing import budgets
-from fastada.backends.cpu.threads import map_ranges, stopping, thread_count
+from fastada.backends.cpu.threads import share_rows
 from fastada.backends.linking import Function
 from fastada.optimize.compiled import compile_driver
 from fastada.optimize.interpreted import interpreted_loop
@@ -67,47 +65,34 @@ def _solve_rows(batch: Batch, control: str, chosen: Any, progress: Progress) -> 
         batch.batched,
         batch.results,
     )
-    solve, stop = _compile_rows(batch.objective.fun, batch.objective.jac), Event()
+    solve = _compile_rows(batch.objective.fun, batch.objective.jac)
 
-    shares = _shrinking_shares(rows.size)
-
-    def work_through(*_: int) -> None:
+    def work_through(shares: Iterator[range]) -> Iterator[int]:
         w = np.empty((FIRST_PAIR + 2 * settings.memory(size), size))
-        own = copy_records(template), w, np.empty_like(batch.starts[0])
+        runs, x = copy_records(template), np.empty_like(batch.starts[0])
         cursor, pace = np.zeros(2, np.int64), budgets()
-        solve(*shared, *own, rows, cursor, 0, 0)  # An error in compiling is no row's.
+        solve(*shared, runs, w, x, rows, cursor, 0, 0)  # An error in compiling is no row's.
         budget = next(pace)
-        for cursor[0], last in shares:
-            while (done := cursor[0]) < last and not stop.is_set():
+        for share in shares:
+            cursor[0], last = share.start, share.stop
+            while (done := cursor[0]) < last:
                 try:
-                    solve(*shared, *own, rows, cursor, last, budget)
+                    solve(*shared, runs, w, x, rows, cursor, last, budget)
                 except Exception as error:
                     status = RAISED
-                    if counts_as_nan(error, own[0]):
-                        status = solver.advance(own[0], w, math.nan)
+                    if counts_as_nan(error, runs):
+                        status = solver.advance(runs, w, math.nan)
                     if status == RAISED:
                         batch.fail(rows[cursor[0]], error)
                     elif status >= 0 or status == NOISY:
-                        store_row(as_machine(own[0]), w, status, batch.results, rows[cursor[0]])
+                        store_row(as_machine(runs), w, status, batch.results, rows[cursor[0]])
                     if status >= 0 or status == NOISY:
                         cursor[:] = cursor[0] + 1, 0
                 else:  # Only a budget that was used up says how fast the work goes.
                     budget = next(pace) if cursor[0] < last else budget
-                progress(int(cursor[0] - done))
+                yield int(cursor[0] - done)
 
-    workers = min(thread_count(), rows.size)
-    try:
-        map_ranges(stopping(work_through, stop), workers, workers)
-    finally:
-        stop.set()
-
-
-def _shrinking_shares(count: int) -> Iterator[tuple[int, int]]:
-    """Cut `count` rows into ranges for threads to take in turn, so that they end together."""
-    edges, parts = [0], 3 * thread_count()
-    while edges[-1] < count:
-        edges.append(edges[-1] + -(-(count - edges[-1]) // parts))
-    return iter(list(pairwise(edges)))
+    share_rows(work_through, rows.size, progress)
 
 
 @lru_cache(maxsize=64)
