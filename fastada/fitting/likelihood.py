@@ -193,8 +193,10 @@ def _status_of(found: Descent) -> int:
     A standard error raises the cost by a half. It measures distance only where the cost's rounding
     is less than that, and where the events do not all pull one way.
     """
-    is_resolved = found.noise < _SMALL_RISE or (found.is_clear and found.decrement < _SMALL_RISE)
-    is_maximum = is_resolved and found.decrement < 2 and not found.note & SADDLE
+    is_resolved = found.run.noise < _SMALL_RISE or (
+        found.is_clear and found.run.decrement < _SMALL_RISE
+    )
+    is_maximum = is_resolved and found.run.decrement < 2 and not int(found.run.note) & SADDLE
     return STALLED if found.status == CONVERGED and not is_maximum else found.status
 
 
@@ -209,7 +211,7 @@ def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
         return False
     # Some may be lost only because they started near their answers.
     vaguest = travel * ~(variances < found.x * found.x)
-    level = max(found.noise, _LEVEL)
+    level = max(found.run.noise, _LEVEL)
     for move in [travel] if np.array_equal(travel, vaguest) else [travel, vaguest]:
         onward = found.x + move
         is_open = np.all((parameters.lower <= onward) & (onward <= parameters.upper))
@@ -226,11 +228,11 @@ def _maximise(
     found = search.minimum(parameters.start[parameters.free])
     status = _status_of(found)
     gave_up = status == BAD_START or search.is_noisy or (status == LIMIT and settings.maxfev)
-    if may_kink and not gave_up and (status != CONVERGED or found.note & DISPUTED):
+    if may_kink and not gave_up and (status != CONVERGED or int(found.run.note) & DISPUTED):
         misfit = search.misfit(found) if status == CONVERGED else math.inf
         if better := _by_scores(_search(summed, parameters, settings, True), search, found, misfit):
             found, status = better, CONVERGED
-    curvature = "hessian" if found.note & BY_HESSIAN else "scores"
+    curvature = "hessian" if int(found.run.note) & BY_HESSIAN else "scores"
     if status in (CONVERGED, STALLED) and _recedes(search, found, parameters):
         status = FLAT
     known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)

@@ -19,25 +19,21 @@ from fastada.fitting.data.points import Floats, clean, is_finite
 from fastada.fitting.data.pointwise import is_pointwise
 from fastada.fitting.objectives.called import BadStart, CalledModel
 from fastada.fitting.objectives.differences import Differences
-from fastada.fitting.objectives.losses import ARCTAN, FOR_ERRORS, LINEAR, POISSON
+from fastada.fitting.objectives.losses import ARCTAN, POISSON
 from fastada.fitting.objectives.models import TracedModel
 from fastada.fitting.objectives.remote import RemotePoints, remote_points
 from fastada.fitting.objectives.stored import ExactJacobian, Jacobian, StoredObjective, whitened
 from fastada.fitting.options import Options
 from fastada.fitting.search.descent import Descent, FitSettings
-from fastada.fitting.search.host import Search, Support, UnderLoss
-from fastada.fitting.search.kernels import scaler
+from fastada.fitting.search.host import Search, UnderLoss
 from fastada.inputs.masks import masked_as_nan
-from fastada.solvers.status import BAD_START, CONVERGED
+from fastada.solvers.status import BAD_START
 from fastada.tracing import Untraceable
-
-_NO_SUMS = np.empty(0)  # Only a robust loss takes its errors from sums.
 
 
 class Fit(NamedTuple):
     search: Search
     found: Descent
-    robust: Support | None
     derivatives: str
     reason: str | None = None
 
@@ -103,19 +99,19 @@ class Problem:
             objective = self._stored(
                 ExactJacobian(lambda p: outputs(complete(p))[0], lambda p: outputs(complete(p))[1:])
             )
-        search, found, robust = self._search(objective)
+        search, found = self._search(objective)
         if found.status == BAD_START:  # Calling the model finds the cause, or differences it.
             self._require_valid()
             raise Untraceable("the exact derivatives are not finite at p0")
         traced.confirm(self.parameters.with_free(found.x), nearby=not found.is_clear)
-        return Fit(search, found, robust, "traced")
+        return Fit(search, found, "traced")
 
     def fit_called(self, jac: Model | None, reason: str) -> Fit:
-        search, found, robust = self._search(self.called_objective(jac))
+        search, found = self._search(self.called_objective(jac))
         if found.status == BAD_START:
             self.explain_bad_start()
             raise BadStart("the cost or the model's derivatives are not finite at p0")
-        return Fit(search, found, robust, "jac" if jac else "differences", reason)
+        return Fit(search, found, "jac" if jac else "differences", reason)
 
     def called_objective(self, jac: Model | None) -> UnderLoss:
         """Return the cost of a model that is not traced."""
@@ -181,23 +177,14 @@ class Problem:
         size = len(self.parameters.free)
         return partial(StoredObjective, jacobian, size, *self._kept())
 
-    def _search(self, under: UnderLoss) -> tuple[Search, Descent, Support | None]:
+    def _search(self, under: UnderLoss) -> tuple[Search, Descent]:
         method, loss, maxfev, ftol = self.options[:4]
         settings = FitSettings(method, maxfev, ftol, 1.0 if self.is_absolute else math.inf)
         search = Search(under, loss, self.parameters, settings)
-        found = search.minimum(self.parameters.start[self.parameters.free])
-        if found.status == CONVERGED and loss.kind == POISSON and found.note:
-            found = search.with_errors_under(FOR_ERRORS, found)
-        if found.status != CONVERGED or loss.kind in (LINEAR, POISSON):
-            return search, found, None
-        return search, *search.supported(found)
+        return search, search.solve(self.parameters.start[self.parameters.free])
 
     def covariance(self, fit: Fit) -> Floats:
-        steady, sums = fit.robust or (fit.found, _NO_SUMS)
-        loss, count = self.options.loss.kind, fit.search.objective.count
-        out = np.empty_like(steady.inverse)
-        scaler()(fit.found.w, steady.runs, steady.w, steady.inverse, sums, loss, count, out)
-        return self.parameters.covariance(out)
+        return self.parameters.covariance(fit.search.covariance)
 
     def weighted_residuals(self, free: Floats) -> Any:
         y, sigma = self._kept()

@@ -48,7 +48,7 @@ fit_decay.__module__ = "fastada.tests"  # The linker follows only its own packag
 
 def prepared(dtype, method):
     rule, runs, eps = RULES[method](), np.zeros(1, fit_record(dtype)), np.finfo(dtype).eps
-    settings = {"tol": 1e-3, "freedom": 27, "max_variance": np.inf, "maxfun": 200}
+    settings = {"tol": 1e-3, "freedom": 27, "max_variance": np.inf, "maxfun": 200, "held": -1}
     settings |= {"precision": eps, "resolution": 100 * eps, "may_reorthogonalise": True}
     for name, value in (settings | {"coefficients": rule.coefficients(1)}).items():
         runs[name] = value

@@ -1,7 +1,6 @@
 """The covariance of a fit, from the factors that the control leaves, as plain functions."""
 
 import math
-from typing import Any
 
 from fastada.backends.linking import marked
 from fastada.fitting.objectives.losses import POISSON
@@ -12,7 +11,9 @@ from fastada.solvers.levenberg.state import (
     FACTOR,
     SPARE,
     SPREAD,
+    Reals,
     Run,
+    Runs,
     Work,
     X,
     copy_at,
@@ -21,7 +22,7 @@ from fastada.solvers.levenberg.state import (
 )
 
 
-def invert_curvature(run: Run, w: Work, out: Any) -> int:
+def invert_curvature(run: Run, w: Work, out: Reals) -> int:
     """Write the inverse curvature to the n by n `out`, and return the curvature's rank.
 
     A variable that can move without changing the fit gets an infinite variance and zero
@@ -68,25 +69,24 @@ def _is_undetermined(run: Run, w: Work, i: int) -> bool:
     return found
 
 
-def variance_scale(run: Run, w: Work, sums: Any, loss: int, count: int) -> float:
-    """Return the factor from the inverse curvature to the covariance."""
-    rank = 0
-    for i in range(variables(w)):
-        rank += 1 if w[FACTOR + i, i] > real(0) else 0
+def find_covariance(
+    answer: Work, runs: Runs, w: Work, sums: Reals, loss: int, count: int, out: Reals
+) -> None:
+    """Scale the inverse curvature at `w`, and add the distance from there to the answer."""
+    run, n = runs[0], variables(w)
+    rank, scale = invert_curvature(run, w, out), real(1)
     if loss > POISSON:
-        return _robust_variance(w, sums, real(count), rank)
-    is_absolute = run.max_variance < math.inf
-    return real(1) if is_absolute else _residual_variance(run.value, real(count), rank)
-
-
-@marked(inline=True)
-def covariance_at(w: Work, steady: Work, inverse: Any, scale: float, i: int, j: int) -> float:
-    """Scale the inverse curvature at `steady`, and add the distance from there to the answer."""
-    entry = inverse[i, j] * scale
-    if max(inverse[i, i], inverse[j, j]) < math.inf:
-        first = _allowance(steady[X, i] - w[X, i], inverse[i, i] * scale)
-        entry += first * _allowance(steady[X, j] - w[X, j], inverse[j, j] * scale)
-    return real(math.inf) if max(inverse[i, j], scale) == math.inf else entry
+        scale = _robust_variance(w, sums, real(count), rank)
+    elif run.max_variance == math.inf:
+        scale = _residual_variance(run.value, real(count), rank)
+    for i in range(n):
+        shift = w[X, i] - answer[X, i]
+        counts = shift != real(0) and out[i, i] < math.inf
+        w[SPARE, i] = _allowance(shift, out[i, i] * scale) if counts else real(0)
+    for i in range(n):
+        for j in range(n):
+            entry = out[i, j] * scale + w[SPARE, i] * w[SPARE, j]
+            out[i, j] = real(math.inf) if max(out[i, j], scale) == math.inf else entry
 
 
 @marked(inline=True)
@@ -95,7 +95,7 @@ def _residual_variance(value: float, points: float, rank: int) -> float:
     return real(2) * value / (points - real(rank)) if points > real(rank) else real(math.inf)
 
 
-def core_points(w: Work, sums: Any) -> Any:
+def core_points(w: Work, sums: Reals) -> float:
     """Sum a robust loss's curvature, which in effect counts the points that it leaves alone.
 
     A fit can pass through one point for each variable, and those say nothing of the noise.
@@ -103,7 +103,7 @@ def core_points(w: Work, sums: Any) -> Any:
     return sums[equations_size(variables(w)) + BENDS] - real(variables(w))
 
 
-def _robust_variance(w: Work, sums: Any, points: float, rank: int) -> float:
+def _robust_variance(w: Work, sums: Reals, points: float, rank: int) -> float:
     """Return the same for a robust loss: Huber's variance of an M-estimate."""
     first, freedom = equations_size(variables(w)), points - real(rank)
     bend, weight = (sums[first + BENDS] - real(rank)) / freedom, sums[first + WEIGHTS] / points

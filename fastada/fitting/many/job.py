@@ -87,8 +87,6 @@ def _settings(
     options: Options, size: int, is_absolute: bool, edges: int, dtype: Any
 ) -> tuple[Any, int]:
     eps = float(np.finfo(dtype).eps)
-    runs = blank_run(options.method, 1.0 if is_absolute else math.inf, eps, 100 * eps, True, dtype)
-    patience, runs["maxfun"] = evaluation_limits(options.maxfev, size)
-    runs["edges"] = edges
-    runs["tol"] = tolerance_for(options.ftol or 0.0, 1)
-    return runs, patience
+    (patience, maxfun), tol = evaluation_limits(options.maxfev, size), options.ftol or 0.0
+    settings = (eps, 100 * eps, True), tolerance_for(tol, 1), maxfun, edges, 0, dtype
+    return blank_run(options.method, 1.0 if is_absolute else math.inf, *settings), patience

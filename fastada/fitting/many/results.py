@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.fitting import messages
-from fastada.fitting.errors.covariance import covariance_at
 from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import LOWER, UPPER, Run, Work, X, variables
 from fastada.solvers.status import CONVERGED, RAISED
@@ -89,14 +88,12 @@ def store_point(results: Any, row: int, ledger: Run, best: Any, start: Any, free
     fun[row], nit[row], nfev[row] = best[0][0].value, ledger.nit, ledger.nfev
 
 
-def store_errors(
-    results: Any, row: int, w: Work, steady: Work, inverse: Any, scale: float, free: Any
-) -> None:
+def store_errors(results: Any, row: int, w: Work, covariance: Any, free: Any) -> None:
     stderr, cov = results[1], results[2]
     for i in range(variables(w)):
         for j in range(variables(w)):
             if w[LOWER, i] < w[UPPER, i] and w[LOWER, j] < w[UPPER, j]:
-                entry = covariance_at(w, steady, inverse, scale, i, j)
+                entry = covariance[i, j]
                 if i == j:
                     stderr[row, free[i]] = math.sqrt(entry)
                 if cov.shape[1] > 0:  # numba-cuda-mlir mistakes the truth of a length.

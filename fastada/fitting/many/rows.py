@@ -10,7 +10,7 @@ from fastada.backends.python.intrinsics import call_at, pointer_to
 from fastada.backends.tiers import tiered
 from fastada.fitting.many.results import UNFINISHED, new_results, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
-from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, Series, SeriesFit, fit_series
+from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, SeriesFit, fit_series
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.objectives.kernels import JOB, RECORD, RUNS
 from fastada.fitting.objectives.objective import Summand
@@ -73,8 +73,8 @@ def _fit_rows(
                 parameters[k] = limits[0][k]
             ledger[0] = template[0]
             source = pointer_to((addresses, shared, (x, y, sigma, 0, count)))
-            fit = SeriesFit(ledger, patience, sums, inverse, source, loss, scale)
-            fit_series(fit, best, spare, Series(limits, free, count), results, row)
+            fit = SeriesFit(ledger, patience, sums, inverse, source, count, loss, scale)
+            fit_series(fit, best, spare, limits, free, results, row)
             if results[4][row] == UNFINISHED:
                 return row, True
             allowed -= ledger[0].nfev

@@ -10,7 +10,7 @@ from fastada.backends.cuda.package import allow_named_tuples, cuda
 from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
-from fastada.fitting.many.series import FIRST_ATTEMPT, Series, SeriesFit, fit_series
+from fastada.fitting.many.series import FIRST_ATTEMPT, SeriesFit, fit_series
 from fastada.fitting.objectives.sums import (
     ONE_POINT,
     add_costs,
@@ -44,7 +44,7 @@ WORK_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
 RECORD_WORDS = PARAMETERS = SUMS = LOSS = 0
 OMITS_NAN = False
 
-allow_named_tuples(Attempt, Series, SeriesFit)
+allow_named_tuples(Attempt, SeriesFit)
 
 
 def fits_in_a_thread(job: Job) -> bool:
@@ -114,9 +114,9 @@ def _fit_own_series(settings: Any, chunk: Any, results: Any) -> None:
     limits = limits_at(chunk, row)
     ledger[0] = template[0]
     source = data_at(chunk, row), limits[0], constants
-    fit = SeriesFit(ledger, patience, sums, inverse, source, LOSS, scale)
+    fit = SeriesFit(ledger, patience, sums, inverse, source, count, LOSS, scale)
     # Only second attempts use the spare ones.
-    fit_series(fit, best, (best, best, inverse), Series(limits, FITTED, count), results, row)
+    fit_series(fit, best, (best, best, inverse), limits, FITTED, results, row)
 
 
 def _sum_points(source: Any, scale: float, runs: Any, w: Any, out: Any) -> None:

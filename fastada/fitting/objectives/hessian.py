@@ -107,7 +107,7 @@ def _tell(runs: Any, w: Work, sums: Floats, space: Floats, count: int, scores_on
     if not (sums[VALUE] <= runs[0].ceiling and _are_finite(sums[: equations_size(n)])):
         return note
     scores, hessian = space[_MATRICES : _MATRICES + n], space[_MATRICES + n : _MATRICES + 2 * n]
-    _unpack(w, sums, space, scores, hessian)
+    _unpack(runs[0].held, w, sums, space, scores, hessian)
     for i in range(n):
         # All the events pull one way, or a few pull far harder than the curvature allows for.
         pull = sums[GRADIENT + i] / math.sqrt(scores[i, i])
@@ -123,13 +123,15 @@ def _tell(runs: Any, w: Work, sums: Floats, space: Floats, count: int, scores_on
     return note
 
 
-def _unpack(w: Work, sums: Floats, space: Floats, scores: Floats, hessian: Floats) -> None:
+def _unpack(
+    held: int, w: Work, sums: Floats, space: Floats, scores: Floats, hessian: Floats
+) -> None:
     """Drop the cross terms of parameters with no slope, such as the place of an empty peak."""
     n = w.shape[1]
     for i in range(n):
         is_live = sums[curvature_at(n, i, i)] > 0.0
         space[_LIVE, i] = is_live
-        space[_MOVING, i] = is_live and w[LOWER, i] < w[TRIAL, i] < w[UPPER, i]
+        space[_MOVING, i] = is_live and i != held and w[LOWER, i] < w[TRIAL, i] < w[UPPER, i]
         for j in range(i + 1):
             is_kept = i == j or space[_LIVE, i] * space[_LIVE, j] != 0.0
             scores[i, j] = scores[j, i] = sums[curvature_at(n, i, j)]

@@ -1,7 +1,7 @@
 """One attempt at a fit, and the operations that the search is written in.
 
 The search is plain functions, so that one text serves a single fit in Python and a batch in a
-kernel. It reaches the model and the data only through the first seven functions here. They call
+kernel. It reaches the model and the data only through the functions up to `replace`. They call
 the methods of a `Fit`; a kernel binds functions of its own in their place.
 """
 
@@ -9,11 +9,12 @@ import math
 from typing import NamedTuple, Protocol
 
 from fastada.backends.linking import marked
-from fastada.fitting.errors.covariance import core_points, invert_curvature
+from fastada.fitting.errors.covariance import invert_curvature
 from fastada.numerics.scalars import clip, real
 from fastada.solvers.levenberg.state import (
     DIAGONAL,
     LOWER,
+    NONE_HELD,
     SPARE,
     SPREAD,
     START,
@@ -29,8 +30,7 @@ from fastada.solvers.levenberg.state import (
 from fastada.solvers.status import BAD_START, CONVERGED
 
 WEAK = SPARE  # After `appraise`, 1 for a parameter that is weakly identified.
-NONE_HELD = -1
-HELD_TOLERANCE = 1e-3  # In standard errors.
+_HELD_TOLERANCE = 1e-3  # In standard errors.
 
 # A fall in the cost of less than this many variances, 0.01 standard errors, is no progress.
 _PROGRESS = 5e-5
@@ -54,21 +54,38 @@ class Workspace(NamedTuple):
     notes: Reals  # Of shape (restarts.NOTE_ROWS, n).
 
 
+#: Two more attempts, and notes. They may hold anything.
+Spare = tuple[Attempt, Attempt, Reals]
+
+
 class Fit(Protocol):
     """A model with its data and its loss, and the evaluations that it may still spend."""
+
+    points: int
+    loss: int
+    scale: float
 
     @property
     def budget(self) -> int: ...
 
-    def descend(self, attempt: Attempt, relative: bool, held: int, most: int) -> int: ...
+    def find_minimum(self, best: Attempt, spare: Spare) -> int: ...
 
-    def find_minimum(self, space: Workspace) -> int: ...
+    def descend(self, attempt: Attempt, relative: bool, held: int, most: int) -> int: ...
 
     def value_at(self, x: Reals) -> float: ...
 
-    def sums_at(self, x: Reals) -> Reals: ...
+    def core_at(self, attempt: Attempt) -> float: ...
+
+    def refactorise(self, attempt: Attempt, scale: float) -> None: ...
+
+    def set_covariance(self, best: Attempt, steady: Attempt) -> None: ...
 
     def under(self, scale: float) -> "Fit": ...
+
+
+def find_minimum(fit: Fit, best: Attempt, spare: Spare) -> int:
+    """Descend from TRIAL, `try_again` if need be, and return the status."""
+    return fit.find_minimum(best, spare)
 
 
 def descend(fit: Fit, attempt: Attempt, relative: bool, held: int, most: int) -> int:
@@ -79,19 +96,24 @@ def descend(fit: Fit, attempt: Attempt, relative: bool, held: int, most: int) ->
     return fit.descend(attempt, relative, held, most)
 
 
-def find_minimum(fit: Fit, space: Workspace) -> int:
-    """Search in full from the notes' ORIGIN, into the best attempt, and return the status."""
-    return fit.find_minimum(space)
-
-
 def value_at(fit: Fit, attempt: Attempt) -> float:
     """Return the cost at TRIAL."""
     return fit.value_at(attempt.w[TRIAL])
 
 
 def core_at(fit: Fit, attempt: Attempt) -> float:
-    """Return a robust loss's `core_points` at the attempt's answer."""
-    return core_points(attempt.w, fit.sums_at(attempt.w[X]))
+    """Sum a robust loss at the attempt's answer, and return its `core_points`."""
+    return fit.core_at(attempt)
+
+
+def refactorise(fit: Fit, attempt: Attempt, scale: float) -> None:
+    """Give the attempt the curvature of a loss with this scale, which must have no slope."""
+    fit.refactorise(attempt, scale)
+
+
+def set_covariance(fit: Fit, best: Attempt, steady: Attempt) -> None:
+    """Call `find_covariance`. A robust loss must have been summed last at `steady`."""
+    fit.set_covariance(best, steady)
 
 
 def under(fit: Fit, scale: float) -> Fit:
@@ -105,7 +127,7 @@ def budget(fit: Fit) -> int:
 
 
 def replace(attempt: Attempt, other: Attempt) -> None:
-    attempt.runs[:], attempt.w[:] = other
+    attempt.runs[0], attempt.w[:] = other.runs[0], other.w
 
 
 def patience(size: int) -> int:
@@ -113,16 +135,23 @@ def patience(size: int) -> int:
     return 40 * (size + 1)
 
 
-def appraise(run: Run, w: Work, inverse: Reals) -> int:
-    """Invert the curvature, set SPREAD and WEAK, and return the rank."""
-    rank = invert_curvature(run, w, inverse)
+@marked(inline=True)
+def prepare(run: Run, relative: bool, held: int, most: int) -> None:
+    """Give a new record the options of `descend`."""
+    run.relative, run.held, run.maxfun = 1 if relative else 0, held, most
+    if held != NONE_HELD:
+        run.tol = real(_HELD_TOLERANCE)
+
+
+def appraise(run: Run, w: Work, inverse: Reals) -> None:
+    """Invert the curvature, and set SPREAD and WEAK."""
+    invert_curvature(run, w, inverse)
     for i in range(variables(w)):
         w[SPREAD, i] = inverse[i, i]
         # A parameter that has come to zero from elsewhere is no less determined for that.
         size = max(abs(w[X, i]), abs(w[START, i]) if w[START, i] else real(1))
         if w[DIAGONAL, i] * size * size < real(_NO_EFFECT) * run.variance:
             w[WEAK, i] = real(1)
-    return rank
 
 
 def is_clear(status: int, w: Work) -> bool:

@@ -6,7 +6,6 @@ taken towards zero: this is the log-barrier method (Nocedal and Wright, chapter 
 """
 
 from fastada.fitting.search.attempt import (
-    NONE_HELD,
     Fit,
     Workspace,
     budget,
@@ -18,7 +17,7 @@ from fastada.fitting.search.attempt import (
     under,
 )
 from fastada.numerics.scalars import real
-from fastada.solvers.levenberg.state import TRIAL, X
+from fastada.solvers.levenberg.state import NONE_HELD, TRIAL, X
 from fastada.solvers.status import BAD_START, CONVERGED
 
 _FIRST_COUNT, _SHRINK, _STAGES = 1e-2, 1e-2, 4

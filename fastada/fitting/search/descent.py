@@ -1,17 +1,18 @@
 """One run of the control: its record and work array at the start, and where it ended."""
 
 import math
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from fastada.fitting.data.points import Floats
-from fastada.fitting.objectives.objective import Objective, Runs
+from fastada.fitting.objectives.objective import Objective
 from fastada.fitting.search.attempt import Attempt, patience
 from fastada.fitting.search.kernels import inverter
 from fastada.rules import RULES
-from fastada.solvers.levenberg.state import FACTOR, Work, X, fit_record
+from fastada.solvers.levenberg.state import FACTOR, NONE_HELD, Run, Runs, Work, X, fit_record
 from fastada.solvers.status import BAD_START
 
 
@@ -26,18 +27,16 @@ class FitSettings(NamedTuple):
     #: Whether the cost is zero for a perfect fit, so that its size measures the noise.
     estimates_variance: bool = True
 
-    def new_run(self, objective: Objective, size: int) -> Runs:
-        """Return an array of one record, which lacks only `tol` and `maxfun`."""
+    def new_run(
+        self, objective: Objective, size: int, tol: float | None = None, maxfun: int = 0
+    ) -> Runs:
+        """Return an array of one record. `tol` is in standard errors."""
+        count, ftol = objective.count, self.ftol
+        tol = tol or (tolerance_for(ftol, count) if ftol else objective.tolerance)
+        freedom = max(count - size, 1) if self.estimates_variance else 0
         accuracy = objective.precision, objective.resolution, objective.may_reorthogonalise
-        runs = blank_run(self.method, self.max_variance, *accuracy, np.float64)
-        runs["freedom"] = max(objective.count - size, 1) if self.estimates_variance else 0
-        if objective.edges:
-            runs["edges"] = objective.edges
-        return runs
-
-    def tolerance(self, objective: Objective) -> float:
-        """Return how many standard errors from the minimum a descent may stop."""
-        return tolerance_for(self.ftol, objective.count) if self.ftol else objective.tolerance
+        limits = tol, maxfun, objective.edges, freedom
+        return blank_run(self.method, self.max_variance, accuracy, *limits)
 
 
 def evaluation_limits(maxfev: int | None, size: int) -> tuple[int, int]:
@@ -50,70 +49,80 @@ def tolerance_for(ftol: float, count: int) -> float:
     return math.sqrt(ftol * count) / 20
 
 
-def blank_run(*settings: Any) -> Runs:
+class _Record(np.void):  # type: ignore[misc]
+    """A `Run` in Python. NumPy's own records are ten times as slow to read."""
+
+
+for _name in Run.__annotations__:
+    _set = lambda run, value, name=_name: run.__setitem__(name, value)  # noqa: E731
+    setattr(_Record, _name, property(itemgetter(_name), _set))
+
+
+def blank_run(*settings: object) -> Runs:
     """Return an array of one record, with the settings that `_blank` takes."""
     data, record = _blank(*settings)
     return np.frombuffer(bytearray(data), record)
 
 
-@lru_cache
+@lru_cache(maxsize=1024)
 def _blank(
     method: str,
     max_variance: float,
-    precision: float,
-    resolution: float,
-    may_reorthogonalise: bool,
-    dtype: type,
-) -> tuple[bytes, np.dtype[Any]]:
+    accuracy: tuple[float, float, bool],
+    tol: float,
+    maxfun: int,
+    edges: int,
+    freedom: int = 0,
+    dtype: type = np.float64,
+) -> tuple[bytes, np.dtype[np.void]]:
     """Return a record's settings as bytes, which copy much faster than its fields do."""
-    runs = np.zeros(1, fit_record(dtype))
-    runs["coefficients"] = RULES[method]().coefficients(1)
-    runs["precision"], runs["resolution"], runs["may_reorthogonalise"] = (
-        precision,
-        resolution,
-        may_reorthogonalise,
-    )
-    runs["max_variance"], runs["ceiling"] = max_variance, math.inf
+    runs = np.zeros(1, _record_type(dtype))
+    run = runs[0]
+    run.coefficients = _coefficients(method)
+    run.precision, run.resolution, run.may_reorthogonalise = accuracy
+    run.max_variance, run.tol, run.maxfun, run.edges = max_variance, tol, maxfun, edges
+    run.freedom, run.ceiling, run.held = freedom, math.inf, NONE_HELD
     return runs.tobytes(), runs.dtype
+
+
+@cache
+def _record_type(dtype: type) -> np.dtype[np.void]:
+    return np.dtype((_Record, fit_record(dtype)))
+
+
+@cache
+def _coefficients(method: str) -> object:
+    return RULES[method]().coefficients(1)
 
 
 class Descent(NamedTuple):
     """Where one run of the control ended."""
 
     status: int
-    runs: Runs
-    w: Work
-    x: Floats
+    attempt: Attempt
     inverse: Floats  # Of the curvature.
-    value: float
-    variance: float
-    rank: int
     is_clear: bool  # Whether this is a minimum at which the data determine every parameter.
-    nfev: int
-    nit: int
 
     @property
-    def noise(self) -> float:
-        """How far rounding may move the value."""
-        return float(self.runs["noise"].item())
+    def run(self) -> Run:
+        return self.attempt.runs[0]
 
     @property
-    def decrement(self) -> float:
-        """How far the control's quadratic model expects the value to fall."""
-        return float(self.runs["decrement"].item())
+    def w(self) -> Work:
+        return self.attempt.w
 
     @property
-    def note(self) -> int:
-        """What the objective noted about the answer."""
-        return int(self.runs["note"].item())
+    def x(self) -> Floats:
+        return self.attempt.w[X]
 
     @property
-    def attempt(self) -> Attempt:
-        return Attempt(self.runs.view(np.recarray), self.w)
+    def value(self) -> float:
+        return math.inf if self.status == BAD_START else float(self.run.value)
 
-    def copied(self) -> "Descent":
-        w = self.w.copy()
-        return self._replace(runs=self.runs.copy(), w=w, x=w[X])
+    @property
+    def distance(self) -> float:
+        """How far the quadratic model expects the cost to fall, in variances."""
+        return self.run.decrement / self.run.variance
 
     def qr(self) -> tuple[Floats, Floats]:
         """Return R and Q'r of the Jacobian's QR factorisation: the control's quadratic model."""
@@ -130,9 +139,8 @@ class Descent(NamedTuple):
         return float(along @ (along / 2 + projected))
 
 
-def ending(status: int, runs: Runs, w: Work) -> Descent:
+def ending(status: int, attempt: Attempt) -> Descent:
     """Read the control's final state."""
-    inverse = np.empty((w.shape[1],) * 2)
-    if status == BAD_START:
-        return Descent(status, runs, w, w[X], inverse, math.inf, math.nan, 0, False, 1, 0)
-    return Descent(status, runs, w, w[X], inverse, *inverter()(status, runs, w, inverse))
+    inverse = np.empty((attempt.w.shape[1],) * 2)
+    is_clear = status != BAD_START and inverter()(status, *attempt, inverse)
+    return Descent(status, attempt, inverse, is_clear)

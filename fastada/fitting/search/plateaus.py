@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from fastada.fitting.search.attempt import (
-    NONE_HELD,
     ORIGIN,
     SCRATCH,
     WEAK,
@@ -22,7 +21,7 @@ from fastada.fitting.search.attempt import (
 )
 from fastada.fitting.search.profiles import profile, start_profile
 from fastada.numerics.scalars import clip, real
-from fastada.solvers.levenberg.state import LOWER, TRIAL, UPPER, X, variables
+from fastada.solvers.levenberg.state import LOWER, NONE_HELD, TRIAL, UPPER, X, variables
 from fastada.solvers.status import BAD_START, CONVERGED
 
 _MAX_ESCAPE_EVALUATIONS = 400

@@ -6,9 +6,10 @@ from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.search.attempt import (
     ASYMPTOTE,
     LOWEST,
-    NONE_HELD,
     ORIGIN,
+    Attempt,
     Fit,
+    Spare,
     Workspace,
     budget,
     copy_row,
@@ -37,6 +38,8 @@ from fastada.numerics.scalars import real
 from fastada.solvers.levenberg.state import (
     DIAGONAL,
     LOWER,
+    NONE_HELD,
+    START,
     TRIAL,
     UPPER,
     G,
@@ -50,14 +53,13 @@ from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, NOT_FINITE
 _MAX_RESTARTS = 40
 
 
-def try_again(fit: Fit, status: int, space: Workspace, loss: int) -> int:
-    """Improve on the best attempt, which ended with `status`, and return its new status.
-
-    The caller has put the fit's start in the notes.
-    """
-    best, other, notes = space
-    run = best.runs[0]
-    if loss == POISSON and status != CONVERGED and run.note < real(0) and budget(fit) > 0:
+def try_again(fit: Fit, status: int, best: Attempt, spare: Spare) -> int:
+    """Improve on the best attempt, which ended with `status`, and return its new status."""
+    other, _, notes = spare
+    space, run = Workspace(best, other, notes), best.runs[0]
+    replace(other, best)
+    copy_row(best.w, START, notes, ORIGIN)
+    if fit.loss == POISSON and status != CONVERGED and run.note < real(0) and budget(fit) > 0:
         status = follow_barrier(fit, status, space)
     if not is_clear(status, best.w) and budget(fit) > 0:
         copy_row(notes, ORIGIN, other.w, TRIAL)

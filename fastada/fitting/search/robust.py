@@ -5,11 +5,9 @@ A wider loss leads past those minima, and has a curvature from which errors can 
 """
 
 from fastada.fitting.search.attempt import (
-    NONE_HELD,
-    ORIGIN,
     Attempt,
     Fit,
-    Workspace,
+    Spare,
     budget,
     copy_row,
     core_at,
@@ -17,10 +15,11 @@ from fastada.fitting.search.attempt import (
     find_minimum,
     is_better,
     replace,
+    set_covariance,
     under,
 )
 from fastada.numerics.scalars import real
-from fastada.solvers.levenberg.state import TRIAL, Work, X, variables
+from fastada.solvers.levenberg.state import NONE_HELD, TRIAL, X, variables
 from fastada.solvers.status import CONVERGED
 
 # For each parameter is enough. So is a quarter of all points, or half of those to spare.
@@ -28,28 +27,31 @@ _CORE_POINTS = 100
 _WIDEST = 1e150
 
 
-def clings(w: Work, core: float, points: int) -> bool:
+def clings(fit: Fit, core: float, attempt: Attempt) -> bool:
     """Does an answer with this `core_at` rest on too few points?"""
-    size = variables(w)
+    points, size = fit.points, variables(attempt.w)
     enough = min(real(min(points, 2 * (points - size))) / real(4), real(_CORE_POINTS * size))
     return core < enough
 
 
-def widen(fit: Fit, space: Workspace, steady: Attempt, points: int, scale: float) -> float:
-    """Find a loss that is wide enough, and improve the best attempt from its minimum.
-
-    That is left in `steady`. Return the loss's scale, or zero if it has no minimum.
-    """
-    best, other, notes = space
-    scale *= real(2)
-    while scale < real(_WIDEST) and clings(best.w, core_at(under(fit, scale), best), points):
+def support(fit: Fit, best: Attempt, spare: Spare) -> int:
+    """Improve the best attempt from the minimum of a loss that is wide enough, and set errors."""
+    other, steady, _ = spare
+    scale = real(2) * fit.scale
+    while scale < real(_WIDEST) and clings(fit, core_at(under(fit, scale), best), best):
         scale *= real(2)
     replace(steady, best)
-    copy_row(best.w, X, notes, ORIGIN)
-    if find_minimum(under(fit, scale), Workspace(steady, other, notes)) != CONVERGED:
-        return real(0)
-    copy_row(steady.w, X, other.w, TRIAL)
-    converges = budget(fit) > 0 and descend(fit, other, False, NONE_HELD, budget(fit)) == CONVERGED
-    if converges and is_better(CONVERGED, best, CONVERGED, other):
-        replace(best, other)
-    return scale
+    copy_row(best.w, X, steady.w, TRIAL)
+    if find_minimum(under(fit, scale), steady, spare) != CONVERGED:
+        replace(steady, best)
+        scale = fit.scale
+    elif budget(fit) > 0:
+        replace(other, steady)
+        copy_row(steady.w, X, other.w, TRIAL)
+        converges = descend(fit, other, False, NONE_HELD, budget(fit)) == CONVERGED
+        if converges and is_better(CONVERGED, best, CONVERGED, other):
+            replace(best, other)
+    wide = under(fit, scale)
+    core_at(wide, steady)
+    set_covariance(wide, best, steady)
+    return CONVERGED

@@ -173,7 +173,7 @@ def _review(run: Run, w: Work, magnitude: float) -> int:
     _measure_noise(run, magnitude)
     if not curvature:
         return FLAT
-    _find_active_set(w)
+    _find_active_set(run, w)
     damp(run, w, real(0))
     length, decrement = solve_step(w)
     before, run.decrement = run.decrement, decrement
@@ -205,11 +205,12 @@ def _measure_noise(run: Run, magnitude: float) -> None:
 
 
 @marked(inline=True)
-def _find_active_set(w: Work) -> None:
+def _find_active_set(run: Run, w: Work) -> None:
     """Hold the variables that the gradient presses on a bound."""
     for i in range(variables(w)):
         at_lower, at_upper = w[X, i] <= w[LOWER, i], w[X, i] >= w[UPPER, i]
-        w[ACTIVE, i] = (at_lower and w[G, i] >= real(0)) or (at_upper and w[G, i] <= real(0))
+        is_pressed = (at_lower and w[G, i] >= real(0)) or (at_upper and w[G, i] <= real(0))
+        w[ACTIVE, i] = is_pressed or i == run.held
 
 
 @marked(inline=True)
@@ -224,7 +225,7 @@ def _take_last_step(run: Run, w: Work) -> None:
 def _plan(run: Run, w: Work) -> int:
     """Put the trial at the model's minimum within the radius and the bounds."""
     for _ in range(60):
-        _find_active_set(w)
+        _find_active_set(run, w)
         _step_within_radius(run, w)
         pressed = _step_within_bounds(run, w)
         run.slope, run.predicted = predict(w)

@@ -12,6 +12,7 @@ from fastada.rules.element import VECTOR_SIZE
 Reals = NDArray[np.floating]
 Work = Reals  # Of shape (work_rows(n), n), for n variables.
 Runs = NDArray[np.void]  # An array of one `Run`.
+NONE_HELD = -1
 
 
 class Run(Protocol):
@@ -42,6 +43,7 @@ class Run(Protocol):
     passes: int  # Passes spent on reorthogonalising at this point.
     pressed: int  # Successive steps that a bound has cut short.
     crawls: int  # Successive steps that gained next to nothing.
+    held: int  # A setting: the variable that keeps its value, or NONE_HELD.
     relative: int  # A setting: measure steps against x, and not by curvature.
     may_reorthogonalise: int  # A setting: the caller honours `reorthogonalised`.
     reorthogonalised: int  # The sums are wanted in the orthogonal basis.
