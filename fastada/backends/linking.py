@@ -8,8 +8,8 @@ Linked code therefore imports its callees by name, never through a module.
 import hashlib
 from collections.abc import Callable, Mapping
 from functools import cache
-from types import CellType, FunctionType
-from typing import Any, TypeVar
+from types import CellType, CodeType, FunctionType
+from typing import Any, TypeGuard, TypeVar
 
 Function = Callable[..., Any]
 Decorator = Callable[[Any], Any]
@@ -30,7 +30,7 @@ def link(
     """
     linked: dict[Function, tuple[Any, str]] = {}
 
-    def resolve(value: Any) -> tuple[Any, str]:
+    def resolve(value: object) -> tuple[Any, str]:
         if not _is_ours(value):
             return value, _label(value)
         if value not in linked:
@@ -50,7 +50,7 @@ def link(
     return rebuild(function, entry or decorate)[0]
 
 
-def marked(**marks: Any) -> Callable[[F], F]:
+def marked(**marks: object) -> Callable[[F], F]:
     """Attach hints to a function, for the back ends' decorators to read."""
 
     def mark(function: F) -> F:
@@ -60,17 +60,23 @@ def marked(**marks: Any) -> Callable[[F], F]:
     return mark
 
 
-def _is_ours(value: Any) -> bool:
+def names_in(code: CodeType) -> list[str]:
+    """Return the globals and attributes that `code` names, in its nested functions too."""
+    nested = (const for const in code.co_consts if isinstance(const, CodeType))
+    return [*code.co_names, *(name for const in nested for name in names_in(const))]
+
+
+def _is_ours(value: object) -> TypeGuard[FunctionType]:
     return isinstance(value, FunctionType) and value.__module__.startswith("fastada.")
 
 
-def _label(value: Any) -> str:
+def _label(value: object) -> str:
     return getattr(value, "__qualname__", None) or repr(value)
 
 
 @cache
 def _copy(
-    original: Any,
+    original: FunctionType,
     decorate: Decorator,
     named: tuple[tuple[str, tuple[Any, str]], ...],
     cells: tuple[tuple[Any, str], ...],

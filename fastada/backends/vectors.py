@@ -5,7 +5,7 @@ nothing or sums over that loop. One thread can then run all lanes, or a GPU can 
 out and add up what its threads return.
 """
 
-from typing import Any
+import numpy as np
 
 from fastada.backends.linking import marked
 
@@ -15,6 +15,6 @@ summing_op = marked(vector_op=True, reorder_sums=True)
 
 
 @marked(inline=True)
-def lanes(work: Any) -> range:
+def lanes(work: np.ndarray) -> range:
     """Return the columns of `work` that the calling thread handles."""
     return range(work.shape[1])

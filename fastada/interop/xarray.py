@@ -12,6 +12,7 @@ from fastada.fitting.many.arguments import Arguments
 from fastada.fitting.many.driver import fit_arrays
 from fastada.fitting.many.maps import stack_parameters
 from fastada.fitting.many.results import Results
+from fastada.inputs.arrays import Array
 from fastada.inputs.bounds import sides_of
 from fastada.inputs.kinds import LABELLED, is_lazy
 from fastada.inputs.masks import mask_of, with_masks
@@ -46,7 +47,7 @@ def fit_labelled(given: Arguments) -> OptimizeResult:
     return result
 
 
-def _looked_up(xdata: Any, y: xr.DataArray) -> Any:
+def _looked_up(xdata: object, y: xr.DataArray) -> Any:
     """Replace the names of coordinates by their values."""
     if isinstance(xdata, tuple | list) and any(isinstance(v, str | xr.DataArray) for v in xdata):
         return tuple(_looked_up(variable, y) for variable in xdata)
@@ -55,7 +56,7 @@ def _looked_up(xdata: Any, y: xr.DataArray) -> Any:
     return y[xdata] if isinstance(xdata, str) else xdata
 
 
-def _fitted_dims(dim: Any, x: Any, y: xr.DataArray) -> tuple[Hashable, ...]:
+def _fitted_dims(dim: object, x: object, y: xr.DataArray) -> tuple[Hashable, ...]:
     if dim is None:
         labelled = [v for v in (x if isinstance(x, tuple) else [x]) if isinstance(v, xr.DataArray)]
         if any(variable.ndim > 1 for variable in labelled):
@@ -89,7 +90,7 @@ class _Layout:
             array = self._arranged(name, value, points).data
         return array.reshape(*array.shape[: array.ndim - len(self._fitted)], -1)
 
-    def variables(self, x: Any) -> Any:
+    def variables(self, x: object) -> Any:
         """Return xdata, in a shape that leaves no doubt which axis is which."""
         if isinstance(x, tuple):
             given = [np.asanyarray(with_masks(v)) if isinstance(v, list) else v for v in x]
@@ -106,7 +107,7 @@ class _Layout:
             return np.ma.array(table, mask=mask)
         return self.at_points("xdata", x)
 
-    def at_fits(self, name: str, value: Any) -> Any:
+    def at_fits(self, name: str, value: object) -> Any:
         if not isinstance(value, xr.DataArray):
             return value
         return self._arranged(name, value, {}).data
@@ -128,7 +129,7 @@ class _Layout:
             return stack_parameters([self.at_fits(name, entry) for entry in value])
         return value
 
-    def labelled(self, name: str, array: Any) -> xr.DataArray:
+    def labelled(self, name: str, array: Array) -> xr.DataArray:
         core = _CORE_DIMS.get(name, ())
         labels = {dim: self._labels(array.shape[-1])[: array.shape[-1]] for dim in core}
         return xr.DataArray(array, self._coords | labels, self._kept + core, name)

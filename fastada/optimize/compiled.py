@@ -9,15 +9,18 @@ import numba
 import numpy as np
 
 from fastada.backends.cpu.compiler import subroutine
-from fastada.backends.cpu.objectives import call_solver, evaluator
+from fastada.backends.cpu.intrinsics import call_at
 from fastada.backends.cpu.pacing import budgets
 from fastada.backends.linking import Function
+from fastada.inputs.arrays import Array
+from fastada.optimize.evaluator import evaluator
+from fastada.optimize.kernels import Runs
 from fastada.optimize.objective import Jac, Objective
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.undefined import counts_as_nan
 from fastada.rules.element import VECTOR_SIZE
 from fastada.solvers.fixed import follow_schedule
-from fastada.solvers.state import TRIAL, TRIAL_G
+from fastada.solvers.state import TRIAL, TRIAL_G, Work
 from fastada.solvers.status import EVALUATE, ITERATED
 
 # The coefficients of some steps, and the number of the first.
@@ -64,27 +67,28 @@ def compile_driver(fun: Function, jac: Jac) -> Function:
     is EVALUATE if the budget or `schedule` ran out, or with `watch`, ITERATED at the end of an
     iteration. `x` is a buffer of the shape and type that the objective takes.
     """
-    evaluate = evaluator(fun, None if isinstance(jac, str) else jac)
+    evaluate = evaluator(fun, jac)
     follow = subroutine(follow_schedule)
 
     @numba.njit(nogil=True)
     def drive(
         address: int,
-        runs: Any,
-        w: Any,
-        x: Any,
-        args: Any,
+        runs: Runs,
+        w: Work,
+        x: Array,
+        args: tuple[object, ...],
         schedule: Schedule,
         watch: bool,
         budget: int,
-    ) -> Any:
+    ) -> tuple[int, int]:
         trial, gradient = w[TRIAL].view(x.dtype), w[TRIAL_G].view(x.dtype)
         while budget > 0:
             if not follow(runs[0], schedule[0], schedule[1]):
                 break
             budget -= 1
             value = evaluate(x, trial, args, gradient, runs[0])
-            status = call_solver(address, runs, w, value)
+            # Linked in, the solver would be optimised again for each objective.
+            status = call_at(address, (runs, w, value))
             if status != EVALUATE and (watch or status != ITERATED):
                 return status, budget
         return EVALUATE, budget

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy.optimize import OptimizeResult
 
 from fastada.backends import devices
@@ -16,7 +16,8 @@ from fastada.backends.cuda.package import cuda
 from fastada.backends.cuda.vectors import Work, on_host
 from fastada.backends.tiers import Tier, compiled_tier
 from fastada.backends.vectors import lanes, vector_op
-from fastada.inputs.arrays import MAX_VARIABLES
+from fastada.inputs.arrays import MAX_VARIABLES, FloatArray
+from fastada.inputs.bounds import Box
 from fastada.optimize.kernels import Solver, hosted_solver
 from fastada.optimize.paused import Paused
 from fastada.optimize.session import UNUSABLE_START, Session
@@ -38,10 +39,10 @@ class Row:
             copy(self._array, view, self._array.stream)
         return result
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return self._array.__array__(dtype)
 
-    def __setitem__(self, everything: Any, values: Any) -> None:
+    def __setitem__(self, everything: object, values: ArrayLike) -> None:
         target, stream = self._array, self._array.stream
         if not isinstance(values, DeviceArray):
             target.write(values)
@@ -54,7 +55,7 @@ class DeviceSession(Session):
     """A session whose work array is on the GPU that holds `x0`."""
 
     @staticmethod
-    def read_start(x0: Any) -> Any:
+    def read_start(x0: object) -> Any:
         start = view_of("x0", x0)
         if start.size == 0:
             raise ValueError(UNUSABLE_START)
@@ -96,7 +97,7 @@ class DeviceSession(Session):
         w.device.synchronize(w.stream)  # It may be resumed on any other stream.
         return result
 
-    def _new_work(self, x0: Any, bounds: Any, shape: tuple[int, int]) -> Work:
+    def _new_work(self, x0: Any, bounds: Box | None, shape: tuple[int, int]) -> Work:
         self._like = x0
         self.work = w = Work(x0.device, shape, x0.stream)
         w[LOWER], w[UPPER] = bounds or (-math.inf, math.inf)
@@ -115,7 +116,7 @@ class DeviceSession(Session):
 
 
 @vector_op
-def _clip_trial(w: Any) -> float:
+def _clip_trial(w: FloatArray) -> float:
     """Move the trial within its bounds. Return the count of its non-finite elements before."""
     count = 0.0
     for i in lanes(w):
@@ -124,7 +125,7 @@ def _clip_trial(w: Any) -> float:
     return count
 
 
-def _present_gradient(gradient: Any, w: Any, sign: float, blank_pinned: bool) -> None:
+def _present_gradient(gradient: FloatArray, w: FloatArray, sign: float, blank_pinned: bool) -> None:
     for i in range(cuda.grid(1), len(gradient), cuda.gridsize(1)):
         pinned = blank_pinned and w[LOWER, i] == w[UPPER, i]
         gradient[i] = math.nan if pinned else sign * gradient[i]

@@ -1,5 +1,6 @@
 """Let ``@njit`` code call `minimize`."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -7,16 +8,19 @@ import numpy as np
 from numba import types
 
 from fastada.backends.cpu.compiler import subroutine
-from fastada.backends.cpu.objectives import constant_address
+from fastada.backends.cpu.intrinsics import constant_address
 from fastada.backends.linking import Function
 from fastada.backends.tiers import compiled_tier
+from fastada.inputs.arrays import Array
 from fastada.optimize.compiled import UNSCHEDULED, compile_driver
-from fastada.optimize.kernels import cpu_solver
-from fastada.optimize.objective import read_objective
+from fastada.optimize.kernels import Runs, cpu_solver
+from fastada.optimize.objective import Jac, read_objective
 from fastada.optimize.settings import Settings, default_memory
 from fastada.solvers.machine import take_over
-from fastada.solvers.state import FIRST_PAIR, LOWER, TRIAL, UPPER, G, X
+from fastada.solvers.state import FIRST_PAIR, LOWER, TRIAL, UPPER, G, Work, X
 from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, MESSAGES, NOISY
+
+Pairs = Sequence[tuple[float, float]]
 
 _BAD_START = MESSAGES[BAD_START]
 _default_memory = numba.njit(default_memory)
@@ -25,9 +29,9 @@ _default_memory = numba.njit(default_memory)
 class CompiledResult(NamedTuple):
     """What `minimize` returns to compiled code."""
 
-    x: Any
+    x: Array
     fun: float
-    jac: Any
+    jac: Array
     success: bool
     status: int
     nit: int
@@ -36,15 +40,15 @@ class CompiledResult(NamedTuple):
 
 
 def specialise(
-    fun: Any,
-    x0: Any,
-    args: Any = (),
-    method: Any = "adadelta",
-    jac: Any = None,
-    bounds: Any = None,
-    tol: Any = None,
-    options: Any = None,
+    fun: object,
+    x0: object,
+    args: object = (),
+    method: object = "adadelta",
+    jac: object = None,
+    *others: object,
+    **named: object,
 ) -> Function:
+    """Return the code for a call with arguments of these Numba types."""
     objective = read_objective(_constant("fun", fun), _constant("jac", jac), (), size=1)
     drive, go_on = compile_driver(objective.fun, objective.jac), subroutine(take_over)
     settings = Settings(_constant("method", method), {})
@@ -58,14 +62,14 @@ def specialise(
         )
 
     def solve(
-        fun: Any,
-        x0: Any,
-        args: Any = (),
-        method: Any = "adadelta",
-        jac: Any = None,
-        bounds: Any = None,
-        tol: Any = None,
-        options: Any = None,
+        fun: Function,
+        x0: Array,
+        args: tuple[object, ...] = (),
+        method: str = "adadelta",
+        jac: Jac = None,
+        bounds: Pairs | None = None,
+        tol: float | None = None,
+        options: Mapping[str, int] | None = None,
     ) -> CompiledResult:
         x = np.empty(x0.shape)
         w = _prepare_work(x0, bounds)
@@ -90,7 +94,7 @@ def specialise(
     return solve
 
 
-def _constant(name: str, value: Any) -> Any:
+def _constant(name: str, value: object) -> Any:
     """Return what an argument is at compile time, from its type."""
     if isinstance(value, types.Dispatcher):
         return value.dispatcher
@@ -106,7 +110,7 @@ def _constant(name: str, value: Any) -> Any:
 
 
 @numba.njit
-def _prepare_work(x0: Any, bounds: Any) -> Any:
+def _prepare_work(x0: Array, bounds: Pairs | None) -> Work:
     w = np.empty((FIRST_PAIR + 2 * _default_memory(x0.size), x0.size))
     if bounds is not None and len(bounds) != x0.size:
         raise ValueError("bounds must have one (lower, upper) pair a variable")
@@ -121,7 +125,9 @@ def _prepare_work(x0: Any, bounds: Any) -> Any:
 
 
 @numba.njit
-def _prepare_run(template: Any, size: int, bounded: bool, tol: Any, options: Any) -> Any:
+def _prepare_run(
+    template: Runs, size: int, bounded: bool, tol: float | None, options: Mapping[str, int] | None
+) -> Any:
     runs = template.copy()
     run = runs[0]
     run.memory, run.bounded = _default_memory(size), bounded

@@ -13,12 +13,17 @@ from fastada.backends.tiers import Tier, choose_tier, is_plain, tiered
 from fastada.rules import Rule
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.machine import RUN, Machine, advance
+from fastada.solvers.state import Work
 
 # Beyond this, plain Python could well take as long as the compiler.
 MAX_PLAIN_VARIABLES = 100
 
 
-def as_machine(runs: NDArray[np.void]) -> Machine:
+#: An array of one record of the solver.
+Runs = NDArray[np.void]
+
+
+def as_machine(runs: Runs) -> Machine:
     """Return the record in `runs`, for the solver's functions to be called on from Python."""
     return cast(Machine, Record(runs[0]))
 
@@ -59,7 +64,7 @@ def hosted_solver(rule: Rule, control: str, build: Function) -> Solver:
 def _host(rule_bindings: tuple[tuple[str, Any], ...], control: str, build: Function) -> Solver:
     linked = build(advance, **dict(rule_bindings), **CONTROLS[control].bindings)
 
-    def on_records(runs: Any, w: Any, value: float) -> int:
+    def on_records(runs: Runs, w: Work, value: float) -> int:
         return linked([as_machine(runs)], w, np.float64(value))
 
     return Solver(on_records, address=0)

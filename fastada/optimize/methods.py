@@ -9,10 +9,11 @@ array([1., 1.])
 """
 
 from dataclasses import dataclass
-from typing import Any
 
+from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from fastada.backends.linking import Function
 from fastada.optimize.single import minimize
 from fastada.rules import RULES
 
@@ -25,31 +26,19 @@ class Method:
 
     def __call__(
         self,
-        fun: Any,
-        x0: Any,
-        args: Any = (),
-        jac: Any = None,
-        hess: Any = None,
-        hessp: Any = None,
-        bounds: Any = None,
-        constraints: Any = (),
-        callback: Any = None,
-        **options: Any,
+        fun: Function,
+        x0: ArrayLike,
+        args: object = (),
+        jac: Function | bool | str | None = None,
+        hess: object = None,
+        hessp: object = None,
+        bounds: object = None,
+        constraints: object = (),
+        callback: Function | None = None,
+        **options: object,
     ) -> OptimizeResult:
-        return minimize(
-            fun,
-            x0,
-            args,
-            self.rule_name,
-            jac,
-            hess,
-            hessp,
-            bounds,
-            constraints,
-            None,
-            callback,
-            options,
-        )
+        leading = fun, x0, args, self.rule_name, jac, hess, hessp, bounds, constraints
+        return minimize(*leading, callback=callback, options=options)
 
 
 _METHODS = {name.replace("-", "_"): Method(name) for name in RULES}

@@ -3,16 +3,23 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from fastada.inputs.arrays import Array
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
 
 # Above this many variables, a history of x would outgrow the problem itself.
 MAX_RECORDED_VARIABLES = 1000
+
+
+class _Iteration(NamedTuple):
+    fun: float
+    nfev: int
+    x: Array | None
 
 
 class Observer:
@@ -23,7 +30,7 @@ class Observer:
             raise TypeError(f"callback must be callable, got {callback!r}")
         self._callback = callback
         self._wants_result = callback is not None and _takes_result(callback)
-        self._records: list[tuple[Any, ...]] | None = [] if settings.history else None
+        self._records: list[_Iteration] | None = [] if settings.history else None
         self._bar = progress_bar(settings.disp, desc=settings.method)
 
     def __call__(self, session: Session) -> bool:
@@ -31,7 +38,7 @@ class Observer:
         (x, value), run = session.latest(), session.runs[0]
         if self._records is not None:
             kept = np.array(x) if x.size <= MAX_RECORDED_VARIABLES else None
-            self._records.append((value, run["nfev"], kept))
+            self._records.append(_Iteration(value, run["nfev"], kept))
         self._bar.set_postfix_str(f"fun={value:.10g}", refresh=False)
         self._bar.update()
         try:
@@ -47,15 +54,15 @@ class Observer:
     def close(self) -> None:
         self._bar.close()
 
-    def history(self, x: Any) -> OptimizeResult:
+    def history(self, x: Array) -> OptimizeResult:
         """Return the record, with one entry an iteration, of a run that ended at `x`."""
         records = self._records or []
         history = OptimizeResult(
-            fun=np.array([record[0] for record in records], float),
-            nfev=np.array([record[1] for record in records], int),
+            fun=np.array([record.fun for record in records], float),
+            nfev=np.array([record.nfev for record in records], int),
         )
         if x.size <= MAX_RECORDED_VARIABLES:
-            history["x"] = np.array([record[2] for record in records]).reshape(-1, *x.shape)
+            history["x"] = np.array([record.x for record in records]).reshape(-1, *x.shape)
         return history
 
 

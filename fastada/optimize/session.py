@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
 from fastada.backends.tiers import Tier
-from fastada.inputs.arrays import FloatArray, as_numbers, as_reals
+from fastada.inputs.arrays import Array, FloatArray, as_numbers, as_reals
 from fastada.inputs.bounds import Box
 from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver, solver_tier
 from fastada.optimize.memory import recall, remember
@@ -44,43 +44,40 @@ class Session(Reader):
     ) -> None:
         self.settings, self.control = settings, settings.control
         self.shape, self.dtype = x0.shape, np.dtype("c16" if x0.dtype.kind == "c" else "f8")
-        size = x0.size * self.dtype.itemsize // 8
-        self._problem = size, bounds is not None, source
+        self.size = size = x0.size * self.dtype.itemsize // 8
+        self._is_bounded, self._source = bounds is not None, source
         #: The iterations and evaluations from which the limits count.
-        self._resumed_at = 0, 0
+        self._nit_before = self._nfev_before = 0
         self.runs = self._new_run()
         self.work = self._new_work(x0, bounds, (FIRST_PAIR + 2 * settings.memory(size), size))
 
     @staticmethod
-    def read_start(x0: Any) -> Any:
+    def read_start(x0: object) -> Any:
         start = as_numbers("x0", x0)
         if start.size == 0 or not np.isfinite(as_reals(start)).all():
             raise ValueError(UNUSABLE_START)
         return start
 
     def _new_run(self) -> NDArray[Any]:
-        runs = self.settings.new_run(self.control, *self._problem)
-        if self._resumed_at[1]:
-            runs["maxiter"] += self._resumed_at[0]
-            runs["maxfun"] += self._resumed_at[1]
+        runs = self.settings.new_run(self.control, self.size, self._is_bounded, self._source)
+        if self._nfev_before:
+            runs["maxiter"] += self._nit_before
+            runs["maxfun"] += self._nfev_before
         return runs
 
-    def _new_work(self, x0: Any, bounds: Any, shape: tuple[int, int]) -> Any:
+    def _new_work(self, x0: Array, bounds: Box | None, shape: tuple[int, int]) -> Any:
         w, start = np.empty(shape), as_reals(x0)
         w[LOWER], w[UPPER] = bounds or (-np.inf, np.inf)
         w[TRIAL] = start.clip(*bounds) if bounds else start
         return w
 
-    def __repr__(self) -> str:
-        return f"<a paused {self.settings.method} run>"
-
     def choose_tier(self) -> Tier:
-        return solver_tier(self.settings.rule(self.control), self.control, self._problem[0])
+        return solver_tier(self.settings.rule(self.control), self.control, self.size)
 
     @property
     def solver(self) -> Solver:
         rule = self.settings.rule(self.control)
-        if self._problem[0] >= THREADED_COLUMNS:
+        if self.size >= THREADED_COLUMNS:
             return hosted_solver(rule, self.control, in_threads)
         return cpu_solver(rule, self.control)
 
@@ -159,14 +156,10 @@ class Session(Reader):
             if asked.options[name] != earlier.get(name):
                 raise ValueError(f"a resumed run cannot change the option {name!r}")
         kept = {k: v for k, v in earlier.items() if k not in ("maxiter", "maxfun")}
-        self.settings, self.control = (
-            Settings(asked.method, kept | asked.options),
-            paused["control"],
-        )
-        self._resumed_at = (
-            int(paused["numbers"]["iterations"]),
-            int(paused["numbers"]["evaluations"]),
-        )
+        self.settings = Settings(asked.method, kept | asked.options)
+        self.control = paused["control"]
+        self._nit_before = int(paused["numbers"]["iterations"])
+        self._nfev_before = int(paused["numbers"]["evaluations"])
         self.runs, limits = self._new_run(), self._new_run()
         rows = FIRST_PAIR + 2 * int(limits["memory"][0])
         if rows != self.work.shape[0]:
@@ -179,7 +172,7 @@ class Session(Reader):
         return np.resize(self.work, (rows, self.work.shape[1]))
 
     def _description(self) -> tuple[tuple[int, ...], bool, bool, bool | str | None]:
-        return self.shape, self.dtype.kind == "c", *self._problem[1:]
+        return self.shape, self.dtype.kind == "c", self._is_bounded, self._source
 
     def _paused(self) -> Paused:
         return {

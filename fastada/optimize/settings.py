@@ -32,7 +32,7 @@ MAX_SCHEDULED = 10**6
 
 
 class Settings:
-    """A method and its options, checked."""
+    """A method and its options, checked. Results that release 0.2.0 pickled name this class."""
 
     def __init__(self, method: object, options: Mapping[str, Any]) -> None:
         self.method = read_rule(method, hint=_NOT_SCIPYS)
@@ -48,9 +48,6 @@ class Settings:
         self.penalty = self._share_weight_decay()
         self._built: dict[str, tuple[Rule, NDArray[Any]]] = {}
         self._build(self.control)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Settings, (self.method, self.options)
 
     def rule(self, control: str) -> Rule:
         return self._build(control)[0]

@@ -26,13 +26,13 @@ from fastada.solvers.status import BAD_START, MESSAGES
 def minimize(
     fun: Callable[..., Any],
     x0: ArrayLike,
-    args: Any = (),
-    method: Any = "adadelta",
+    args: object = (),
+    method: object = "adadelta",
     jac: Callable[..., Any] | bool | str | None = None,
-    hess: Any = None,
-    hessp: Any = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    hess: object = None,
+    hessp: object = None,
+    bounds: object = None,
+    constraints: object = (),
     tol: float | None = None,
     callback: Callable[..., Any] | None = None,
     options: Mapping[str, Any] | None = None,
@@ -150,7 +150,7 @@ def _warn_of_scipys_eps(settings: Settings) -> None:
         )
 
 
-def _read_start(kind: type[Session], x0: Any, settings: Settings) -> tuple[Any, Any]:
+def _read_start(kind: type[Session], x0: object, settings: Settings) -> tuple[Any, Any]:
     """Return the start, and the result that it is taken from, if the run is resumed."""
     # Kept there, each result would hold on to all before it.
     earlier = settings.options.pop("resume", None)
@@ -179,7 +179,7 @@ def _register_with_numba() -> None:
         cpu_target.typing_context.refresh()
 
 
-def _inside_njit(*args: Any, **kwargs: Any) -> Any:
+def _inside_njit(*args: object, **kwargs: object) -> Any:
     from fastada.optimize.inside_njit import specialise
 
     return specialise(*args, **kwargs)

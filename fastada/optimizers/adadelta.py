@@ -1,7 +1,8 @@
 """The AdaDelta optimizer object."""
 
-from typing import Any
+from __future__ import annotations  # Keeps `help` from spelling out Rates.
 
+from fastada.optimizers.hyperparameters import Rates
 from fastada.optimizers.optimizer import Optimizer
 from fastada.rules.options import Schedule
 
@@ -51,15 +52,15 @@ class AdaDelta(Optimizer):
 
     def __init__(
         self,
-        params: Any,
-        lr: Any = 1.0,
+        params: object,
+        lr: Rates = 1.0,
         rho: float | Schedule = 0.9,
         eps: float = 1e-6,
         *,
         numerator: str = "update",
         weight_decay: float = 0.0,
         maximize: bool = False,
-        bounds: Any = None,
+        bounds: object = None,
     ) -> None:
         super().__init__(
             "adadelta",

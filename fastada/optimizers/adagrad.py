@@ -1,7 +1,8 @@
 """The AdaGrad optimizer object."""
 
-from typing import Any
+from __future__ import annotations  # Keeps `help` from spelling out Rates.
 
+from fastada.optimizers.hyperparameters import Rates
 from fastada.optimizers.optimizer import Optimizer
 
 
@@ -51,8 +52,8 @@ class AdaGrad(Optimizer):
 
     def __init__(
         self,
-        params: Any,
-        lr: Any = 0.01,
+        params: object,
+        lr: Rates = 0.01,
         eps: float = 1e-10,
         lr_decay: float = 0.0,
         initial_accumulator_value: float = 0.0,
@@ -61,7 +62,7 @@ class AdaGrad(Optimizer):
         eps_in_sqrt: bool = False,
         weight_decay: float = 0.0,
         maximize: bool = False,
-        bounds: Any = None,
+        bounds: object = None,
     ) -> None:
         super().__init__(
             "adagrad",

@@ -1,7 +1,8 @@
 """The Adam optimizer object."""
 
-from typing import Any
+from __future__ import annotations  # Keeps `help` from spelling out Rates.
 
+from fastada.optimizers.hyperparameters import Rates
 from fastada.optimizers.optimizer import Optimizer
 
 
@@ -50,8 +51,8 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Any,
-        lr: Any = 0.001,
+        params: object,
+        lr: Rates = 0.001,
         momentum: float = 0.9,
         rho: float = 0.999,
         eps: float = 1e-8,
@@ -60,7 +61,7 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
         decoupled_weight_decay: bool = False,
         maximize: bool = False,
-        bounds: Any = None,
+        bounds: object = None,
     ) -> None:
         super().__init__(
             "adam",

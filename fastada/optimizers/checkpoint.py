@@ -1,6 +1,6 @@
 """An optimizer's state as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -25,7 +25,7 @@ def encode(option: Any) -> Any:
     return dict(_CUSTOM) if callable(option) else option
 
 
-def decode(name: str, saved: Any, current: Any) -> Any:
+def decode(name: str, saved: object, current: object) -> Any:
     """Undo `encode`. Where it left a marker, take the schedule from the `current` option."""
     if saved == _CUSTOM:
         if encode(current) != _CUSTOM:
@@ -42,7 +42,7 @@ def decode(name: str, saved: Any, current: Any) -> Any:
     return saved
 
 
-def check_version(checkpoint: Any) -> None:
+def check_version(checkpoint: object) -> None:
     """Raise unless `checkpoint` has the fields of a format that this release reads."""
     if not isinstance(checkpoint, Mapping) or "version" not in checkpoint:
         raise ValueError("not a fastada checkpoint: it has no version")
@@ -54,7 +54,7 @@ def check_version(checkpoint: Any) -> None:
     check_names("fields", checkpoint, FIELDS)
 
 
-def check_fits(checkpoint: Any, rule: str, states: States) -> None:
+def check_fits(checkpoint: Mapping[str, Any], rule: str, states: States) -> None:
     """Raise unless `checkpoint` suits an optimizer with this rule and these states."""
     check_version(checkpoint)
     if checkpoint["rule"] != rule:
@@ -70,7 +70,7 @@ def check_fits(checkpoint: Any, rule: str, states: States) -> None:
             _check_array(f"the checkpoint's {name} of {label}", np.asarray(saved[name]), state)
 
 
-def check_names(what: str, saved: Any, expected: Any) -> None:
+def check_names(what: str, saved: object, expected: Collection[str]) -> None:
     """Raise unless the mapping `saved` has just the `expected` keys."""
     if not isinstance(saved, Mapping):
         raise ValueError(f"the checkpoint's {what} must be a dict, got {type(saved).__name__}")

@@ -1,6 +1,6 @@
 """An optimizer's options: a rule, and perhaps a learning rate for each array."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from fastada.optimizers.structure import Structure
 from fastada.rules import RULES, Rule
 from fastada.rules.options import NON_NEGATIVE, Schedule, as_given
 
+Rate = float | Schedule
+#: One learning rate, or one for each array.
+Rates = Rate | Sequence[Rate] | Mapping[Any, Rate]
+
 
 class Hyperparameters:
     """A rule. If there are `rates`, one for each array, the rule's own `lr` is 1."""
 
-    def __init__(
-        self, rule: Rule, structure: Structure, rates: list[float | Schedule] | None = None
-    ) -> None:
+    def __init__(self, rule: Rule, structure: Structure, rates: list[Rate] | None = None) -> None:
         self.rule, self.structure, self.rates = rule, structure, rates
         #: Whether any coefficient or rate changes from step to step.
         self.varies = rule.varies or (rates is not None and any(map(callable, rates)))
@@ -33,7 +35,7 @@ class Hyperparameters:
         rates = [NON_NEGATIVE.number_or_schedule(f"lr of {k}", rate) for k, rate in entries]
         return cls(RULES[method](**{**options, "lr": 1.0}), structure, rates)
 
-    def with_lr(self, lr: Any) -> "Hyperparameters":
+    def with_lr(self, lr: Rates) -> "Hyperparameters":
         """Return these hyperparameters with another learning rate, or one for each array."""
         return self.configure(self.rule.name, self.structure, self.options | {"lr": lr})
 
@@ -67,18 +69,18 @@ class Hyperparameters:
             options["lr"] = {"by_array": dict(zip(self.structure.labels, rates, strict=True))}
         return options
 
-    def decode(self, saved: Any) -> "Hyperparameters":
+    def decode(self, saved: Mapping[str, object]) -> "Hyperparameters":
         """Return those that `encode` saved, with custom schedules taken from these."""
         current = self.options
         checkpoint.check_names("options", saved, current)
         options = {k: checkpoint.decode(k, saved[k], current[k]) for k in current if k != "lr"}
         options["lr"] = self._decode_lr(saved["lr"])
-        hyperparameters = Hyperparameters.configure(self.rule.name, self.structure, options)
-        if list(hyperparameters.rule.state) != list(self.rule.state):
+        decoded = self.configure(self.rule.name, self.structure, options)
+        if list(decoded.rule.state) != list(self.rule.state):
             raise ValueError("the checkpoint's options do not match its states")
-        return hyperparameters
+        return decoded
 
-    def _decode_lr(self, saved: Any) -> Any:
+    def _decode_lr(self, saved: object) -> Any:
         if not (isinstance(saved, Mapping) and "by_array" in saved):
             return checkpoint.decode("lr", saved, as_given(self.rule.options["lr"]))
         labels = self.structure.labels

@@ -1,20 +1,26 @@
 """How a parameter array, on any device, maps to the run of reals that a step goes through."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastada.inputs.arrays import Strided
+
+# An array's label, and an index in that array.
+Place = tuple[str, tuple[int, ...]]
+
 
 class Layout:
     """An array of any shape, order and precision, seen as its reals in memory order."""
 
-    def __init__(self, label: str, array: Any) -> None:
+    def __init__(self, label: str, array: Strided) -> None:
         self.label, self.shape, self.dtype = label, array.shape, np.dtype(array.dtype.type)
         self.real = np.finfo(self.dtype).dtype
-        self.size = array.nbytes // self.real.itemsize
-        self._axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        self._inverse = [self._axes.index(axis) for axis in range(array.ndim)]
+        self.size = math.prod(self.shape) * self.dtype.itemsize // self.real.itemsize
+        self._axes = sorted(range(len(self.shape)), key=lambda axis: -abs(array.strides[axis]))
+        self._inverse = [self._axes.index(axis) for axis in range(len(self.shape))]
         self._lengths = [array.shape[axis] for axis in self._axes]
 
     def flatten(self, values: NDArray[Any]) -> NDArray[Any]:

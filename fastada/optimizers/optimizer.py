@@ -8,8 +8,9 @@ from fastada.backends.devices import all_on_device
 from fastada.inputs.in_place import as_parameter, require_disjoint
 from fastada.optimizers import archive, checkpoint
 from fastada.optimizers.bounds import bounds_by_array
-from fastada.optimizers.cpu.stepper import Place, Stepper
-from fastada.optimizers.hyperparameters import Hyperparameters
+from fastada.optimizers.cpu.stepper import Stepper
+from fastada.optimizers.hyperparameters import Hyperparameters, Rates
+from fastada.optimizers.layout import Place
 from fastada.optimizers.structure import structure_of
 
 
@@ -34,7 +35,7 @@ class Optimizer:
 
     _host_stepper = Stepper
 
-    def __init__(self, method: str, params: Any, bounds: Any, **options: Any) -> None:
+    def __init__(self, method: str, params: object, bounds: object, **options: object) -> None:
         self._structure = structure = structure_of(params)
         self._arrays = list(structure.flatten(params, "params"))
         labelled = dict(zip(structure.labels, self._arrays, strict=True))
@@ -54,7 +55,7 @@ class Optimizer:
         self._scales: list[float] | None = None
         self._lock = Lock()
 
-    def step(self, grads: Any) -> None:
+    def step(self, grads: object) -> None:
         """Update the parameters in place.
 
         Parameters
@@ -109,7 +110,7 @@ class Optimizer:
         return tuple(lr) if isinstance(lr, list) else lr
 
     @lr.setter
-    def lr(self, lr: Any) -> None:
+    def lr(self, lr: Rates) -> None:
         with self._lock:
             self._adopt(self._hyperparameters.with_lr(lr), self.t)
 

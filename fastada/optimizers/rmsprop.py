@@ -1,7 +1,8 @@
 """The RMSProp optimizer object."""
 
-from typing import Any
+from __future__ import annotations  # Keeps `help` from spelling out Rates.
 
+from fastada.optimizers.hyperparameters import Rates
 from fastada.optimizers.optimizer import Optimizer
 from fastada.rules.options import Schedule
 
@@ -54,8 +55,8 @@ class RMSProp(Optimizer):
 
     def __init__(
         self,
-        params: Any,
-        lr: Any = 0.01,
+        params: object,
+        lr: Rates = 0.01,
         rho: float | Schedule = 0.99,
         eps: float = 1e-8,
         centered: bool = False,
@@ -64,7 +65,7 @@ class RMSProp(Optimizer):
         eps_in_sqrt: bool = False,
         weight_decay: float = 0.0,
         maximize: bool = False,
-        bounds: Any = None,
+        bounds: object = None,
     ) -> None:
         super().__init__(
             "rmsprop",

@@ -10,7 +10,7 @@ class Structure:
     def __init__(self) -> None:
         self.labels = ["params"]
 
-    def flatten(self, values: Any, name: str) -> Sequence[Any]:
+    def flatten(self, values: object, name: str) -> Sequence[Any]:
         """Return the entries of `values`, which must be arranged as the parameters are."""
         return (values,)
 
@@ -23,7 +23,7 @@ class _List(Structure):
     def __init__(self, length: int) -> None:
         self.labels = [f"params[{k}]" for k in range(length)]
 
-    def flatten(self, values: Any, name: str) -> Sequence[Any]:
+    def flatten(self, values: object, name: str) -> Sequence[Any]:
         if not isinstance(values, (list, tuple)):
             raise TypeError(f"{name} must be a list, as params is, got {type(values).__name__}")
         if len(values) != len(self.labels):
@@ -41,7 +41,7 @@ class _Dict(Structure):
         if len(set(self.labels)) < len(self.labels):
             raise ValueError("the keys of params must differ when printed")
 
-    def flatten(self, values: Any, name: str) -> Sequence[Any]:
+    def flatten(self, values: object, name: str) -> Sequence[Any]:
         if not isinstance(values, (dict, Mapping)):  # dict first: it is the quicker test.
             raise TypeError(f"{name} must be a dict, as params is, got {type(values).__name__}")
         if values.keys() != self._keys:
@@ -54,7 +54,7 @@ class _Dict(Structure):
         return dict(zip(self._keys, entries, strict=True))
 
 
-def structure_of(params: Any) -> Structure:
+def structure_of(params: object) -> Structure:
     """Return the structure that `params` has."""
     if not isinstance(params, (list, tuple, Mapping)):
         return Structure()

@@ -11,7 +11,6 @@ from numba import config, from_dtype, types
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import VECTORISED
 from fastada.backends.cpu.interrupts import holding_interrupts
-from fastada.backends.cpu.objectives import address_of
 from fastada.backends.linking import Function
 from fastada.backends.python import entries as plain
 from fastada.backends.signatures import Array, Entry, Signature
@@ -39,8 +38,10 @@ def entry(kernel: Any, signature: tuple[Any, ...]) -> Entry:
     if config.DISABLE_JIT:
         return Entry(kernel, plain.address_of(kernel))
     with holding_interrupts(), _without_collections():
-        address = address_of(kernel, signature)
-    return Entry(kernel.get_overload(signature), address)
+        kernel.compile(signature)
+        compiled = kernel.overloads[signature]
+        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return Entry(kernel.get_overload(signature), int(address))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 
 # What these provide is known by its name and their versions.
-_LIBRARIES = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
+_LIBRARIES = sys.stdlib_module_names | {"llvmlite", "numba", "numba_cuda_mlir", "numpy"}
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
 
 
@@ -32,14 +32,14 @@ class Opaque(Exception):
 
 def fingerprint(*values: object) -> str:
     """Return 32 hexadecimal digits that are the same in every process, or raise `Opaque`."""
-    return hashlib.sha256(repr(_Walk().describe(values)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr(Walk().describe(values)).encode()).hexdigest()[:32]
 
 
-class _Walk:
+class Walk:
     """Turns values into plain data, which is equal only for values that compile alike."""
 
     def __init__(self) -> None:
-        self._seen: dict[object, int] = {}
+        self.seen: dict[object, int] = {}
 
     def describe(self, value: Any) -> object:
         kind = type(value)
@@ -61,13 +61,17 @@ class _Walk:
         return self.describe(kind), self.describe(_state(value))
 
     def _definition(self, value: Any) -> object:
-        if _is_library(value.__module__):
+        if is_library(value.__module__):
             return value.__module__, value.__qualname__
-        if value in self._seen:
-            return "seen", self._seen[value]
-        self._seen[value] = len(self._seen)
+        if value in self.seen:
+            return "seen", self.seen[value]
+        return value.__module__, value.__name__, self.parts(value)
+
+    def parts(self, value: FunctionType | type) -> list[object]:
+        """Describe what a function or a class is made of."""
+        self.seen[value] = len(self.seen)
         parts = _class_parts(value) if isinstance(value, type) else _function_parts(value)
-        return value.__module__, value.__name__, [self.describe(part) for part in parts]
+        return [self.describe(part) for part in parts]
 
 
 def _function_parts(function: FunctionType) -> Iterator[object]:
@@ -76,7 +80,7 @@ def _function_parts(function: FunctionType) -> Iterator[object]:
     read = [scope.get(name) for name in code.globals]
     for value in read + [cell.cell_contents for cell in function.__closure__ or ()]:
         yield value
-        if isinstance(value, ModuleType) and not _is_library(value.__name__):
+        if isinstance(value, ModuleType) and not is_library(value.__name__):
             yield [vars(value).get(name) for name in code.names]
 
 
@@ -115,12 +119,12 @@ def _state(value: Any) -> object:
     kind = type(value)
     if kind.__module__.startswith("numba.core.") and kind.__repr__ is object.__repr__:
         return None  # One of the compiler's registries or contexts.
-    if not _is_library(kind.__module__) or " at 0x" in repr(value):
+    if not is_library(kind.__module__) or " at 0x" in repr(value):
         raise Opaque(repr(value))
     return getattr(value, "__module__", None), repr(value)
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 

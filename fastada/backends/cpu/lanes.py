@@ -6,13 +6,26 @@ lanes, and leave the rare bad one to scalar code. Each operation rounds as the s
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.datamodel import DataModelManager
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fastada.backends.cpu.codegen import (
+    Builder,
+    Context,
+    Lowered,
+    Signature,
+    Type,
+    Typing,
+    Value,
+    Values,
+)
+from fastada.backends.linking import Function
 
 # A cache line: one register of AVX-512. LLVM splits it among narrower ones, whose work overlaps.
 _BITS = 512
@@ -22,7 +35,7 @@ _REALS = (types.float32, types.float64)
 class Lanes(types.Type):
     """The type of `count` reals, or of the booleans from comparing them."""
 
-    def __init__(self, dtype: Any, count: int) -> None:
+    def __init__(self, dtype: Type, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Lanes({dtype}, {count})")
 
@@ -30,26 +43,26 @@ class Lanes(types.Type):
 class LaneView(types.Type):
     """The type of a C-order array where an index names the `count` elements that start there."""
 
-    def __init__(self, array: Any, count: int) -> None:
+    def __init__(self, array: types.Array, count: int) -> None:
         self.array, self.lanes = array, Lanes(array.dtype, count)
         super().__init__(f"LaneView({array}, {count})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
+    def __init__(self, manager: DataModelManager, kind: Lanes) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.count))
 
 
 @register_model(LaneView)
 class _LaneViewModel(models.StructModel):
-    def __init__(self, manager: Any, kind: LaneView) -> None:
+    def __init__(self, manager: DataModelManager, kind: LaneView) -> None:
         super().__init__(manager, kind, [("array", kind.array)])
 
 
 @intrinsic
-def in_lanes(typing: Any, x: Any, companions: Any) -> Any:
+def in_lanes(typing: Typing, x: types.Array, companions: types.BaseTuple) -> Lowered:
     """View `x` a vector at a time, if it and a tuple of others are C-order arrays of reals.
 
     Otherwise return `x` itself, so that the same code takes one element at a time.
@@ -61,24 +74,24 @@ def in_lanes(typing: Any, x: Any, companions: Any) -> Any:
 
 
 @intrinsic
-def viewed_like(typing: Any, array: Any, like: Any) -> Any:
+def viewed_like(typing: Typing, array: types.Array, like: Type) -> Lowered:
     """View `array` as `in_lanes` did `like`."""
     view = LaneView(array, like.lanes.count) if isinstance(like, LaneView) else array
     return view(array, like), _view
 
 
 @intrinsic
-def lane_count(typing: Any, view: Any) -> Any:
+def lane_count(typing: Typing, view: Type) -> Lowered:
     """Return the number of elements that an index names in a result of `in_lanes`."""
     count = view.lanes.count if isinstance(view, LaneView) else 1
     return types.intp(view), lambda context, *_: context.get_constant(types.intp, count)
 
 
 @intrinsic
-def any_nan(typing: Any, value: Any) -> Any:
+def any_nan(typing: Typing, value: Type) -> Lowered:
     """Whether a real, or any lane, is NaN."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         bits = ir.IntType(value.count if isinstance(value, Lanes) else 1)
         is_nan = builder.bitcast(builder.fcmp_unordered("uno", args[0], args[0]), bits)
         return builder.icmp_unsigned("!=", is_nan, bits(0))
@@ -87,24 +100,24 @@ def any_nan(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def blend(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+def blend(typing: Typing, condition: Type, if_true: Type, if_false: Type) -> Lowered:
     """Choose between two reals, or lane by lane."""
     result = _common(if_true, if_false, condition) or typing.unify_pairs(if_true, if_false)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         choices = _converted(context, builder, args[1:], signature.args[1:], result)
         return builder.select(args[0], *choices)
 
     return result(types.unliteral(condition), if_true, if_false), generate
 
 
-def _view(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _view(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
     if not isinstance(signature.return_type, LaneView):
         return args[0]
     return builder.insert_value(context.get_constant_undef(signature.return_type), args[0], 0)
 
 
-def _common(*kinds: Any) -> Lanes | None:
+def _common(*kinds: Type) -> Lanes | None:
     """Return the lanes that can hold all of these operands, or None if they are all scalars."""
     for kind in kinds:
         if isinstance(kind, Lanes):
@@ -113,10 +126,12 @@ def _common(*kinds: Any) -> Lanes | None:
     return None
 
 
-def _converted(context: Any, builder: Any, values: Any, kinds: Any, to: Any) -> list[Any]:
+def _converted(
+    context: Context, builder: Builder, values: Values, kinds: Sequence[Type], to: Type | None
+) -> list[Any]:
     wanted = context.get_value_type(to)
 
-    def convert(value: Any, kind: Any) -> Any:
+    def convert(value: Value, kind: Type) -> Value:
         if not isinstance(to, Lanes):
             return context.cast(builder, value, kind, to)
         if not isinstance(kind, Lanes):
@@ -129,14 +144,16 @@ def _converted(context: Any, builder: Any, values: Any, kinds: Any, to: Any) -> 
     return list(map(convert, values, kinds))
 
 
-def _define(function: Any, arity: int, emit: Callable[..., Any], compares: bool = False) -> None:
+def _define(
+    function: Function, arity: int, emit: Callable[..., Any], compares: bool = False
+) -> None:
     """Extend `function` to lanes, and to lanes mixed with scalars."""
 
-    def result(*kinds: Any) -> Lanes | None:
+    def result(*kinds: Type) -> Lanes | None:
         common = _common(*kinds)
         return Lanes(types.boolean, common.count) if common and compares else common
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         kinds = signature.args
         return emit(builder, *_converted(context, builder, args, kinds, _common(*kinds)))
 
@@ -148,7 +165,7 @@ def _define(function: Any, arity: int, emit: Callable[..., Any], compares: bool 
 
 
 def _llvm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, *args: Any) -> Any:
+    def emit(builder: Builder, *args: Value) -> Value:
         vector = args[0].type
         symbol = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
         kind = ir.FunctionType(vector, [vector] * len(args))
@@ -178,28 +195,28 @@ for _operator in _OPERATORS:
 
 
 @type_callable(operator.getitem)
-def _type_load(context: Any) -> Any:
+def _type_load(context: Typing) -> Function:
     return lambda view, index: view.lanes if isinstance(view, LaneView) else None
 
 
 @type_callable(operator.setitem)
-def _type_store(context: Any) -> Any:
+def _type_store(context: Typing) -> Function:
     return lambda view, index, value: types.none if isinstance(view, LaneView) else None
 
 
 @lower_builtin(operator.getitem, LaneView, types.Any)
-def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _load(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
     return builder.load(_address(context, builder, signature, args), align=1)
 
 
 @lower_builtin(operator.setitem, LaneView, types.Any, Lanes)
-def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _store(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
     [value] = _converted(context, builder, args[2:], signature.args[2:], signature.args[0].lanes)
     builder.store(value, _address(context, builder, signature, args), align=1)
     return context.get_dummy_value()
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
     view, index = signature.args[:2]
     array = context.make_array(view.array)(context, builder, builder.extract_value(args[0], 0))
     is_tuple = isinstance(index, types.BaseTuple)

@@ -16,6 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastada.backends.cpu.codegen import emit_call
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import entry
 from fastada.backends.cpu.intrinsics import atomic_load
@@ -67,13 +68,11 @@ def _call_on_team(typing: Any, runtime: Any, address: Any, arguments: Any, size:
         return builder.call(function, values)
 
     def fill_in(context: Any, member: Any) -> None:
-        builder, convention = ir.IRBuilder(member.append_basic_block()), context.call_conv
+        builder = ir.IRBuilder(member.append_basic_block())
         runtime, address, arguments, _ = cgutils.unpack_tuple(builder, builder.load(member.args[0]))
         seat = builder.add(call_c(builder, runtime, 1, integer), integer(1))
         values = [*cgutils.unpack_tuple(builder, arguments), builder.sext(seat, ir.IntType(64))]
-        pointer = convention.get_function_type(types.int64, signature).as_pointer()
-        function = builder.inttoptr(address, pointer)
-        convention.call_function(builder, function, types.int64, signature, values)
+        emit_call(context, builder, address, signature, values)
         builder.ret_void()
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:

@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
+from fastada.backends.cpu.codegen import Builder, Context, Signature, Value, Values
 from fastada.backends.cpu.interrupts import deliver_interrupt
 from fastada.backends.linking import Function
 
@@ -28,7 +29,7 @@ class _Unassembled(JITCodeLibrary):
         self._finalized = True
 
 
-def register_subroutine(function: Function, **options: Any) -> Function:
+def register_subroutine(function: Function, **options: object) -> Function:
     """Make `function` callable, with positional arguments, from compiled code."""
 
     @cache
@@ -52,7 +53,7 @@ def register_subroutine(function: Function, **options: Any) -> Function:
     infer_global(function, types.Function(Template))
 
     @lower_builtin(function, types.VarArg(types.Any))
-    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def call(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         built = build(signature.args)
         context.add_linking_libs([built.library])
         return context.call_internal(builder, built.fndesc, signature, args)

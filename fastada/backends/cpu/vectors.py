@@ -15,7 +15,7 @@ THREADED_COLUMNS = 400_000
 _PARTS = 4
 
 
-def in_threads(function: Function, **bindings: Any) -> Function:
+def in_threads(function: Function, **bindings: object) -> Function:
     """Return `function` with its vector operations threaded. For `bindings`, see `link`."""
     return link_on_host(function, _launcher, bindings)
 
@@ -25,7 +25,7 @@ def _launcher(original: Function, bindings: dict[str, Any]) -> Function:
 
     run = kernel(_on_columns, operation=original, lanes=_part_lanes, **bindings)
 
-    def launch(w: Any, *args: Any) -> Any:
+    def launch(w: np.ndarray, *args: object) -> Any:
         sums = map_ranges(lambda start, stop: run(w, start, stop, args), w.shape[1], _PARTS)
         if sums[0] is None:
             return None
@@ -35,11 +35,11 @@ def _launcher(original: Function, bindings: dict[str, Any]) -> Function:
     return launch
 
 
-def _on_columns(w: Any, start: int, stop: int, args: Any) -> Any:
+def _on_columns(w: np.ndarray, start: int, stop: int, args: tuple[float, ...]) -> Any:
     return operation(columns(w, start, stop), *args)
 
 
 @marked(inline=True)
-def _part_lanes(w: Any) -> range:
+def _part_lanes(w: np.ndarray) -> range:
     # A signed index might be negative and wrap around, which keeps a loop from vectorising.
     return range(np.uint64(w.size))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastada.backends.cuda.driver import Device, device_holding
 from fastada.backends.cuda.libraries import (
@@ -55,7 +56,7 @@ def stream_of(value: Any) -> int:
     return value.__cuda_array_interface__.get("stream") or DEFAULT_STREAM
 
 
-def empty_like(like: DeviceArray, shape: Shape, dtype: Any) -> tuple[Any, DeviceArray]:
+def empty_like(like: DeviceArray, shape: Shape, dtype: DTypeLike) -> tuple[Any, DeviceArray]:
     """Allocate an array of the library that `like` came from. Return it, and its view."""
     with like.device:
         if library_of(like.owner) is None:
@@ -74,5 +75,5 @@ def as_reals(array: DeviceArray) -> DeviceArray:
     return replace(array, shape=shape, strides=strides, dtype=real)
 
 
-def _describe(value: Any) -> str:
+def _describe(value: object) -> str:
     return "None" if value is None else f"{type(value).__name__} in host memory"

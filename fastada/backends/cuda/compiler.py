@@ -3,24 +3,24 @@
 import builtins
 import inspect
 from functools import lru_cache, partial
-from itertools import chain, count
+from itertools import count
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastada.backends.cuda.package import IS_MLIR, cuda
-from fastada.backends.linking import Function, link, marked
+from fastada.backends.linking import Function, link, marked, names_in
 
 LONG_BYTECODE = 200  # About five lines.
 
 
-def kernel_body(function: Function, compact: bool, **bindings: Any) -> Any:
+def kernel_body(function: Function, compact: bool, **bindings: object) -> Function:
     """Return `function` as a device function that becomes part of the kernel that calls it."""
     return link(function, _decorate_compact if compact else _decorate, bindings, _decorate_inlined)
 
 
-def adopt(function: Any) -> Any:
+def adopt(function: object) -> Function:
     """Return a user's plain, ``@njit`` or device function as a device function.
 
     The ``@njit`` functions that it calls, and the plain ones of its own module, come too.
@@ -30,27 +30,27 @@ def adopt(function: Any) -> Any:
     if not isinstance(plain, FunctionType):
         raise TypeError(f"a GPU needs a function that Numba can compile, got {function!r}")
     if function is not plain and not _is_for_cpu(function):
-        return function
+        return cast(Function, function)
 
-    def resolve(value: Any) -> _Captured:
+    def resolve(value: object) -> _Captured:
         own = isinstance(value, FunctionType) and value.__module__ == plain.__module__
         callee = (own or _is_for_cpu(value)) and value is not function
         return _Captured(adopt(value) if callee else value)
 
     scope = plain.__globals__ | {"__name__": plain.__module__}
-    names = ["__name__", *(name for name in _names_in(plain.__code__) if name in scope)]
+    names = ["__name__", *(name for name in names_in(plain.__code__) if name in scope)]
     named = tuple((name, resolve(scope[name])) for name in names)
     cells = tuple(resolve(cell.cell_contents) for cell in plain.__closure__ or ())
     return _rebuild(plain.__code__, named, cells, tuple(map(_Captured, plain.__defaults__ or ())))
 
 
-def row_caller(function: Any, shared: int, batched: int) -> Any:
+def row_caller(function: Function, shared: int, batched: int) -> Function:
     """Return ``call(x, args, arrays, row)``, which adds a row of each array to the arguments."""
     return _row_caller(adopt(function), shared, batched)
 
 
 @lru_cache(maxsize=64)
-def _row_caller(callee: Any, shared: int, batched: int) -> Any:
+def _row_caller(callee: Function, shared: int, batched: int) -> Function:
     arguments = [f"args[{k}]" for k in range(shared)]
     arguments += [f"arrays[{k}][row]" for k in range(batched)]
     scope = {"callee": callee, "__name__": __name__}
@@ -61,10 +61,10 @@ def _row_caller(callee: Any, shared: int, batched: int) -> Any:
 class _Captured:
     """A value that a function captures, compared by its contents now."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value, self._key = value, self._contents(value)
 
-    def _contents(self, value: Any) -> Any:
+    def _contents(self, value: object) -> object:
         if isinstance(value, tuple):
             return tuple(map(self._contents, value))
         if isinstance(value, np.ndarray) or np.isscalar(value):
@@ -80,19 +80,19 @@ class _Captured:
 
 
 @lru_cache(maxsize=256)
-def _rebuild(code: CodeType, named: Any, cells: Any, defaults: Any) -> Any:
+def _rebuild(
+    code: CodeType,
+    named: tuple[tuple[str, _Captured], ...],
+    cells: tuple[_Captured, ...],
+    defaults: tuple[_Captured, ...],
+) -> Function:
     scope = {name: captured.value for name, captured in named} | {"__builtins__": builtins}
     closure = tuple(CellType(captured.value) for captured in cells)
     values = tuple(captured.value for captured in defaults) or None
     return _jit_users(FunctionType(code, scope, None, values, closure))
 
 
-def _names_in(code: CodeType) -> list[str]:
-    inner = (_names_in(const) for const in code.co_consts if isinstance(const, CodeType))
-    return [*code.co_names, *chain.from_iterable(inner)]
-
-
-def _jit_users(function: Any) -> Any:
+def _jit_users(function: Any) -> Function:
     # Symbols are named after functions, and two lambdas have one name.
     function.__name__ = function.__qualname__ = f"{function.__name__.strip('<>')}_{next(_numbers)}"
     function.inline = not function.__code__.co_flags & inspect.CO_VARARGS
@@ -102,11 +102,11 @@ def _jit_users(function: Any) -> Any:
 _numbers = count()
 
 
-def _is_for_cpu(value: Any) -> bool:
+def _is_for_cpu(value: object) -> bool:
     return type(value).__name__ == "CPUDispatcher"
 
 
-def _decorate(function: Any, compact: bool = False) -> Any:
+def _decorate(function: Function, compact: bool = False) -> Function:
     # A GPU's own max and min drop a NaN. The solver counts on Python's, which keep a first one.
     function.__globals__.update(max=_max, min=_min)
     if compact and len(function.__code__.co_code) > LONG_BYTECODE and not _must_inline(function):
@@ -117,17 +117,17 @@ def _decorate(function: Any, compact: bool = False) -> Any:
 _decorate_compact = partial(_decorate, compact=True)
 
 
-def _decorate_inlined(function: Any) -> Any:
+def _decorate_inlined(function: Function) -> Function:
     return _decorate(marked(inline=True)(function))
 
 
-def _jit(function: Any) -> Any:
+def _jit(function: Function) -> Function:
     # Numba's own inlining is slow and cannot pass on *args, but "never" would bind LLVM too.
     inline = "always" if _must_inline(function) else lambda *call: False
     return cuda.jit(device=True, inline=inline)(function)
 
 
-def _must_inline(function: Any) -> bool:
+def _must_inline(function: Function) -> bool:
     """In numba-cuda-mlir, a true call can neither declare shared memory nor return a 1-tuple."""
     if not IS_MLIR:  # Inlined beside `carray`, stores to its arrays would be deleted as dead.
         return False

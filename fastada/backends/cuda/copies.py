@@ -6,13 +6,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fastada.backends.cuda.arrays import as_reals, view_of
 from fastada.backends.cuda.driver import Device
 from fastada.backends.cuda.kernels import Kernel, Pointer
 from fastada.backends.cuda.libraries import is_device_array
-from fastada.backends.cuda.memory import DeviceArray, empty, to_device
+from fastada.backends.cuda.memory import DeviceArray, Shape, empty, to_device
 from fastada.backends.cuda.package import cuda
 
 CAST: Any = np.float64  # Bound when compiling: the type that a copy writes.
@@ -38,7 +38,7 @@ def fill(target: DeviceArray, value: float, stream: int) -> None:
     _FILL(target.device, stream, target.size, flat, target.dtype.type(value))
 
 
-def contiguous(array: DeviceArray, dtype: Any = None) -> DeviceArray:
+def contiguous(array: DeviceArray, dtype: DTypeLike | None = None) -> DeviceArray:
     """Return `array`, or a copy in the order of its stream if it has gaps or another type."""
     if array.is_contiguous and array.dtype == (dtype or array.dtype):
         return array
@@ -74,7 +74,7 @@ def _move_rows(whole: DeviceArray, rows: NDArray[np.intp], part: DeviceArray, ta
     device.synchronize(stream)
 
 
-def on_device(label: str, value: Any, device: Device, stream: int) -> DeviceArray:
+def on_device(label: str, value: object, device: Device, stream: int) -> DeviceArray:
     """Return a host or device array, contiguous and ready for work on `stream`."""
     if not is_device_array(value):
         return to_device(device, np.asarray(value), stream)
@@ -84,7 +84,7 @@ def on_device(label: str, value: Any, device: Device, stream: int) -> DeviceArra
     return replace(array, stream=stream)
 
 
-def to_host(label: str, value: Any) -> NDArray[Any]:
+def to_host(label: str, value: object) -> NDArray[Any]:
     """Return a copy of any device array."""
     return contiguous(view_of(label, value)).read()
 
@@ -102,7 +102,9 @@ def _merged_axes(source: DeviceArray, target: DeviceArray) -> list[tuple[int, in
     return merged or [(1, 0, 0)]
 
 
-def _copy(source: Any, target: Any, size: int, shape: Any, reads: Any, writes: Any) -> None:
+def _copy(
+    source: NDArray[Any], target: NDArray[Any], size: int, shape: Shape, reads: Shape, writes: Shape
+) -> None:
     for i in range(cuda.grid(1), size, cuda.gridsize(1)):
         rest, read, write = i, 0, 0
         for k in range(len(shape) - 1):
@@ -117,12 +119,12 @@ def _copier(dtype: np.dtype[Any]) -> Kernel:
     return Kernel(_copy, CAST=dtype.type)
 
 
-def _fill(target: Any, value: float) -> None:
+def _fill(target: NDArray[Any], value: float) -> None:
     for i in range(cuda.grid(1), len(target), cuda.gridsize(1)):
         target[i] = value
 
 
-def _move(whole: Any, part: Any, rows: Any, takes: bool) -> None:
+def _move(whole: NDArray[Any], part: NDArray[Any], rows: NDArray[Any], takes: bool) -> None:
     width = part.shape[1]
     for cell in range(cuda.grid(1), part.shape[0] * width, cuda.gridsize(1)):
         row, k = cell // width, cell % width

@@ -130,7 +130,7 @@ class Device:
         return check(api.cuDeviceGetAttribute(attribute, self._handle))
 
 
-def device_named(name: Any = "cuda", library: Library | None = None) -> Device:
+def device_named(name: object = "cuda", library: Library | None = None) -> Device:
     """Return a GPU by a name like "cuda:1". Plain "cuda" is this thread's current one."""
     _device_count()
     if ordinal := str(name).partition(":")[2]:

@@ -45,10 +45,10 @@ class Kernel:
     would inline them all, which for the whole solver takes minutes.
     """
 
-    def __init__(self, function: Function, compact: bool = False, **bindings: Any) -> None:
+    def __init__(self, function: Function, compact: bool = False, **bindings: object) -> None:
         self._body = kernel_body(function, compact, **bindings)
 
-    def bind(self, device: Device, *args: Any) -> "Launch":
+    def bind(self, device: Device, *args: object) -> "Launch":
         """Compile if need be, and prepare `args` for any number of launches."""
         words: list[Any] = []
         form = _flatten(args, words)
@@ -56,7 +56,7 @@ class Kernel:
             raise ValueError(f"a kernel's arguments are limited to {MAX_WORDS} numbers")
         return Launch(device, _load(self._body, form, device), words, args)
 
-    def __call__(self, device: Device, stream: int, size: int, *args: Any) -> None:
+    def __call__(self, device: Device, stream: int, size: int, *args: object) -> None:
         """Launch once, with enough threads for `size` items. Threads must loop over them."""
         self.bind(device, *args)(blocks_for(device, size), THREADS, stream)
 
@@ -64,7 +64,7 @@ class Kernel:
 class Launch:
     """A kernel with its arguments, packed as the driver takes them."""
 
-    def __init__(self, device: Device, loaded: "_Loaded", words: list[Any], held: Any) -> None:
+    def __init__(self, device: Device, loaded: "_Loaded", words: list[Any], held: object) -> None:
         self._device, self._loaded, self._held = device, loaded, held
         #: The flattened arguments. A launch copies them, so they may be changed at any time.
         self.words = np.zeros(len(words), np.int64)
@@ -98,7 +98,7 @@ class _Loaded:
     packer: struct.Struct
 
 
-def _flatten(value: Any, words: list[Any]) -> Any:
+def _flatten(value: object, words: list[Any]) -> Any:
     """Append the numbers that carry `value` to `words`, and return its form."""
     if isinstance(value, tuple):
         return "tuple", tuple([_flatten(item, words) for item in value])
@@ -120,7 +120,7 @@ def _flatten(value: Any, words: list[Any]) -> Any:
     return "number", _number_type(value)
 
 
-def _number_type(value: Any) -> str:
+def _number_type(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "b1"
     if isinstance(value, int | np.integer):
@@ -134,7 +134,7 @@ def _rebuild(form: Any, parameters: list[tuple[Any, str]], numbers: Iterator[int
     """Append the type and format of each word of `form`. Return the expression for its value."""
     kind, detail = form
 
-    def word(numba_type: Any, code: str) -> str:
+    def word(numba_type: object, code: str) -> str:
         parameters.append((numba_type, _FORMATS[code]))
         return f"p{next(numbers)}"
 
@@ -152,7 +152,7 @@ def _rebuild(form: Any, parameters: list[tuple[Any, str]], numbers: Iterator[int
 
 
 @lru_cache(maxsize=1024)
-def _load(body: Any, form: Any, device: Device) -> _Loaded:
+def _load(body: Function, form: Any, device: Device) -> _Loaded:
     parameters: list[tuple[Any, str]] = []
     arguments = _rebuild(form, parameters, count())
     names = ", ".join(f"p{k}" for k in range(len(parameters)))

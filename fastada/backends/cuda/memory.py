@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fastada.backends.cuda.driver import Device, check
 from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.package import api
+from fastada.backends.linking import Function
 
 Shape = tuple[int, ...]
 
@@ -60,7 +61,7 @@ class DeviceArray:
             "stream": self.stream,
         }
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.read(), dtype)
 
     def __len__(self) -> int:
@@ -79,7 +80,7 @@ class DeviceArray:
         shape, strides = (tuple(side[k] for k in axes) for side in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
-    def recast(self, shape: Sequence[int], dtype: Any = None) -> "DeviceArray":
+    def recast(self, shape: Sequence[int], dtype: DTypeLike | None = None) -> "DeviceArray":
         """View the bytes of a contiguous array in another shape, and perhaps type."""
         dtype = np.dtype(dtype or self.dtype)
         view = replace(self, shape=tuple(shape), strides=dense_strides(shape, dtype), dtype=dtype)
@@ -94,12 +95,12 @@ class DeviceArray:
         self._transfer(api.cuMemcpyDtoHAsync, host.ctypes.data, self.address)
         return host
 
-    def write(self, values: Any) -> None:
+    def write(self, values: ArrayLike) -> None:
         """Fill a contiguous array from the host, and wait until that is done."""
         host = np.ascontiguousarray(np.broadcast_to(values, self.shape), self.dtype)
         self._transfer(api.cuMemcpyHtoDAsync, self.address, host.ctypes.data)
 
-    def _transfer(self, copy: Any, target: int, source: int) -> None:
+    def _transfer(self, copy: Function, target: int, source: int) -> None:
         if not self.is_contiguous:
             raise ValueError("only a contiguous array can be copied to or from the host")
         if self.size:
@@ -112,7 +113,9 @@ def dense_strides(shape: Sequence[int], dtype: np.dtype[Any]) -> Shape:
     return tuple(dtype.itemsize * math.prod(shape[k + 1 :]) for k in range(len(shape)))
 
 
-def empty(device: Device, shape: Shape, dtype: Any, stream: int = DEFAULT_STREAM) -> DeviceArray:
+def empty(
+    device: Device, shape: Shape, dtype: DTypeLike, stream: int = DEFAULT_STREAM
+) -> DeviceArray:
     """Allocate a contiguous array, ready for work on `stream`."""
     dtype = np.dtype(dtype)
     size = max(math.prod(shape) * dtype.itemsize, 1)
@@ -136,7 +139,9 @@ def to_device(device: Device, array: NDArray[Any], stream: int = DEFAULT_STREAM)
     return copy
 
 
-def mapped_zeros(device: Device, shape: Shape, dtype: Any) -> tuple[NDArray[Any], DeviceArray]:
+def mapped_zeros(
+    device: Device, shape: Shape, dtype: DTypeLike
+) -> tuple[NDArray[Any], DeviceArray]:
     """Allocate host memory that kernels can reach too. Return the view of each side."""
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
@@ -157,7 +162,7 @@ class _Block:
         weakref.finalize(self, _retire, device, release).atexit = False
 
 
-def _from_driver(device: Device, size: int, allocate: Any, free: Any) -> _Block:
+def _from_driver(device: Device, size: int, allocate: Function, free: Function) -> _Block:
     with device.beside_capture():
         address = int(check(allocate(size)))
     return _Block(device, address, lambda: check(free(address)))

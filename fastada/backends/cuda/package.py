@@ -8,7 +8,7 @@ import re
 from functools import partial
 from importlib.util import find_spec
 from threading import Lock
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -48,7 +48,9 @@ class Assembled(NamedTuple):
     ptx: str
 
 
-def assemble(entry: Any, signature: tuple[Any, ...], capability: tuple[int, int]) -> Assembled:
+def assemble(
+    entry: FunctionType, signature: tuple[Any, ...], capability: tuple[int, int]
+) -> Assembled:
     """Compile a plain function as a kernel. Any records that it meets must be aligned."""
     build = partial(_with_mlir if IS_MLIR else _with_numba_cuda, entry, signature, capability)
     ptx, cubin = cached(entry, f"{[str(kind) for kind in signature]} {capability}", build)
@@ -76,13 +78,17 @@ def allow_named_tuples(*classes: type) -> None:
     extending.refresh_registries()
 
 
-def _with_numba_cuda(entry: Any, signature: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
+def _with_numba_cuda(
+    entry: FunctionType, signature: tuple[object, ...], capability: tuple[int, int]
+) -> tuple[str, bytes]:
     ptx, _ = cuda.compile_ptx(entry, signature, device=False, cc=capability)
     options = LinkerOptions(arch="sm_{}{}".format(*capability))
     return ptx, Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code
 
 
-def _with_mlir(entry: Any, signature: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
+def _with_mlir(
+    entry: FunctionType, signature: tuple[object, ...], capability: tuple[int, int]
+) -> tuple[str, bytes]:
     from numba_cuda_mlir.lowering import math, record
 
     squaring = vars(math.math_dialect) | {"fpowi": _power}

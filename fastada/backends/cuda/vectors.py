@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastada.backends.cuda.copies import copy, fill
 from fastada.backends.cuda.driver import Device
@@ -35,11 +36,11 @@ class Work:
         view.array = replace(self.array, stream=stream)
         return view
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int | slice | tuple[int, int]) -> Any:
         part = self._part(index)
         return part.read()[0] if isinstance(index, tuple) else part
 
-    def __setitem__(self, index: Any, values: Any) -> None:
+    def __setitem__(self, index: int | slice | tuple[int, int], values: ArrayLike) -> None:
         part = self._part(index)
         if isinstance(values, DeviceArray):
             copy(values, part, part.stream)
@@ -48,14 +49,14 @@ class Work:
         else:  # One number, perhaps broadcast.
             fill(part, np.asarray(values).flat[0], part.stream)
 
-    def _part(self, index: Any) -> DeviceArray:
+    def _part(self, index: int | slice | tuple[int, int]) -> DeviceArray:
         if not isinstance(index, tuple):
             return self.array[index]
         row, column = index
         return self.array[row][column:][:1]
 
 
-def on_host(function: Function, **bindings: Any) -> Function:
+def on_host(function: Function, **bindings: object) -> Function:
     """Return `function` in a form that takes a `Work`. For `bindings`, see `link`."""
     return link_on_host(function, _launcher, bindings)
 
@@ -67,7 +68,7 @@ def _launcher(original: Function, bindings: dict[str, Any]) -> Callable[..., Any
     entry = _no_sums if returns is None else _some_sums if count else _one_sum
     kernel = Kernel(entry, operation=original, lanes=_grid_lanes, **bindings)
 
-    def launch(w: Work, *args: Any) -> Any:
+    def launch(w: Work, *args: object) -> Any:
         device, stream = w.array.device, w.array.stream
         kernel.bind(device, w.array, args, w.device_sums)(w.blocks, THREADS, stream)
         if returns is None:
@@ -80,25 +81,25 @@ def _launcher(original: Function, bindings: dict[str, Any]) -> Callable[..., Any
 
 
 @marked(inline=True)  # Not every CUDA package can return a range.
-def _grid_lanes(w: Any) -> range:
+def _grid_lanes(w: np.ndarray) -> range:
     return range(cuda.grid(1), w.shape[1], cuda.gridsize(1))
 
 
-def _no_sums(w: Any, args: Any, sums: Any) -> None:
+def _no_sums(w: np.ndarray, args: tuple[float, ...], sums: np.ndarray) -> None:
     operation(w, *args)
 
 
-def _one_sum(w: Any, args: Any, sums: Any) -> None:
+def _one_sum(w: np.ndarray, args: tuple[float, ...], sums: np.ndarray) -> None:
     _add_over_block(operation(w, *args), sums, 0)
 
 
-def _some_sums(w: Any, args: Any, sums: Any) -> None:
+def _some_sums(w: np.ndarray, args: tuple[float, ...], sums: np.ndarray) -> None:
     values = operation(w, *args)
     for k in range(len(values)):
         _add_over_block(values[k], sums, k)
 
 
-def _add_over_block(value: float, sums: Any, k: int) -> None:
+def _add_over_block(value: float, sums: np.ndarray, k: int) -> None:
     # A tree, not atomic additions, so that a run repeats to the last bit.
     shared = cuda.shared.array(THREADS, np.float64)
     thread, half = cuda.threadIdx.x, THREADS // 2

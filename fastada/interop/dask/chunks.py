@@ -13,6 +13,8 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
+from dask.typing import DaskCollection
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastada.backends.cpu.threads import one_thread
@@ -34,7 +36,7 @@ class Chunks:
         self.starts = list(accumulate(self.sizes[:-1], initial=0))
         self._members = [self._member(array, axis) for array in arrays]
 
-    def _member(self, array: Any, axis: int) -> Any:
+    def _member(self, array: ArrayLike, axis: int) -> Any:
         if not np.ndim(array):
             return array
         chunked = cut(array, {axis % np.ndim(array): self.sizes})
@@ -76,7 +78,7 @@ def task_name() -> str:
     return f"fastada-{uuid4().hex}"
 
 
-def blocks_of(collection: Any, scheduler: Any = None, **options: Any) -> Any:
+def blocks_of(collection: DaskCollection, scheduler: object = None, **options: object) -> Any:
     """Compute the blocks of a collection, and fetch them as they are.
 
     Dask would first join them on one worker, whose one large message is many times slower.
@@ -85,12 +87,12 @@ def blocks_of(collection: Any, scheduler: Any = None, **options: Any) -> Any:
     return run(collection.__dask_optimize__(collection.__dask_graph__(), keys), keys, **options)
 
 
-def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+def _on_one_thread(function: Callable[..., Any], *arguments: object) -> Any:
     with one_thread():
         return function(*arguments)
 
 
-def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
+def _caught(function: Callable[..., Any], *arguments: object) -> Any:
     try:
         return function(*arguments)
     except (TypeError, ValueError) as error:
@@ -113,7 +115,7 @@ def _computed(value: object) -> object:
     return as_array(value).compute()
 
 
-def _lazy(array: Any) -> da.Array:
+def _lazy(array: ArrayLike) -> da.Array:
     return array if isinstance(array, da.Array) else cut(with_masks(array), {})
 
 

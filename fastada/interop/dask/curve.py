@@ -15,7 +15,7 @@ from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.options import Options
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.search.host import UnderLoss
-from fastada.inputs.arrays import as_real_array
+from fastada.inputs.arrays import Array, as_real_array
 from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.inputs.masks import mask_of, masked_as_nan, with_masks
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
@@ -102,11 +102,11 @@ class ChunkedProblem(Problem):
         return self.points.chunks.joined(task, self.points.counts)
 
 
-def _read(nan_policy: Any, x: Any, y: Any, sigma: Any) -> Points:
+def _read(nan_policy: str | None, x: Array, y: Array, sigma: Array) -> Points:
     return read_observations(x, y, sigma, nan_policy).points
 
 
-def _grid(x: Any, y: Any, sigma: Any) -> Floats | None:
+def _grid(x: Array, y: Array, sigma: Array) -> Floats | None:
     """Return the x that is valid in a chunk, even if none of its points count."""
     rows = np.atleast_2d(as_real_array("xdata", x))
     is_known = (np.isfinite(rows) & ~mask_of(x)).all(axis=0)
@@ -114,22 +114,27 @@ def _grid(x: Any, y: Any, sigma: Any) -> Floats | None:
     return (known[0] if np.ndim(x) == 1 else known) if known.size else None
 
 
-def _transposed(jac: Model, *arguments: Any) -> Any:
+def _transposed(jac: Model, *arguments: object) -> Any:
     return masked_as_nan(jac(*arguments)).T
 
 
-def _pose(model: Model, nan_policy: Any, settings: Any, x: Any, y: Any, sigma: Any) -> Problem:
+def _pose(
+    model: Model, nan_policy: str | None, settings: tuple[Parameters, Options, bool], *arrays: Array
+) -> Problem:
+    x, y, sigma = arrays
     return Problem(model, (x, y, sigma, nan_policy), *settings)
 
 
-def _called(pose: Callable[..., Problem], jac: Any, loss: Loss, _: int, *arrays: Any) -> Objective:
+def _called(
+    pose: Callable[..., Problem], jac: Model | None, loss: Loss, _: int, *arrays: Array
+) -> Objective:
     return pose(*arrays).called_objective(jac)(loss)
 
 
-def _explain_bad_start(pose: Callable[..., Problem], offset: int, *arrays: Any) -> None:
+def _explain_bad_start(pose: Callable[..., Problem], offset: int, *arrays: Array) -> None:
     pose(*arrays).explain_bad_start(offset)
 
 
-def _residuals(pose: Callable[..., Problem], free: Floats, count: int, *arrays: Any) -> Floats:
+def _residuals(pose: Callable[..., Problem], free: Floats, count: int, *arrays: Array) -> Floats:
     with np.errstate(all="ignore"):
         return pose(*arrays).weighted_residuals(free) if count else np.empty(0)

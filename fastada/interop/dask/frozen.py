@@ -1,18 +1,18 @@
 """Copies of arguments as they are now, for tasks that run later."""
 
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from enum import Enum
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy.optimize import Bounds
 from scipy.sparse import issparse
 
+from fastada.backends.linking import names_in
 from fastada.inputs.kinds import is_lazy
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class _Freezer:
         closure = tuple(CellType() for _ in cells)
         twin = FunctionType(function.__code__, own, closure=closure)
         self._copies[id(function)] = twin
-        own.update({name: self(scope[name]) for name in scope.keys() & _names(twin.__code__)})
+        own.update({name: self(scope[name]) for name in scope.keys() & names_in(twin.__code__)})
         for cell, new in zip(cells, closure, strict=True):
             with suppress(ValueError):  # It is empty.
                 new.cell_contents = self(cell.cell_contents)
@@ -92,13 +92,6 @@ class _Freezer:
         twin.__qualname__ = function.__qualname__
         vars(twin).update(self(vars(function)))
         return twin
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _is_users(module: str | None) -> bool:

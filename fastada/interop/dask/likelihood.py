@@ -1,15 +1,17 @@
 """`fit_likelihood` on Dask arrays."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from scipy.optimize import OptimizeResult
 
 from fastada.fitting.data.events import read_events
 from fastada.fitting.data.parameters import Model, Parameters
+from fastada.fitting.data.points import Points
 from fastada.fitting.likelihood import differenced, fit_events, fit_traced_or_called
 from fastada.fitting.objectives.objective import Objective
 from fastada.fitting.search.descent import FitSettings
+from fastada.inputs.arrays import Array
 from fastada.inputs.kinds import LAZY
 from fastada.interop.dask.chunks import Chunks, as_array, gathered
 from fastada.interop.dask.points import NOT_POINTWISE, CalledInChunks, ChunkedPoints
@@ -21,7 +23,11 @@ class _NeedsAllEvents(Exception):
 
 @LAZY.instead_of(fit_events)
 def fit_chunked_events(
-    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: FitSettings
+    logpdf: Model,
+    data: object,
+    nan_policy: str | None,
+    parameters: Parameters,
+    settings: FitSettings,
 ) -> OptimizeResult:
     """Fit by sums over chunks, unless `logpdf` needs all the events at once."""
     events = as_array(data)
@@ -49,5 +55,11 @@ def fit_chunked_events(
     )
 
 
-def _differenced(logpdf: Model, read: Any, parameters: Any, offset: int, events: Any) -> Objective:
+def _differenced(
+    logpdf: Model,
+    read: Callable[[Array], Points],
+    parameters: Parameters,
+    offset: int,
+    events: Array,
+) -> Objective:
     return differenced(logpdf, read(events), parameters, offset)

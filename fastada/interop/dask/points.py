@@ -1,7 +1,7 @@
 """Points that stay in their chunks. Only sums and a bounded sample travel."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
@@ -16,6 +16,7 @@ from fastada.fitting.data.pointwise import OfPoints, is_pointwise, is_same_in_pi
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.objective import ANY_EDGE, Objective, Runs, Summand
 from fastada.fitting.objectives.traced import TracedObjective, sample_sizes
+from fastada.inputs.arrays import Array
 from fastada.interop.dask.chunks import Chunks, may_gather
 from fastada.solvers.levenberg.state import Work
 from fastada.tracing.model import MAX_CHECKED_POINTS
@@ -23,6 +24,10 @@ from fastada.tracing.model import MAX_CHECKED_POINTS
 NOT_POINTWISE = "the model's value at a point depends on more than that point"
 _SMALLEST_SAMPLE = 16
 _NEARBY = 0.01
+
+
+#: From a chunk's arrays to the x that a model is given, or None if there is none.
+ReadX = Callable[..., Floats | None]
 
 
 class _Census(NamedTuple):
@@ -76,7 +81,7 @@ class ChunkedPoints:
         self,
         functions: Sequence[Model],
         parameters: Floats,
-        grid: Callable[..., Floats | None] | None = None,
+        grid: ReadX | None = None,
         is_answer: bool = False,
     ) -> bool:
         """Whether, at every point, the functions have the values that the whole data would give.
@@ -94,7 +99,7 @@ class ChunkedPoints:
                 return verdict
         return False
 
-    def _check(self, functions: Sequence[OfPoints], read: Any, is_answer: bool) -> bool | None:
+    def _check(self, functions: Sequence[OfPoints], read: ReadX, is_answer: bool) -> bool | None:
         """Return None if a function raised."""
         width = len(self._glimpse) * self._glimpse.itemsize
         if is_answer and may_gather(width * sum(self.chunks.sizes)):
@@ -111,13 +116,13 @@ def _at(function: Model, parameters: Floats, x: Floats) -> Any:
     return function(x, *parameters)
 
 
-def _kept_x(read: Callable[..., Points], *arrays: Any) -> Floats | None:
+def _kept_x(read: Callable[..., Points], *arrays: Array) -> Floats | None:
     with suppress(NoPointsLeft):
         return read(*arrays).model_x()
     return None
 
 
-def _piece(read: Any, share: int | None, start: int, *arrays: Any) -> Floats | None:
+def _piece(read: ReadX, share: int | None, start: int, *arrays: Array) -> Floats | None:
     x = read(*arrays)
     return x if x is None or share is None else _outline(x, share)
 
@@ -129,18 +134,24 @@ def _outline(x: Floats, size: int) -> Floats:
     return x[..., np.unique([*spread, *rows.argmin(axis=1), *rows.argmax(axis=1)])]
 
 
-def _check_chunk(functions: Any, read: Any, company: Floats, _: int, *arrays: Any) -> bool | None:
+def _check_chunk(
+    functions: Sequence[OfPoints], read: ReadX, company: Floats, _: int, *arrays: Array
+) -> bool | None:
     x = read(*arrays)
     return x is None or _all(is_pointwise, functions, x, company)
 
 
-def _all(test: Callable[..., bool], functions: Sequence[OfPoints], *arguments: Any) -> bool | None:
+def _all(
+    test: Callable[..., bool], functions: Sequence[OfPoints], *arguments: object
+) -> bool | None:
     with suppress(Exception):
         return all(test(function, *arguments) for function in functions)
     return None
 
 
-def _census(read: Any, shares: Any, start: int, *arrays: Any) -> _Census | None:
+def _census(
+    read: Callable[..., Points], shares: tuple[float, float], start: int, *arrays: Array
+) -> _Census | None:
     try:
         points = read(*arrays)
     except NoPointsLeft:
@@ -155,7 +166,9 @@ def _glimpse(points: Points, size: int) -> Floats:
     return clean(_outline(points.x if points.keep is None else points.cleaned().x, size))
 
 
-def _require_valid(read: Any, checks: Any, start: int, *arrays: Any) -> None:
+def _require_valid(
+    read: Callable[..., Points], checks: Mapping[str, Any], start: int, *arrays: Array
+) -> None:
     with suppress(NoPointsLeft):
         require_valid(read(*arrays), first=start, **checks)
 
@@ -165,13 +178,15 @@ def _joined(parts: list[Points]) -> Points:
     return Points(*map(np.hstack, zip(*columns, strict=True)))
 
 
-def _unless_empty(function: Callable[..., Any], note: tuple[int, int], *arrays: Any) -> Any:
+def _unless_empty(function: Callable[..., Any], note: tuple[int, int], *arrays: Array) -> Any:
     count, offset = note
     with np.errstate(all="ignore"):  # The caller's setting does not reach a worker.
         return function(offset, *arrays) if count else None
 
 
-def _traced(summand: Summand, read: Callable[..., Points], offset: int, *arrays: Any) -> Objective:
+def _traced(
+    summand: Summand, read: Callable[..., Points], offset: int, *arrays: Array
+) -> Objective:
     return TracedObjective(summand, read(*arrays))
 
 
@@ -255,12 +270,16 @@ def _refined(objective: Objective, refinements: int) -> bool:
     return all(objective.refine() for _ in range(refinements))
 
 
-def _sums(build: Any, refinements: int, runs: Runs, w: Work, *chunk: Any) -> Floats:
+def _sums(
+    build: Callable[..., Objective], refinements: int, runs: Runs, w: Work, *chunk: object
+) -> Floats:
     _refined(objective := build(*chunk), refinements)
     return objective.sums(runs, w)
 
 
-def _accuracy(build: Any, refinements: int, *chunk: Any) -> tuple[float, ...] | None:
+def _accuracy(
+    build: Callable[..., Objective], refinements: int, *chunk: object
+) -> tuple[float, ...] | None:
     if not _refined(objective := build(*chunk), refinements):
         return None
     flags = objective.may_be_noisy, objective.is_likelihood

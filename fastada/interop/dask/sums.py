@@ -30,7 +30,7 @@ _MAX_FETCHED_BYTES = 2**25
 class ChunkedTable(Table):
     """A table of which any read is a pass over the chunks."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: object) -> None:
         super().__init__(data)
         self.chunks = Chunks(self._arrays, axis=0)
         width = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in self._arrays)
@@ -38,7 +38,7 @@ class ChunkedTable(Table):
         self.capacity = _MAX_FETCHED_BYTES // (width + np.dtype(np.intp).itemsize)
 
     @staticmethod
-    def _read_member(name: str, member: Any) -> Any:
+    def _read_member(name: str, member: object) -> Any:
         array = as_array(member)
         return array if is_lazy(array) and array.ndim else Table._read_member(name, array)
 
@@ -57,11 +57,11 @@ class ChunkedTable(Table):
         return zlib.crc32(repr(self.chunks.map(_checksum)).encode())
 
 
-def _read(rows: Indices, *arrays: Any) -> Batch:
+def _read(rows: Indices, *arrays: Array) -> Batch:
     return Table(arrays).read(rows)
 
 
-def _checksum(start: int, *arrays: Any) -> int:
+def _checksum(start: int, *arrays: Array) -> int:
     return Table(arrays).checksum()
 
 
@@ -165,7 +165,7 @@ class _Evaluation:
     seed: int
     layout: tuple[Indices, int] | None
 
-    def __call__(self, start: int, *arrays: Any) -> _Report | None:
+    def __call__(self, start: int, *arrays: Array) -> _Report | None:
         table = Table(arrays)
         part = _Part(table, start, self.layout, self.seed)
         if not part.size:
@@ -187,7 +187,9 @@ class _Evaluation:
 class _Part(Sample):
     """The rows of a sample that fall in a chunk, which begins at the row `start`."""
 
-    def __init__(self, table: Table, start: int, layout: Any, seed: int) -> None:
+    def __init__(
+        self, table: Table, start: int, layout: tuple[Indices, int] | None, seed: int
+    ) -> None:
         super().__init__(table, table.rows, seed)
         self._skipped = 0
         if layout:

@@ -85,7 +85,7 @@ class Bucket(Optimizer):
             zip(self._keys, map(Tensor.detach, grads) if self._on_gpu else grads, strict=True)
         )
 
-    def step(self, grads: Any) -> None:
+    def step(self, grads: object) -> None:
         """Step, and tell torch what has changed."""
         try:
             super().step(grads)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastada.inputs.arrays import FloatArray
 from fastada.inputs.bounds import Box
 from fastada.optimize.objective import Objective
 from fastada.optimize.settings import Settings
@@ -15,6 +16,19 @@ from fastada.solvers.status import BAD_START, EVALUATE, RAISED
 PASS_THE_MASK = "fill them, or pass the mask too"
 
 Progress = Callable[[int], Any]
+
+
+# The rows of the answers' counts.
+STATUS, NIT, NFEV, NJEV = COUNTS = range(4)
+
+
+class Answers(NamedTuple):
+    """A row for each problem, with x as reals. Until a problem is solved, x is its start."""
+
+    x: FloatArray
+    jac: FloatArray
+    fun: FloatArray
+    counts: NDArray[np.int64]
 
 
 class Batch:
@@ -34,8 +48,9 @@ class Batch:
         x = starts.reshape(count, math.prod(starts.shape[1:])).view(np.float64).copy()
         self.size: int = x.shape[1]
         self.lower, self.upper = (np.broadcast_to(b, x.shape) for b in bounds or (-np.inf, np.inf))
-        self.results = x, np.empty_like(x), np.empty(count), np.zeros((4, count), np.int64)
-        self.status = self.results[3][0]
+        counts = np.zeros((len(COUNTS), count), np.int64)
+        self.answers = Answers(x, np.empty_like(x), np.empty(count), counts)
+        self.status = counts[STATUS]
         self.status[:] = EVALUATE
         self.status[np.flatnonzero(~np.isfinite(x)) // x.shape[1]] = BAD_START
         self.annealed = np.zeros(count, bool)

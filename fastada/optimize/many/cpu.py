@@ -3,27 +3,29 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from fastada.backends.cpu.compiler import subroutine
-from fastada.backends.cpu.objectives import rows_of
 from fastada.backends.cpu.pacing import budgets
 from fastada.backends.cpu.threads import share_rows
 from fastada.backends.linking import Function
+from fastada.inputs.arrays import Array, FloatArray
+from fastada.inputs.bounds import Box
 from fastada.optimize.compiled import compile_driver
+from fastada.optimize.evaluator import rows_of
 from fastada.optimize.interpreted import interpreted_loop
-from fastada.optimize.kernels import as_machine, cpu_solver
-from fastada.optimize.many.batch import Batch, Progress
+from fastada.optimize.kernels import Runs, as_machine, cpu_solver
+from fastada.optimize.many.batch import NFEV, NIT, NJEV, STATUS, Answers, Batch, Progress
 from fastada.optimize.objective import Jac, Objective
 from fastada.optimize.session import Session
 from fastada.optimize.settings import copy_records
 from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.machine import take_over
 from fastada.solvers.rows import load_row, store_row
-from fastada.solvers.state import FIRST_PAIR
+from fastada.solvers.state import FIRST_PAIR, Work
 from fastada.solvers.status import EVALUATE, LIMIT, NOISY, RAISED
 
 
@@ -38,7 +40,7 @@ def solve_interpreted(batch: Batch, progress: Progress) -> None:
         except Exception as error:
             batch.fail(row, error)
         else:
-            store_row(as_machine(session.runs), session.work, status, batch.results, row)
+            store_row(as_machine(session.runs), session.work, status, batch.answers, row)
             batch.annealed[row] = session.control == "anneal"
         progress(1)
 
@@ -49,7 +51,7 @@ def solve_compiled(batch: Batch, progress: Progress) -> None:
     _solve_rows(batch, "anneal", batch.annealed, lambda count: None)
 
 
-def _solve_rows(batch: Batch, control: str, chosen: Any, progress: Progress) -> None:
+def _solve_rows(batch: Batch, control: str, chosen: NDArray[np.bool_], progress: Progress) -> None:
     rows = np.flatnonzero(chosen)
     if not rows.size:
         return
@@ -63,7 +65,7 @@ def _solve_rows(batch: Batch, control: str, chosen: Any, progress: Progress) -> 
         (batch.lower, batch.upper),
         batch.objective.args,
         batch.batched,
-        batch.results,
+        batch.answers,
     )
     solve = _compile_rows(batch.objective.fun, batch.objective.jac)
 
@@ -85,7 +87,7 @@ def _solve_rows(batch: Batch, control: str, chosen: Any, progress: Progress) -> 
                     if status == RAISED:
                         batch.fail(rows[cursor[0]], error)
                     elif status >= 0 or status == NOISY:
-                        store_row(as_machine(runs), w, status, batch.results, rows[cursor[0]])
+                        store_row(as_machine(runs), w, status, batch.answers, rows[cursor[0]])
                     if status >= 0 or status == NOISY:
                         cursor[:] = cursor[0] + 1, 0
                 else:  # Only a budget that was used up says how fast the work goes.
@@ -103,35 +105,35 @@ def _compile_rows(fun: Function, jac: Jac) -> Function:
     @numba.njit(nogil=True)
     def solve(
         address: int,
-        template: Any,
-        table: Any,
-        bounds: Any,
-        args: Any,
-        batched: Any,
-        results: Any,
-        runs: Any,
-        w: Any,
-        x: Any,
-        rows: Any,
-        cursor: Any,
+        template: Runs,
+        table: FloatArray,
+        bounds: Box,
+        args: tuple[object, ...],
+        batched: tuple[Array, ...],
+        answers: Answers,
+        runs: Runs,
+        w: Work,
+        x: Array,
+        rows: NDArray[np.intp],
+        cursor: NDArray[np.intp],
         last: int,
         budget: int,
     ) -> None:
         """Spend `budget` evaluations. `cursor` is the place in `rows`, and 1 if it is begun."""
-        run, counts = runs[0], results[3]
+        run, counts = runs[0], answers.counts
         while budget > 0 and cursor[0] < last:
             row, status = rows[cursor[0]], LIMIT
             if not cursor[1]:
                 runs[0] = template[0]
-                cursor[1] = go_on(run, counts[1, row], counts[2, row], counts[3, row])
-                load(w, results[0], bounds[0], bounds[1], row)
+                cursor[1] = go_on(run, counts[NIT, row], counts[NFEV, row], counts[NJEV, row])
+                load(w, answers.x, bounds[0], bounds[1], row)
             if cursor[1]:
                 extra = args + rows_of(batched, row)
                 status, budget = drive(address, runs, w, x, extra, (table, 1), False, budget)
                 if status == EVALUATE:
                     continue
-                store(run, w, status, results, row)
-            counts[0, row] = status
+                store(run, w, status, answers, row)
+            counts[STATUS, row] = status
             cursor[0], cursor[1] = cursor[0] + 1, 0
 
     return solve

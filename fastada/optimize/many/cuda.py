@@ -1,6 +1,7 @@
 """Solve the rows of `minimize_many` on a GPU, each from start to end in one thread."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from fastada.backends.cuda.libraries import DEFAULT_STREAM
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
-from fastada.inputs.arrays import unmasked
-from fastada.optimize.many.batch import PASS_THE_MASK, Batch, Progress
+from fastada.inputs.arrays import Array, FloatArray, unmasked
+from fastada.inputs.bounds import Box
+from fastada.optimize.many.batch import NFEV, NIT, NJEV, PASS_THE_MASK, STATUS, Batch, Progress
 from fastada.solvers.controls import CONTROLS
 from fastada.solvers.fixed import follow_schedule
-from fastada.solvers.machine import RUN, advance, take_over
-from fastada.solvers.rows import load_row, store_row
-from fastada.solvers.state import FIRST_PAIR, TRIAL, TRIAL_G
+from fastada.solvers.machine import RUN, Machine, advance, take_over
+from fastada.solvers.rows import Results, load_row, store_row
+from fastada.solvers.state import FIRST_PAIR, TRIAL, TRIAL_G, Work
 from fastada.solvers.status import EVALUATE, ITERATED, LIMIT, NOISY, RAISED
 
 THREADS = 128
@@ -37,10 +39,10 @@ def solve_on_device(batch: Batch, progress: Progress, device: Device) -> None:
     _work_shape(batch, _only_steps(batch.settings.control, first_run))
     if batch.starts.ndim - 1 not in _INDEXERS:
         raise ValueError(f"on a GPU a problem's x is limited to {len(_INDEXERS)} axes")
-    x, *_, counts = results = tuple(empty(device, a.shape, a.dtype) for a in batch.results)
-    x.write(batch.results[0])
-    counts[0].write(batch.status)
-    fill(counts[1:], 0, DEFAULT_STREAM)
+    x, *_, counts = answers = tuple(empty(device, a.shape, a.dtype) for a in batch.answers)
+    x.write(batch.answers.x)
+    counts[STATUS].write(batch.status)
+    fill(counts[NIT:], 0, DEFAULT_STREAM)
     bounds = tuple(to_device(device, _distinct_rows(side)) for side in (batch.lower, batch.upper))
     args = batch.objective.args
     data = _upload("args", args, device), _upload("batched_args", batch.batched, device)
@@ -50,14 +52,14 @@ def solve_on_device(batch: Batch, progress: Progress, device: Device) -> None:
         table = batch.settings.coefficient_table(control)
         kernel = _kernel(batch, control, template[0])
         words = to_device(device, template.view(np.float64))
-        shared = words, to_device(device, table), bounds, *data, results
+        shared = words, to_device(device, table), bounds, *data, answers
         for first in range(0, len(batch.status), ROWS_PER_LAUNCH):
             count = min(ROWS_PER_LAUNCH, len(batch.status) - first)
             launch = kernel.bind(device, first, count, waiting, *shared)
             launch(-(-count // THREADS), THREADS, DEFAULT_STREAM)
             device.synchronize(DEFAULT_STREAM)
             progress(count)
-        counts[0].read(out=batch.status)
+        counts[STATUS].read(out=batch.status)
 
     solve(batch.settings.control, EVALUATE, progress)
     batch.annealed = batch.status == NOISY
@@ -65,16 +67,16 @@ def solve_on_device(batch: Batch, progress: Progress, device: Device) -> None:
         solve("anneal", NOISY, lambda count: None)
     if (batch.status == RAISED).any():
         raise ValueError("the gradient must have as many elements as x0")
-    for array, result in zip(batch.results[:3], results[:3], strict=True):
+    for array, result in zip(batch.answers[:3], answers[:3], strict=True):
         result.read(out=array)
-    counts[1:].read(out=batch.results[3][1:])
+    counts[NIT:].read(out=batch.answers.counts[NIT:])
 
 
-def _distinct_rows(side: Any) -> Any:
+def _distinct_rows(side: FloatArray) -> FloatArray:
     return side if side.strides[0] else side[:1]
 
 
-def _upload(label: str, value: Any, device: Device) -> Any:
+def _upload(label: str, value: object, device: Device) -> Any:
     if isinstance(value, tuple):
         return tuple(_upload(label, item, device) for item in value)
     if not is_device_array(value):
@@ -87,7 +89,7 @@ def _upload(label: str, value: Any, device: Device) -> Any:
     return array if array.ndim else array.read()[()]
 
 
-def _only_steps(control: str, run: Any) -> bool:
+def _only_steps(control: str, run: np.void) -> bool:
     return control == "fixed" and run["tol"] == 0.0
 
 
@@ -105,7 +107,7 @@ def _work_shape(batch: Batch, only_steps: bool) -> tuple[int, int]:
     return rows(size), size
 
 
-def _kernel(batch: Batch, control: str, run: Any) -> Kernel:
+def _kernel(batch: Batch, control: str, run: np.void) -> Kernel:
     fun, jac, args = batch.objective
     shape, only_steps = batch.starts.shape[1:], _only_steps(control, run)
     counts = len(args), len(batch.batched)
@@ -136,16 +138,16 @@ def _solve_row(
     first: int,
     count: int,
     waiting: int,
-    template: Any,
-    table: Any,
-    bounds: Any,
-    args: Any,
-    batched: Any,
-    results: Any,
+    template: FloatArray,
+    table: FloatArray,
+    bounds: Box,
+    args: tuple[object, ...],
+    batched: tuple[Array, ...],
+    answers: Results,
 ) -> None:
     """Solve this thread's row, if its status is `waiting`."""
-    row, counts = first + cuda.grid(1), results[3]
-    if row >= first + count or counts[0, row] != waiting:
+    row, (starts, _, _, counts) = first + cuda.grid(1), answers
+    if row >= first + count or counts[STATUS, row] != waiting:
         return
     # Not every CUDA package has local arrays of records, or copies one but a byte at a time.
     words = cuda.local.array(RUN_WORDS, np.float64)
@@ -155,21 +157,21 @@ def _solve_row(
     w, x = cuda.local.array(WORK_SHAPE, np.float64), cuda.local.array(X_SHAPE, X_TYPE)
     run = runs[0]
     _declare(run)
-    if not take_over(run, counts[1, row], counts[2, row], counts[3, row]):
-        counts[0, row] = LIMIT
+    if not take_over(run, counts[NIT, row], counts[NFEV, row], counts[NJEV, row]):
+        counts[STATUS, row] = LIMIT
         return
     lower, upper = bounds  # A row for each problem, or one for all.
     lower, upper = lower[min(row, lower.shape[0] - 1) :], upper[min(row, upper.shape[0] - 1) :]
-    load_row(w, results[0][row:], lower, upper, 0)
+    load_row(w, starts[row:], lower, upper, 0)
     status = EVALUATE
     while ITERATED <= status <= EVALUATE:
         follow_schedule(run, table, 1)
         value, fits = _evaluate(run, w, x, args, batched, row)
         status = advance(runs, w, value) if fits else RAISED
-    store_row(run, w, status, results, row)
+    store_row(run, w, status, answers, row)
 
 
-def call_fun(x: Any, args: Any, batched: Any, row: int) -> Any:
+def call_fun(x: Array, args: tuple[object, ...], batched: tuple[Array, ...], row: int) -> Any:
     """Stand in for the objective, on one row."""
     raise NotImplementedError("compile with a binding")
 
@@ -177,19 +179,25 @@ def call_fun(x: Any, args: Any, batched: Any, row: int) -> Any:
 call_jac = call_fun
 
 
-def _evaluate(run: Any, w: Any, x: Any, args: Any, batched: Any, row: int) -> tuple[Any, bool]:
+def _evaluate(
+    run: Machine, w: Work, x: Array, args: tuple[object, ...], batched: tuple[Array, ...], row: int
+) -> tuple[Any, bool]:
     """Return the value at the trial, and whether the gradient had the right length."""
     _load_trial(w, x)
     return np.float64(call_fun(x, args, batched, row)), True
 
 
-def _together(run: Any, w: Any, x: Any, args: Any, batched: Any, row: int) -> tuple[Any, bool]:
+def _together(
+    run: Machine, w: Work, x: Array, args: tuple[object, ...], batched: tuple[Array, ...], row: int
+) -> tuple[Any, bool]:
     _load_trial(w, x)
     value, gradient = call_fun(x, args, batched, row)
     return np.float64(value), _take_gradient(w, gradient)
 
 
-def _separately(run: Any, w: Any, x: Any, args: Any, batched: Any, row: int) -> tuple[Any, bool]:
+def _separately(
+    run: Machine, w: Work, x: Array, args: tuple[object, ...], batched: tuple[Array, ...], row: int
+) -> tuple[Any, bool]:
     _load_trial(w, x)
     value = np.float64(call_fun(x, args, batched, row))
     if not math.isfinite(value):
@@ -199,27 +207,27 @@ def _separately(run: Any, w: Any, x: Any, args: Any, batched: Any, row: int) -> 
     return value, _take_gradient(w, call_jac(x, args, batched, row))
 
 
-def _take_gradient(w: Any, gradient: Any) -> bool:
+def _take_gradient(w: Work, gradient: Sequence[float]) -> bool:
     for i in range(min(len(gradient), X_SIZE)):
         _store_slope(w, i, gradient[i])
     return len(gradient) == X_SIZE
 
 
-def _load_trial(w: Any, x: Any) -> None:
+def _load_trial(w: Work, x: Array) -> None:
     for i in range(X_SIZE):
         x[_index(i)] = w[TRIAL, i]
 
 
-def _store_slope(w: Any, i: int, slope: float) -> None:
+def _store_slope(w: Work, i: int, slope: float) -> None:
     w[TRIAL_G, i] = np.float64(slope)
 
 
-def _load_complex_trial(w: Any, x: Any) -> None:
+def _load_complex_trial(w: Work, x: Array) -> None:
     for i in range(X_SIZE):
         x[_index(i)] = complex(w[TRIAL, 2 * i], w[TRIAL, 2 * i + 1])
 
 
-def _store_complex_slope(w: Any, i: int, slope: complex) -> None:
+def _store_complex_slope(w: Work, i: int, slope: complex) -> None:
     w[TRIAL_G, 2 * i], w[TRIAL_G, 2 * i + 1] = np.float64(slope.real), np.float64(slope.imag)
 
 
@@ -247,18 +255,18 @@ def _index_of_three(i: int) -> Any:
 _INDEXERS = {1: _index, 2: _index_of_two, 3: _index_of_three}
 
 
-def _declare(run: Any) -> None:
+def _declare(run: Machine) -> None:
     """Assign settings the values that they have, so that the compiler knows them."""
 
 
-def _declare_plain(run: Any) -> None:
+def _declare_plain(run: Machine) -> None:
     run.sign, run.weight_decay, run.tol = 1.0, 0.0, 0.0
     run.differencing = run.watch_noise = False
 
 
-def _no_difference(run: Any, own: Any, w: Any, value: float) -> bool:
+def _no_difference(run: Machine, own: object, w: Work, value: float) -> bool:
     return True
 
 
-def _step_on(run: Any, w: Any, value: float) -> int:
+def _step_on(run: Machine, w: Work, value: float) -> int:
     return EVALUATE

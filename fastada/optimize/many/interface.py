@@ -27,11 +27,11 @@ from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
 def minimize_many(
     fun: Callable[..., Any],
     x0: ArrayLike,
-    args: Any = (),
-    batched_args: Any = (),
-    method: Any = "adadelta",
+    args: object = (),
+    batched_args: object = (),
+    method: object = "adadelta",
     jac: Callable[..., Any] | bool | str | None = None,
-    bounds: Any = None,
+    bounds: object = None,
     tol: float | None = None,
     options: Mapping[str, Any] | None = None,
     device: str | None = None,
@@ -101,7 +101,7 @@ def minimize_many(
 
 def _solve_on_cpu(batch: Batch, progress: Progress) -> None:
     control = batch.settings.control
-    with solver_tier(batch.settings.rule(control), control, batch.results[0].size):
+    with solver_tier(batch.settings.rule(control), control, batch.answers.x.size):
         is_fused = batch.objective.is_compiled and not is_plain()
         (solve_compiled if is_fused else solve_interpreted)(batch, progress)
 
@@ -118,7 +118,7 @@ def _read_batched(value: Any, problems: int) -> Any:
 
 
 def _result(batch: Batch) -> OptimizeResult:
-    x, jac, fun, (status, nit, nfev, njev) = batch.results
+    x, jac, fun, (status, nit, nfev, njev) = batch.answers
     if batch.error is not None and (status == RAISED).all():
         raise batch.error
     failed = np.flatnonzero((status == RAISED) | (status == BAD_START))

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
 from fastada.inputs.arrays import FloatArray, as_reals
@@ -75,7 +76,7 @@ def _contents(value: Any, within: tuple[int, ...]) -> object:
     return str(value) if value is None or isinstance(value, str | bytes | slice | np.generic) else 0
 
 
-def _checksum(numbers: Any) -> int:
+def _checksum(numbers: ArrayLike) -> int:
     """Return a CRC of real numbers as float64, a block at a time, since they may be on disk."""
     crc, array = 0, np.asarray(numbers)
     for block in np.nditer(

@@ -1,8 +1,10 @@
 """A problem as the user posed it, and how far its solution has got."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fastada.inputs.bounds import Box
@@ -78,7 +80,9 @@ class Job:
     def minibatches(self) -> Minibatches:
         return Minibatches(self.table, self.rows_a_step, self.seed)
 
-    def new_session(self, x: NDArray[Any], control: str, counts: Any = None) -> Session:
+    def new_session(
+        self, x: NDArray[Any], control: str, counts: Mapping[str, int] | np.void | None = None
+    ) -> Session:
         """Return a session that starts afresh from x, with `counts` of the work done before."""
         handed_over = control == "secant" and self.settings.control != "secant"
         settings = self.secant_settings() if handed_over else self.settings
@@ -98,7 +102,7 @@ class Job:
         # A minibatch's small gradient says nothing.
         return 0.0 if control == "fixed" and self.rows_a_step < self.table.rows else default
 
-    def secant_settings(self, **changes: Any) -> Settings:
+    def secant_settings(self, **changes: object) -> Settings:
         """Return the settings without the options that only minibatch steps take."""
         shared = {k: v for k, v in self.settings.options.items() if k in _SHARED_OPTIONS}
         shared["weight_decay"] = self.settings.penalty

@@ -1,10 +1,8 @@
 """What the solver is shown: the mean over one sample, or over a new minibatch at each step."""
 
-from typing import Any
-
 import numpy as np
 
-from fastada.inputs.arrays import FloatArray, as_reals
+from fastada.inputs.arrays import Array, FloatArray, as_reals
 from fastada.optimize.session import Session
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.sampling import Sample, random_signs
@@ -22,7 +20,7 @@ class SampleObjective:
         self._known: FloatArray | None = None
         self.centre: FloatArray | None = None
 
-    def __call__(self, x: Any, session: Session) -> FloatArray:
+    def __call__(self, x: Array, session: Session) -> FloatArray:
         known, self._known = self._known, None
         if known is not None:
             return known
@@ -39,7 +37,7 @@ class SampleObjective:
         """Answer the next call with `result`, which is the latest."""
         self._known = result
 
-    def _keep(self, contrasts: FloatArray, x: FloatArray, run: Any) -> None:
+    def _keep(self, contrasts: FloatArray, x: FloatArray, run: np.void) -> None:
         j = run["differences"]["variable"] if run["differences"]["busy"] else -1
         if self._mean.has_gradient:
             self.centre, self.contrasts = x.copy(), contrasts[:, 1:]
@@ -51,6 +49,6 @@ class SampleObjective:
             self.contrasts[:, j] = (contrasts[:, 0] - self._of_value) / (x[j] - self.centre[j])
 
 
-def wants_new_batch(run: Any) -> bool:
+def wants_new_batch(run: np.void) -> bool:
     """Whether this evaluation starts a gradient. Its finite differences share its batch."""
     return not (run["differences"]["busy"] or run["anneal"]["repeating"])

@@ -21,7 +21,7 @@ _BATCH_ELEMENTS = 2**17
 class Table:
     """Arrays that share their first axis. A memory map is never read whole."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: object) -> None:
         members = data if isinstance(data, tuple) else (data,)
         self._arrays = [self._read_member(f"data[{k}]", member) for k, member in enumerate(members)]
         lengths = [array.shape[0] for array in self._arrays]
@@ -30,7 +30,7 @@ class Table:
         self.rows: int = lengths[0]
 
     @staticmethod
-    def _read_member(name: str, member: Any) -> Any:
+    def _read_member(name: str, member: object) -> Any:
         return _as_rows(name, member)
 
     def natural_batch_size(self) -> int:

@@ -3,13 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
+from fastada.inputs.arrays import Array
 from fastada.inputs.in_place import as_gradient, read_only_error
 from fastada.optimizers.layout import Layout
 from fastada.rules import Rule
-
-Array = NDArray[Any]
 
 CACHE_LINE, PAGE = 64, 4096
 # Rows of state from this many bytes on are padded to whole pages.
@@ -55,7 +54,7 @@ class Parameter(Layout):
             self._look(kind) for kind in (self.dtype, OTHER_PRECISION[self.dtype.type])
         ]
 
-    def flat_gradient(self, g: Any) -> Array:
+    def flat_gradient(self, g: object) -> Array:
         """Check `g`, and return its elements in the order of `flat`: a view if possible."""
         if not self.array.flags.writeable:
             raise read_only_error(self.label)
@@ -63,7 +62,7 @@ class Parameter(Layout):
             return g.ravel("K")
         return self._in_order(as_gradient(self.label, g, self.dense))
 
-    def _look(self, kind: Any) -> tuple[Any, ...]:
+    def _look(self, kind: DTypeLike) -> tuple[Any, ...]:
         """Return the dtype, shape and strides of an array like `dense`, but of this kind."""
         dtype = np.dtype(kind)
         strides = [step * dtype.itemsize // self.dtype.itemsize for step in self.dense.strides]

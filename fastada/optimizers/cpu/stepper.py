@@ -13,13 +13,12 @@ from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.entries import entry
 from fastada.backends.cpu.team import ThreadTeam
 from fastada.backends.cpu.threads import thread_count
+from fastada.inputs.arrays import Array
 from fastada.optimizers.cpu import loops
-from fastada.optimizers.cpu.parameter import OTHER_PRECISION, Array, Parameter
+from fastada.optimizers.cpu.parameter import OTHER_PRECISION, Parameter
+from fastada.optimizers.layout import Place
 from fastada.rules import Rule
 from fastada.rules.element import VECTOR_SIZE
-
-# An array's label, and an index in that array.
-Place = tuple[str, tuple[int, ...]]
 
 # With less than this to update, a thread costs more than it saves.
 BYTES_PER_THREAD = 2**17

@@ -5,23 +5,16 @@ worked out in advance for the replays of a graph.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastada.rules import RULES, Rule
+from fastada.optimizers.hyperparameters import Hyperparameters
+from fastada.rules import RULES
 from fastada.rules.element import VECTOR_SIZE
-from fastada.rules.options import Schedule, as_given
+from fastada.rules.options import as_given
 
 Words = NDArray[np.int64]
-
-
-class Timetable(Protocol):
-    """A rule. If there are `rates`, one for each array, the rule's own `lr` is 1."""
-
-    rule: Rule
-    rates: list[float | Schedule] | None
 
 
 class Coefficients:
@@ -37,11 +30,11 @@ class Coefficients:
         Whether the rows differ from step to step.
     """
 
-    def __init__(self, timetable: Timetable, groups: Mapping[np.dtype, Sequence[int]]) -> None:
-        rule, self._groups = timetable.rule, groups
+    def __init__(self, settings: Hyperparameters, groups: Mapping[np.dtype, Sequence[int]]) -> None:
+        rule, self._groups = settings.rule, groups
         self._options = {k: as_given(v) for k, v in rule.options.items()} | {"lr": 1.0}
         self._rule = RULES[rule.name](**self._options)
-        self._lr, self._rates = rule.options["lr"], timetable.rates
+        self._lr, self._rates = rule.options["lr"], settings.rates
         self._is_scheduled = any(map(callable, self._rates or [self._lr]))
         self.lengths = [_length(VECTOR_SIZE, real) for real in groups]
         self.lengths += [_length(len(numbers), real) for real, numbers in groups.items()]

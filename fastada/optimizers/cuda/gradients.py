@@ -62,7 +62,7 @@ class Locator:
         self._addresses = located.addresses
         return located
 
-    def _examine(self, k: int, g: Any, located: Located) -> None:
+    def _examine(self, k: int, g: object, located: Located) -> None:
         parameter, self._known[k] = self._parameters[k], _UNKNOWN
         view = parameter.gradient(g)
         located.streams.add(view.stream)

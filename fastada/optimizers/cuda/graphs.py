@@ -9,7 +9,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -103,7 +102,9 @@ def _keep_filled(reference: "weakref.ref[Clock]") -> None:
         time.sleep(REFILL_SECONDS)
 
 
-def _take_row(board: Any, ring: Any, rest: Any, enabled: Any, words: Any, patience: int) -> None:
+def _take_row(
+    board: Words, ring: Words, rest: Words, enabled: Words, words: Words, patience: int
+) -> None:
     chosen = cuda.shared.array(2, np.int64)
     if cuda.threadIdx.x == 0:  # One reading for all, as the host may be raising the limit.
         t, period, limit = board[COUNT] + 1, board[PERIOD], board[LIMIT]

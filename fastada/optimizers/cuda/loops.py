@@ -1,12 +1,11 @@
 """The kernels of an optimizer's step."""
 
-from typing import Any
-
 import numpy as np
 
 from fastada.backends.cuda.kernels import THREADS
 from fastada.backends.cuda.package import cuda
-from fastada.rules.element import advance, unpack
+from fastada.inputs.arrays import Array
+from fastada.rules.element import Coefficients, advance, unpack
 
 # The columns of a table that has a row for each array. X is an address; the rest count reals.
 X, SIZE, STATES, BOX, BOX_STEP, FIRST_TILE, NUMBER = COLUMNS = range(7)
@@ -23,17 +22,17 @@ REAL, LOG_ITEMSIZE, STATE_COUNT, STATE_SHAPE, ELEMENTWISE = np.float32, 2, 1, (1
 
 
 def update_tiles(
-    memory: Any,
+    memory: Array,
     origin: int,
-    table: Any,
-    owners: Any,
-    states: Any,
-    boxes: Any,
-    enabled: Any,
-    gradients: Any,
-    vector: Any,
-    rates: Any,
-    report: Any,
+    table: Array,
+    owners: Array,
+    states: Array,
+    boxes: Array,
+    enabled: Array,
+    gradients: Array,
+    vector: Array,
+    rates: Array,
+    report: Array,
 ) -> None:
     """Update this block's tile. `memory` points to the address `origin`, and reaches all others.
 
@@ -78,12 +77,12 @@ def update_tiles(
 
 def _update(
     k: int,
-    loaded: Any,
-    places: Any,
-    memory: Any,
-    states: Any,
-    boxes: Any,
-    coefficients: Any,
+    loaded: tuple[Array, Array, Array],
+    places: tuple[int, ...],
+    memory: Array,
+    states: Array,
+    boxes: Array,
+    coefficients: Coefficients,
     lower: float,
     upper: float,
     skipped: int,
@@ -101,7 +100,7 @@ def _update(
     return skipped if finite else i
 
 
-def write_words(target: Any, start: int, count: int, words: Any) -> None:
+def write_words(target: Array, start: int, count: int, words: tuple[int, ...]) -> None:
     """Store the first `count` of a tuple. As arguments, they need no copy from the host."""
     for k in range(cuda.threadIdx.x, count, cuda.blockDim.x):
         target[start + k] = words[k]

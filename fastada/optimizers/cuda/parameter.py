@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fastada.backends.cuda.arrays import view_of
 from fastada.backends.cuda.libraries import DEFAULT_STREAM
@@ -49,7 +49,7 @@ class Parameter(Layout):
         self.dense = array if array.is_contiguous else self._new_buffer(array)
         self._staging: DeviceArray | None = None
 
-    def gradient(self, g: Any) -> DeviceArray:
+    def gradient(self, g: object) -> DeviceArray:
         """Check `g`, and return it with its axes in the order of `array`."""
         view = view_of(f"the gradient of {self.label}", g, self.array.device)
         in_place.check_gradient(self.label, g, view, self)
@@ -82,8 +82,8 @@ class State:
     def copy(self) -> NDArray[Any]:
         return self._parameter.unflatten(self._flat.read())
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.copy(), dtype)
 
-    def __setitem__(self, everything: Any, values: Any) -> None:
+    def __setitem__(self, everything: object, values: NDArray[Any]) -> None:
         self._flat.write(self._parameter.flatten(values))

@@ -5,21 +5,21 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastada.backends.cuda.arrays import stream_of
 from fastada.backends.cuda.copies import copy, fill
 from fastada.backends.cuda.kernels import THREADS, Kernel, Pointer
 from fastada.backends.cuda.libraries import DEFAULT_STREAM, library_of
 from fastada.backends.cuda.memory import DeviceArray, empty, mapped_zeros, to_device
+from fastada.optimizers.bounds import Pair
 from fastada.optimizers.cuda import loops
-from fastada.optimizers.cuda.coefficients import Coefficients, Timetable
+from fastada.optimizers.cuda.coefficients import Coefficients
 from fastada.optimizers.cuda.gradients import Locator
 from fastada.optimizers.cuda.graphs import Clock
 from fastada.optimizers.cuda.parameter import Parameter, State
+from fastada.optimizers.hyperparameters import Hyperparameters
+from fastada.optimizers.layout import Place
 from fastada.rules import Rule
-
-Pair = tuple[NDArray[Any], NDArray[Any]]
 
 ALIGNMENT = 32  # Each array's state starts on a cache line.
 # The words that one launch can write to the device: few for one array, as each takes time.
@@ -35,7 +35,7 @@ class DeviceStepper:
     """
 
     def __init__(
-        self, timetable: Timetable, arrays: Mapping[str, DeviceArray], bounds: Sequence[Pair]
+        self, settings: Hyperparameters, arrays: Mapping[str, DeviceArray], bounds: Sequence[Pair]
     ) -> None:
         self._parameters = parameters = [Parameter(*item) for item in arrays.items()]
         self._device = device = parameters[0].array.device
@@ -44,9 +44,9 @@ class DeviceStepper:
         self._owners = _one_for_each_stream([p.array.owner for p in parameters])
 
         reals = dict.fromkeys(p.real for p in parameters)
-        self._groups = [_Group(timetable.rule, real, parameters, bounds) for real in reals]
+        self._groups = [_Group(settings.rule, real, parameters, bounds) for real in reals]
         self._first_coefficient = 1 + len(parameters)
-        self._coefficients = self._lay_out(timetable)
+        self._coefficients = self._lay_out(settings)
         edges = list(accumulate(self._coefficients.lengths, initial=self._first_coefficient))
         self._words = np.ones(edges[-1], np.int64)
         self._sent = empty(device, self._words.shape, np.int64)
@@ -62,9 +62,9 @@ class DeviceStepper:
         self._clock: Clock | None = None
         self._t, self._is_current = 0, False
 
-    def follow(self, timetable: Timetable, t: int) -> None:
+    def follow(self, settings: Hyperparameters, t: int) -> None:
         """Take other coefficients or another count of steps. Call `count_steps` first."""
-        before, self._coefficients = self._coefficients, self._lay_out(timetable)
+        before, self._coefficients = self._coefficients, self._lay_out(settings)
         self._t, self._is_current = t, False
         if self._clock is None:
             return
@@ -100,7 +100,7 @@ class DeviceStepper:
             with self._device.joined(stream, streams):
                 self._queue(addresses, copies, stream)
 
-    def take_skipped(self) -> tuple[str, tuple[int, ...]] | None:
+    def take_skipped(self) -> Place | None:
         """Return the label and index of an element that a finished step skipped, if any."""
         if self._clock:
             self._clock.raise_if_refused()
@@ -110,8 +110,8 @@ class DeviceStepper:
         number, position = divmod(word - 1, 2**loops.POSITION_BITS)
         return self._parameters[number].label, self._parameters[number].index_of(position)
 
-    def _lay_out(self, timetable: Timetable) -> Coefficients:
-        return Coefficients(timetable, {group.real: group.numbers for group in self._groups})
+    def _lay_out(self, settings: Hyperparameters) -> Coefficients:
+        return Coefficients(settings, {group.real: group.numbers for group in self._groups})
 
     def _queue(self, addresses: list[int], copies: list[Any], stream: int) -> None:
         if self._clock is None and self._device.is_capturing(stream):
@@ -151,7 +151,7 @@ class _Group:
     """The arrays of one precision, which one launch updates."""
 
     def __init__(
-        self, rule: Rule, real: Any, parameters: list[Parameter], bounds: Sequence[Pair]
+        self, rule: Rule, real: np.dtype, parameters: list[Parameter], bounds: Sequence[Pair]
     ) -> None:
         self._rule, self.real = rule, real
         self.numbers = [k for k, p in enumerate(parameters) if p.real == real]
@@ -179,7 +179,13 @@ class _Group:
         for row, value in enumerate(rule.state.values()):
             fill(self._states[row], value, DEFAULT_STREAM)
 
-    def bind(self, enabled: Any, gradients: Any, words: list[DeviceArray], report: Any) -> None:
+    def bind(
+        self,
+        enabled: DeviceArray,
+        gradients: DeviceArray,
+        words: list[DeviceArray],
+        report: DeviceArray,
+    ) -> None:
         """Prepare `launch`, on these parts of the words that the device is sent."""
         states, device = self._states, self._states.device
         kernel = Kernel(

@@ -54,7 +54,7 @@ def test_a_kernel_that_may_have_changed_unseen_is_not_kept(value):
 def test_a_damaged_file_costs_only_time(folder):
     entry = kernel(value=1)
     is_built(entry)
-    (path,) = folder.rglob("*.zip")
+    (path,) = folder.rglob("*.bin")
     whole = path.read_bytes()
     for k in range(0, len(whole), 3):
         path.write_bytes(whole[:k] + bytes([whole[k] ^ 0x55]) + whole[k + 1 :])

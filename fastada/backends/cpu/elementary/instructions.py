@@ -6,33 +6,43 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastada.backends.cpu.codegen import (
+    Builder,
+    Context,
+    Lowered,
+    Signature,
+    Type,
+    Typing,
+    Value,
+    Values,
+)
 from fastada.backends.cpu.target import has_instruction
 
 
 @intrinsic
-def muladd(typing: Any, a: Any, b: Any, c: Any) -> Any:
+def muladd(typing: Typing, a: Type, b: Type, c: Type) -> Lowered:
     """Return `a*b + c` in the type of `a`: rounded once where `is_native("fma")`, else twice."""
     return a(a, a, a), lambda context, builder, signature, args: _muladd(builder, *args)
 
 
 @intrinsic(prefer_literal=True)
-def is_native(typing: Any, name: Any) -> Any:
+def is_native(typing: Typing, name: types.Literal) -> Lowered:
     """Return a constant: whether the processor has an instruction for C's "fma" or "rint".
 
     If not, LLVM calls the C library for each element, which can take a microsecond.
     """
 
-    def constant(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def constant(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return cgutils.true_bit if has_instruction(name.literal_value) else cgutils.false_bit
 
     return types.boolean(name), constant
 
 
 @intrinsic
-def horner(typing: Any, x: Any, coefficients: Any) -> Any:
+def horner(typing: Typing, x: Type, coefficients: types.UniTuple) -> Lowered:
     """Evaluate a polynomial in the type of `x`, from a tuple that starts at the constant term."""
 
-    def unroll(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def unroll(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         terms = [builder.extract_value(args[1], i) for i in range(len(coefficients))]
         terms = [context.cast(builder, term, coefficients.dtype, x) for term in terms]
         # Pairing the high terms first halves the chain of dependent operations, which sets the
@@ -43,7 +53,7 @@ def horner(typing: Any, x: Any, coefficients: Any) -> Any:
             low.append(nest(builder, builder.fmul(at, at), pairs))
         return nest(builder, at, low)
 
-    def nest(builder: Any, at: Any, terms: list[Any]) -> Any:
+    def nest(builder: Builder, at: Value, terms: list[Any]) -> Value:
         *lower, total = terms
         for term in reversed(lower):
             total = _muladd(builder, total, at, term)
@@ -53,20 +63,20 @@ def horner(typing: Any, x: Any, coefficients: Any) -> Any:
 
 
 @intrinsic
-def to_bits(typing: Any, x: Any) -> Any:
+def to_bits(typing: Typing, x: Type) -> Lowered:
     return types.int64(types.float64), _reinterpret
 
 
 @intrinsic
-def from_bits(typing: Any, bits: Any) -> Any:
+def from_bits(typing: Typing, bits: Type) -> Lowered:
     return types.float64(types.int64), _reinterpret
 
 
-def _muladd(builder: Any, a: Any, b: Any, c: Any) -> Any:
+def _muladd(builder: Builder, a: Value, b: Value, c: Value) -> Value:
     if has_instruction("fma"):
         return builder.fma(a, b, c)
     return builder.fadd(builder.fmul(a, b), c)
 
 
-def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _reinterpret(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
     return builder.bitcast(args[0], context.get_value_type(signature.return_type))
