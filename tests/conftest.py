@@ -67,6 +67,6 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_configure(config):
     os.environ.setdefault("FASTADA_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "fastada"))
-    os.environ["FASTADA_TIER"] = "compiled"  # Unless a test asks for the other.
+    os.environ.setdefault("FASTADA_TIER", "compiled")  # Unless a test asks for the other.
     # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastada.backends.linking import Function, link
 from fastada.backends.python.ieee import MATH
-from fastada.backends.python.values import Record as Record
 
 # Takes a vector operation and the bindings, and returns a function that runs it.
 Launcher = Callable[[Function, dict[str, Any]], Function]

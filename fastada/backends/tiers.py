@@ -54,7 +54,7 @@ _PLAIN: ContextVar[Tier | None] = ContextVar("plain", default=None)
 def choose_tier(is_small: bool, *needs: Recipe) -> Tier:
     """Return the tier for a call. `needs` are its slowest kernels to compile, slowest first."""
     if FORCED:
-        return Tier(needs[0] if FORCED == "plain" else None)
+        return Tier(needs[0] if FORCED == "plain" and needs else None)
     if not is_small or _LOADED.issuperset(needs):
         return Tier()
     missing = [recipe for recipe in needs if recipe not in _LOADED and not stamps.is_cached(recipe)]

@@ -4,7 +4,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fastada.backends.cpu.compiler import kernel
 from fastada.inputs.in_place import as_parameter
 from fastada.inputs.options import read_rule
 from fastada.optimizers.cpu.loops import UNIFORM, bindings, step_array
@@ -44,6 +43,8 @@ class JitRule:
     """
 
     def __init__(self, method: str, **options: Any) -> None:
+        from fastada.backends.cpu.compiler import kernel  # The objects may never need Numba.
+
         self._rule = rule = RULES[read_rule(method)](**options)
         self.step = kernel(step_array, STATE_COUNT=len(rule.state), **bindings(rule, UNIFORM))
 

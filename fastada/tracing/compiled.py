@@ -48,10 +48,10 @@ class ScalarCode:
         """Compile or load `cpu_kernel(function)`, for `call_at`."""
         from numba import types
 
-        from fastada.backends.cpu.entries import entry, numba_type
+        from fastada.backends.cpu.entries import entry_of, numba_type
 
         arguments = types.StarArgTuple([*map(numba_type, signature)])
-        return entry(self.cpu_kernel(function), (arguments,)).address
+        return entry_of(self.cpu_kernel(function), (arguments,)).address
 
 
 @lru_cache(maxsize=256)

@@ -12,11 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.entries import MATRIX, VECTOR, Array, Entry, entry
+from fastada.backends.linking import marked
+from fastada.backends.python import kernels as plain
 from fastada.backends.python.intrinsics import call_at, prefetch
-from fastada.backends.tiers import tiered
+from fastada.backends.tiers import is_plain, tiered
 from fastada.tracing.graph import Expression
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.source import operations_source
+from fastada.tracing.special import polygamma
 from fastada.tracing.store import load
 
 Floats = NDArray[np.float64]
@@ -124,13 +127,21 @@ def evaluate(tape: Tape, constants: Floats, x: Floats, parameters: Floats) -> Fl
 def interpreter() -> Entry:
     """Return the interpreter, whose arguments are `FILL`."""
     operate = load(operations_source(range(_FIRST_RARE))).operate
-    return entry(_interpret, FILL, vectorised=True, operate=operate)
+    return entry(_interpret, FILL, vectorised=True, operate=operate, **_array_forms())
 
 
 @tiered
 def _rare_operations() -> int:
     operate = load(operations_source(range(_FIRST_RARE, len(OPERATIONS)))).operate
-    return entry(operate, (int, int, *[VECTOR] * 4), vectorised=True).address
+    return entry(operate, (int, int, *[VECTOR] * 4), vectorised=True, **_array_forms()).address
+
+
+def _array_forms() -> dict[str, Any]:
+    """Plain Python applies an operation to a whole block, which these would refuse."""
+    if not is_plain():
+        return {}
+    one_by_one = np.vectorize(plain.kernel(polygamma), [float])
+    return {"where": np.where, "round_down": np.floor, "polygamma": one_by_one}
 
 
 def _interpret(
@@ -169,12 +180,14 @@ def _read_ahead(x: Floats, y: Floats, first: int, last: int, block: int) -> int:
     return last
 
 
+@marked(elementwise=True)
 def _spread(register: Floats) -> None:
     first = register[0]
     for i in range(len(register)):
         register[i] = first
 
 
+@marked(elementwise=True)
 def copy(count: int, source: Floats, target: Floats) -> None:
     for i in range(count):
         target[i] = source[i]

@@ -2,30 +2,38 @@
 
 import math
 from math import exp
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fastada.backends.linking import marked
 
+T = TypeVar("T")
+
 real: Any = np.float64  # Bound to the working precision when the code is linked.
+
+
+@marked(inline=True)
+def where(condition: bool | np.bool_, if_true: T, if_false: T) -> T:
+    """Choose between values already computed. Plain Python binds NumPy's, and passes arrays."""
+    return if_true if condition else if_false
 
 
 @marked(inline=True)
 def chain(a: float, b: float) -> float:
     """Multiply two links of the chain rule. A zero link cuts the chain, whatever the other is."""
     product, zero = a * b, real(0)
-    return zero if (a == zero) | (b == zero) else product
+    return where((a == zero) | (b == zero), zero, product)
 
 
 @marked(inline=True)
 def select(condition: float, if_true: float, if_false: float) -> float:
-    return if_true if condition != real(0) else if_false
+    return where(condition != real(0), if_true, if_false)
 
 
 @marked(inline=True)
 def indicator(condition: bool) -> float:
-    return real(1) if condition else real(0)
+    return where(condition, real(1), real(0))
 
 
 @marked(inline=True)

@@ -60,7 +60,7 @@ def model_source(expression: Expression) -> str:
 def operations_source(codes: range) -> str:
     """Return a module whose `operate` applies the operation of one of these numbers to a block."""
     lines, operations = (
-        [IMPORTS, "", "def operate(code, count, out, a, b, c):"],
+        [IMPORTS, "", "@marked(elementwise=True)", "def operate(code, count, out, a, b, c):"],
         [*OPERATIONS.values()],
     )
     for code in codes:

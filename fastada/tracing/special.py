@@ -1,6 +1,7 @@
 """Special functions in scalar float64, from `math` alone so that a GPU can run them.
 
-Those marked inline only ever choose between values already computed, so their loops vectorise.
+Those marked inline only ever choose between values already computed, so their loops vectorise,
+and plain Python can run them on arrays.
 """
 
 import math
@@ -13,6 +14,7 @@ from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
 from scipy.special import hankel1e, jv
 
 from fastada.backends.linking import Function, marked
+from fastada.tracing.scalar import where
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _ROOT_PI = math.sqrt(math.pi)
@@ -71,14 +73,14 @@ def _inverse_power(x: float, n: float) -> float:
 def erfcx(argument: float) -> float:
     x = np.float64(argument)
     near, far = exp(x * x) * erfc(x), (1.0 + _erfcx_excess(x)) / (_ROOT_PI * x)
-    return near if x < _FAR else far
+    return where(x < _FAR, near, far)
 
 
 @marked(inline=True)
 def erfcx_slope(argument: float, value: float) -> float:
     x = np.float64(argument)
     near, far = 2.0 * x * np.float64(value) - 2.0 / _ROOT_PI, 2.0 / _ROOT_PI * _erfcx_excess(x)
-    return near if x < _FAR else far
+    return where(x < _FAR, near, far)
 
 
 @marked(inline=True)
@@ -113,7 +115,7 @@ def _bessel(n: int) -> Function:
         p, q = horner(2.0 * s * s - 1.0, p_series), s * horner(2.0 * s * s - 1.0, q_series)
         wave = (p * along - q * across) * cos(size) - (p * across + q * along) * sin(size)
         far = wave / math.copysign(math.sqrt(size), x if n else 1.0)
-        return near if size < _FAR else far
+        return where(size < _FAR, near, far)
 
     return bessel
 
@@ -132,26 +134,27 @@ def faddeeva(real_part: float, imaginary_part: float, choice: float) -> float:
     x, y = np.float64(real_part), np.float64(imaginary_part)
     # Far out w is i/(sqrt(pi) z), so z can be drawn in before its powers overflow.
     size = abs(x) + y
-    shrink = 1e9 / size if size > 1e9 else 1.0
+    shrink = where(size > 1e9, 1e9 / size, 1.0)
     z = complex(x * shrink, y * shrink)
     quarters = (4.0 * z.real + _ROUNDER) - _ROUNDER
     from_zero = (0.5 * quarters + _ROUNDER) - _ROUNDER != 0.5 * quarters
     nodes, pole = _node_terms(z, from_zero), _pole_terms(z, math.pi * (4.0 * z.real - quarters))
     value, slope, bend = nodes[0] + pole[0], nodes[1] + pole[1], nodes[2] + pole[2]
     slope, bend = _times(shrink, slope), _times(shrink * shrink, bend)
-    turns = 0.0 if choice < 3 else 1.0 if choice < 6 else 2.0 if choice < 9 else 3.0
+    turns = where(choice < 6, where(choice < 3, 0.0, 1.0), where(choice < 9, 2.0, 3.0))
     order = choice - 3.0 * turns
-    result = _times(shrink, value if order == 0 else slope if order == 1 else bend)
-    part = result.real if (turns == 0) | (turns == 2) else -result.imag
-    return 0.0 if size == math.inf else part if turns < 2 else -part
+    result = _times(shrink, where(order == 0, value, where(order == 1, slope, bend)))
+    part = where((turns == 0) | (turns == 2), result.real, -result.imag)
+    return where(size == math.inf, 0.0, where(turns < 2, part, -part))
 
 
 @marked(inline=True)
 def _node_terms(z: complex, from_zero: bool) -> tuple[complex, complex, complex]:
     """Sum over the pairs of nodes at t and -t, each of which gives 2z/(z^2 - t^2)."""
     square, zero = z * z, 0j
-    weight, ratio = (1.0, math.exp(-1 / 4)) if from_zero else (math.exp(-1 / 16), math.exp(-1 / 2))
-    state = square, 0.0 if from_zero else 0.25, weight, ratio, zero, zero, zero
+    weight = where(from_zero, 1.0, math.exp(-1 / 16))
+    ratio = where(from_zero, math.exp(-1 / 4), math.exp(-1 / 2))
+    state = square, where(from_zero, 0.0, 0.25), weight, ratio, zero, zero, zero
     first, second, third = _add_four_nodes(_add_four_nodes(_add_four_nodes(state)))[4:]
     slope = first - _times(2.0, square * second)
     bend = z * (_times(8.0, square * third) - _times(6.0, second))
@@ -170,7 +173,7 @@ def _add_node(state: Any) -> Any:
     """Add exp(-t^2) times three powers of 1/(z^2 - t^2), and move to the next t."""
     square, t, weight, ratio, first, second, third = state
     q = _inverse(complex(square.real - t * t, square.imag))
-    term = _times(weight if t else 0.5, q)
+    term = _times(where(t != 0.0, weight, 0.5), q)
     sums = first + term, second + term * q, third + term * q * q
     return square, t + 0.5, weight * ratio, ratio * math.exp(-0.5), sums[0], sums[1], sums[2]
 
@@ -178,10 +181,11 @@ def _add_node(state: Any) -> Any:
 @marked(inline=True)
 def _pole_terms(z: complex, angle: float) -> tuple[complex, complex, complex]:
     """Return 2 exp(-z^2)/(1 + exp(4 pi y - i angle)), and two derivatives."""
-    x, y = z.real, min(z.imag, 2 * math.pi)  # Beyond that, the pole does not count.
+    # Beyond 2 pi, the pole does not count.
+    x, y = z.real, where(z.imag > 2 * math.pi, 2 * math.pi, z.imag)
     size, rise = 2.0 * exp(y * y - x * x), exp(4 * math.pi * y)
     share = _inverse(complex(1.0 + rise * cos(angle), -rise * sin(angle)))
-    value = _times(size if y == z.imag else 0.0, complex(cos(2 * x * y), -sin(2 * x * y)))
+    value = _times(where(y == z.imag, size, 0.0), complex(cos(2 * x * y), -sin(2 * x * y)))
     value, rest = value * share, complex(1.0 - share.real, -share.imag)
     rate = complex(0.0, 4 * math.pi) * rest - _times(2.0, z)
     bend = rate * rate + _times(16 * math.pi**2, share * rest) - complex(2.0, 0.0)

@@ -14,7 +14,7 @@ class Array(np.ndarray):
     """Gives records as compiled code has them."""
 
     def __getitem__(self, index):
-        from fastada.backends.host import Record
+        from fastada.backends.python.values import Record
 
         item = super().__getitem__(index)
         return Record(item) if isinstance(item, np.void) else item

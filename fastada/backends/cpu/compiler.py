@@ -6,7 +6,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from fastada.backends.cpu import intrinsics
+from fastada.backends.cpu import intrinsics, lanes
 from fastada.backends.cpu.cache import KernelCache
 from fastada.backends.cpu.fingerprint import Opaque, fingerprint
 from fastada.backends.cpu.interrupts import holding_interrupts
@@ -43,7 +43,7 @@ def _flags(function: Function) -> dict[str, Any]:
 
 def _callee(function: Function) -> Any:
     if function.__module__ == plain_intrinsics.__name__:
-        return getattr(intrinsics, function.__name__)
+        return (vars(intrinsics) | vars(lanes))[function.__name__]
     # A loop that calls a rule is vectorised only if the rule is inlined.
     inline = getattr(function, "inline", function.__module__.startswith("fastada.rules."))
     return register_subroutine(function, forceinline=inline, **_flags(function))

@@ -23,7 +23,7 @@ def compile_entry(
 ) -> Entry:
     """The compiled tier of `backends.entries.entry`."""
     compiled = kernel(function, **{**(VECTORISED if vectorised else {}), **bindings})
-    return entry(compiled, tuple(map(numba_type, signature)))
+    return entry_of(compiled, tuple(map(numba_type, signature)))
 
 
 def numba_type(kind: Any) -> Any:
@@ -33,7 +33,7 @@ def numba_type(kind: Any) -> Any:
     return types.Tuple([*map(numba_type, kind)]) if isinstance(kind, tuple) else _SCALARS[kind]
 
 
-def entry(kernel: Any, signature: tuple[Any, ...]) -> Entry:
+def entry_of(kernel: Any, signature: tuple[Any, ...]) -> Entry:
     """Compile or load `kernel` for `signature`."""
     if config.DISABLE_JIT:
         return Entry(kernel, plain.address_of(kernel))

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -17,11 +16,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastada.backends.cpu.codegen import emit_call
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import entry
 from fastada.backends.cpu.intrinsics import atomic_load
 from fastada.backends.cpu.team import LOWEST, ThreadTeam, open_board
 from fastada.backends.cpu.threads import FIRST_PROCESS
+from fastada.backends.entries import entry, type_of
 
 _FUNCTIONS = "GOMP_parallel", "omp_get_thread_num"
 
@@ -42,7 +40,7 @@ class _OpenMPTeam(ThreadTeam):
         super().__init__(*args, **bindings)
         backlog = np.ones(1, np.int64)  # With this, a thread leaves as soon as it finds no piece.
         arguments = runtime, self._entry.address, (*self._arguments, backlog)
-        lead = entry(kernel(_lead), tuple(map(numba.typeof, (*arguments, 0))))
+        lead = entry(_lead, tuple(map(type_of, (*arguments, 0))))
         self._lead, self._team_size = partial(lead.call, *arguments), team_size
 
     def run(self) -> int:

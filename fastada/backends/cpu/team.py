@@ -10,11 +10,8 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-import numba
 import numpy as np
 
-from fastada.backends.cpu.compiler import kernel
-from fastada.backends.cpu.entries import entry
 from fastada.backends.cpu.intrinsics import (
     atomic_add,
     atomic_exchange,
@@ -23,6 +20,7 @@ from fastada.backends.cpu.intrinsics import (
     yield_core,
 )
 from fastada.backends.cpu.threads import pool
+from fastada.backends.entries import entry, type_of
 from fastada.backends.linking import Function
 
 # The board's counters each have a cache line: pieces not finished, the lowest result,
@@ -56,8 +54,8 @@ class ThreadTeam:
         board = np.zeros(UNCLAIMED + threads * LINE, np.int64)
         self._arguments = board, (size, threads, pieces), arguments
         # Compiled now, so that a fork never finds the pool compiling.
-        signature = tuple(map(numba.typeof, (*self._arguments, board, 0)))
-        self._entry = entry(kernel(_take_part, team_work=work, **bindings), signature)
+        signature = tuple(map(type_of, (*self._arguments, board, 0)))
+        self._entry = entry(_take_part, signature, team_work=work, **bindings)
         self._take_part = partial(self._entry.call, *self._arguments)
         self._jobs = [partial(_assist, self._take_part, seat) for seat in range(1, threads)]
         self._began, self._ended = -math.inf, 0.0

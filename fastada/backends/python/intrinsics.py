@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.linking import Function
 from fastada.backends.python.entries import KERNELS
 
 
@@ -43,13 +42,25 @@ def columns(matrix: np.ndarray, start: int, stop: int) -> np.ndarray:
     return matrix[:, start:stop].view(_Columns)
 
 
-#: By the name of the intrinsic.
-FORMS: dict[str, Function] = {
-    "array_at": array_at,
-    "stack_bytes": lambda count: np.empty(count, np.uint8),
-    "in_lanes": lambda x, companions: x,
-    "viewed_like": lambda array, like: array,
-    "lane_count": lambda view: 1,
-    "any_nan": math.isnan,
-    "blend": lambda condition, if_true, if_false: if_true if condition else if_false,
-}
+def stack_bytes(count: int) -> np.ndarray:
+    return np.empty(count, np.uint8)
+
+
+def in_lanes(x: np.ndarray, companions: tuple[np.ndarray, ...]) -> np.ndarray:
+    return x
+
+
+def viewed_like(array: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return array
+
+
+def lane_count(view: np.ndarray) -> int:
+    return 1
+
+
+def any_nan(value: float) -> bool:
+    return math.isnan(value)
+
+
+def blend(condition: bool, if_true: float, if_false: float) -> float:
+    return if_true if condition else if_false

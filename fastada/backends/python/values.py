@@ -1,6 +1,7 @@
 """Values as compiled code sees them: records with attributes, and floats that never raise."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,35 @@ import numpy as np
 class Record:
     """A record whose fields are attributes, as in compiled code. NumPy's own hide some names."""
 
-    def __init__(self, record: np.void) -> None:
-        vars(self)["_record"] = record
+    __slots__ = ("_record",)
+    _record: np.void
 
-    def __getattr__(self, name: str) -> Any:
-        field = self._record[name]
-        return Record(field) if type(field) is np.void else field
+    def __new__(cls, record: np.void) -> "Record":
+        self = object.__new__(_class_for(record.dtype))
+        self._record = record
+        return self
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._record[name] = value._record if type(value) is Record else value
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
 
-    __getitem__, __setitem__ = __getattr__, __setattr__
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+
+@cache
+def _class_for(dtype: np.dtype[np.void]) -> type[Record]:
+    # Properties take half as long as `__getattr__`, and the solver does little but read fields.
+    fields = {name: _field(name, dtype[name]) for name in dtype.names or ()}
+    return type("Record", (Record,), {"__slots__": (), **fields})
+
+
+def _field(name: str, dtype: np.dtype[Any]) -> property:
+    def write(self: Record, value: Any) -> None:
+        self._record[name] = value._record if dtype.names else value
+
+    if dtype.names:
+        return property(lambda self: Record(self._record[name]), write)
+    return property(lambda self: self._record[name], write)
 
 
 class Records:

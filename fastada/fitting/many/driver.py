@@ -7,23 +7,26 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import choose_gpu, is_device_array, on_host
-from fastada.backends.tiers import compiled_tier
+from fastada.backends.tiers import Tier, choose_tier
 from fastada.fitting.many.arguments import Arguments
 from fastada.fitting.many.cpu import fit_on_cpu
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop, raise_if_none_ran, screened_rows
 from fastada.fitting.many.reading import read_stack
 from fastada.fitting.many.results import NO_DERIVATIVES, Results, new_results, summary
+from fastada.fitting.many.rows import fitter
 from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.objectives.models import CHECKED_FIRST
 from fastada.fitting.objectives.traced import SMALL
 from fastada.fitting.options import read_options
+from fastada.fitting.search.kernels import fit_recipes, is_small_fit
 from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.optimize.observers import counting
 from fastada.tracing import Trace, Untraceable
 
 # SciPy's default, and as much as float32 can tell.
 _FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
+_MAX_PLAIN_UNKNOWNS = 1500  # The free parameters of all the fits: about a millisecond each.
 _ARRAYS = "ydata", "xdata", "sigma", "p0", "mask"
 
 
@@ -31,24 +34,36 @@ def fit_arrays(given: Arguments) -> OptimizeResult:
     """Return the result of `curve_fit_many`, for arrays without labels."""
     if is_lazy(given.ydata):
         return LAZY.form_of(fit_arrays)(given)
-    result, error = fit_in_memory(given)
+    result, error = fit_in_memory(given, is_whole=True)
     if error is not None:
         raise_if_none_ran(error, on_host("status", result.status))
     return result
 
 
-def fit_in_memory(given: Arguments) -> tuple[OptimizeResult, Exception | None]:
-    """Return the result of `curve_fit_many`, and any exception of a fit."""
+def fit_in_memory(
+    given: Arguments, is_whole: bool = False
+) -> tuple[OptimizeResult, Exception | None]:
+    """Return the result of `curve_fit_many`, and any exception of a fit.
+
+    Unless this `is_whole`, it is a chunk of a call that may be large.
+    """
     gpu = choose_gpu(given.device, {k: v for k in _ARRAYS if (v := getattr(given, k)) is not None})
     job = _read_job(given)
     shaped, results = _allocate(job, given.ydata)
     bar = counting(given.progress, total=job.stack.count, unit="fit", unit_scale=True)
-    with compiled_tier(), bar as done:
+    with _choose_tier(job, is_whole and gpu is None), bar as done:
         status, reason, error = _fit(job, results, done, gpu)
     result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
     if not job.covariance:
         del result["cov"]
     return result, error
+
+
+def _choose_tier(job: Job, may_be_plain: bool) -> Tier:
+    count, points, size = job.stack.count, job.stack.points, len(job.stack.free)
+    is_small = may_be_plain and count * size <= _MAX_PLAIN_UNKNOWNS
+    is_small = is_small and is_small_fit(count * points, size)
+    return choose_tier(is_small, (fitter, False), *fit_recipes(job.options.method))
 
 
 def _read_job(given: Arguments) -> Job:

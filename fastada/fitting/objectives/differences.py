@@ -160,18 +160,24 @@ def _aim(p: Floats, plan: Floats, fraction: float) -> None:
         plan[_TARGET, i] = min(at + step, upper) if forwards else max(at - step, lower)
 
 
-@marked(reorder_sums=True)
 def _divide(p: Floats, plan: Floats, fraction: float, values: Floats, out: Floats) -> bool:
     """Turn the values at the targets into quotients. Is any step suspect?"""
     suspect = False
     for i in range(len(p)):
-        inverse, change, size = 1.0 / (plan[_TARGET, i] - p[i]), 0.0, 0.0
-        for k in range(len(values)):
-            difference = out[i, k] - values[k]
-            out[i, k] = difference * inverse
-            change += difference * difference
-            size += values[k] * values[k]
+        change, size = _quotients(values, 1.0 / (plan[_TARGET, i] - p[i]), out[i])
         response = math.sqrt(change / size) / fraction if size else 1.0
         plan[_RESPONSE, i] = response
         suspect |= not 1.0 / _LEEWAY <= response <= _LEEWAY
     return suspect
+
+
+@marked(reorder_sums=True, elementwise=True)
+def _quotients(values: Floats, inverse_step: float, out: Floats) -> tuple[float, float]:
+    """Return the sums of the squared differences and of the squared values."""
+    change = size = 0.0
+    for k in range(len(values)):
+        difference = out[k] - values[k]
+        out[k] = difference * inverse_step
+        change += difference * difference
+        size += values[k] * values[k]
+    return change, size

@@ -127,15 +127,20 @@ def _place(p: Floats, plan: Floats) -> bool:
     return has_moved
 
 
-@marked(reorder_sums=True)
+@marked(elementwise=True)
 def _across(plan: Floats, values: Floats, scores: Floats, i: int, j: int) -> None:
     """Note the cost's second difference and, for one parameter, each event's first difference."""
+    plan[_BENDS + i, j] = -_total_bend(values)
+    for k in range(values.shape[1] if i == j else 0):
+        scores[i, k] = 0.5 * (values[1, k] - values[2, k])
+
+
+@marked(reorder_sums=True, elementwise=True)
+def _total_bend(values: Floats) -> float:
     total = 0.0
     for k in range(values.shape[1]):
         total += _bend(values[1, k], values[0, k], values[2, k])
-    plan[_BENDS + i, j] = -total
-    for k in range(values.shape[1] if i == j else 0):
-        scores[i, k] = 0.5 * (values[1, k] - values[2, k])
+    return total
 
 
 @marked(inline=True)
@@ -175,7 +180,7 @@ def _collect(p: Floats, plan: Floats, values: Floats, scores: Floats, sums: Floa
             sums[GRADIENT + j] += second * (p[i] - plan[_CENTRE, i]) if j < i else 0.0
 
 
-@marked(reorder_sums=True)
+@marked(reorder_sums=True, elementwise=True)
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for k in range(len(a)):
@@ -183,7 +188,7 @@ def _dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@marked(reorder_sums=True)
+@marked(reorder_sums=True, elementwise=True)
 def _total(a: Floats) -> float:
     total = 0.0
     for k in range(len(a)):

@@ -81,7 +81,7 @@ def add_costs(
     sums[MAGNITUDE] += magnitude
 
 
-@marked(inline=True)
+@marked(inline=True, elementwise=True)
 def weigh_derivatives(w: Work, block: Any, weights: Any, count: int) -> None:
     """Apply the weights. This may be skipped if they are all 1."""
     for row in range(1, variables(w) + 1):
@@ -115,7 +115,7 @@ def weight_of(sigma: float) -> float:
     return inverse if sigma > real(0) else real(math.nan)
 
 
-@reordered
+@marked(reorder_sums=True, elementwise=True)
 def _apply_squared(block: Any, y: Any, weights: Any, count: int) -> tuple[float, float]:
     total = magnitude = real(0)
     for i in range(count):
@@ -144,7 +144,7 @@ def _apply_poisson(
     return total, magnitude
 
 
-@reordered
+@marked(reorder_sums=True, elementwise=True)
 def _apply_log_density(block: Any, weights: Any, count: int) -> tuple[float, float]:
     total = magnitude = real(0)
     for i in range(count):
@@ -176,13 +176,13 @@ def _apply_robust(
     return total, magnitude
 
 
-@marked(inline=True)
+@marked(inline=True, elementwise=True)
 def _subtract(block: Any, row: int, factor: float, other: int, count: int) -> None:
     for i in range(count):
         block[row, i] -= factor * block[other, i]
 
 
-@marked(reorder_sums=True, inline=True)
+@marked(reorder_sums=True, inline=True, elementwise=True)
 def _dot(block: Any, a: int, b: int, count: int) -> float:
     total = real(0)
     for i in range(count):

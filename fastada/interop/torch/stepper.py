@@ -21,6 +21,7 @@ class TensorStepper(Stepper):
     """A stepper of one precision. Gradients that look like the last are known by address alone."""
 
     _look_familiar: Callable[..., bool] | None = None
+    _max_plain_size = 0  # Importing torch takes longer than compiling a step.
 
     def __init__(self, rule: Rule, arrays: Mapping[str, Any], bounds: Any) -> None:
         # OpenMP's threads do not survive a fork, so use them only where torch itself would.

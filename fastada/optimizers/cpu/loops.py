@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastada.backends.cpu.intrinsics import array_at, stack_bytes
-from fastada.backends.cpu.lanes import any_nan, blend, in_lanes, lane_count, viewed_like
 from fastada.backends.linking import marked
+from fastada.backends.python.intrinsics import (
+    any_nan,
+    array_at,
+    blend,
+    in_lanes,
+    lane_count,
+    stack_bytes,
+    viewed_like,
+)
 from fastada.rules import Rule
 from fastada.rules.element import (
     VECTOR_SIZE,
