@@ -15,6 +15,7 @@ import numpy as np
 from numba.core import serialize, sigutils
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 
 from fastada.backends import disk
 from fastada.backends.cpu.fingerprint import Opaque, fingerprint
@@ -31,12 +32,13 @@ class KernelCache(NullCache):
         self._key = key
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         path = self._path(signature, context.codegen())
         contents = path and disk.read_checked(path)
         if not contents:
             announce_wait()
             return None
+        # All that loading needs of `context.refresh`, which takes longer than the rest together.
+        rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(contents))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
