@@ -29,14 +29,14 @@ class _Supervisor:
         self.lock = Lock()
         self.thread: Thread | None = None
         self.process: subprocess.Popen[bytes] | None = None
-        self._asked: set[Recipe] = set()
+        self.asked: set[Recipe] = set()
         self._waiting: list[Recipe] = []
         self._is_closed = False
 
     def request(self, recipes: Iterable[Recipe]) -> None:
         with self.lock:
-            self._waiting += [recipe for recipe in recipes if recipe not in self._asked]
-            self._asked.update(self._waiting)
+            self._waiting += [recipe for recipe in recipes if recipe not in self.asked]
+            self.asked.update(self._waiting)
             if self._waiting and not self.thread:
                 self.thread = Thread(target=self._serve, name="fastada compiler", daemon=True)
                 with suppress(RuntimeError):  # Python is exiting, or may have no more threads.
@@ -108,6 +108,13 @@ def request(recipes: Iterable[Recipe]) -> None:
     is_python = Path(sys.executable or "").name.lower().startswith("python")
     if os.name == "posix" and is_python and not getattr(sys, "frozen", False):
         _supervisor.request(recipes)
+
+
+def is_building(recipes: Iterable[Recipe]) -> bool:
+    """Whether any of these has been asked for, and may yet be built."""
+    thread, asked = _supervisor.thread, _supervisor.asked
+    is_due = any(recipe in asked and not stamps.is_cached(recipe) for recipe in recipes)
+    return is_due and thread is not None and thread.is_alive()
 
 
 def _after_fork() -> None:

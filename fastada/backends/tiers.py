@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, wraps
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, TypeVar, cast
 
 from fastada.backends import child, stamps
@@ -27,6 +27,7 @@ if FORCED not in (None, "plain", "compiled"):
 # About how long compiling takes. Once plain calls have cost as much, the next one waits for it,
 # so that the total is at most about twice that of the best choice (the rule of ski rental).
 PATIENCE_SECONDS = 8.0
+_LONGEST_WAIT_SECONDS = 30.0
 
 _LOADED: set[Recipe] = set()
 
@@ -58,10 +59,21 @@ def choose_tier(is_small: bool, *needs: Recipe) -> Tier:
     if not is_small or _LOADED.issuperset(needs):
         return Tier()
     missing = [recipe for recipe in needs if recipe not in _LOADED and not stamps.is_cached(recipe)]
-    if not missing or stamps.charged(needs[0]) > PATIENCE_SECONDS:
+    if not missing:
+        return Tier()
+    if stamps.charged(needs[0]) > PATIENCE_SECONDS:
+        _wait_for_child(missing)
         return Tier()
     request(*missing)
     return Tier(needs[0])
+
+
+def _wait_for_child(recipes: list[Recipe]) -> None:
+    """It has a head start. But it may be queued behind a process that has been stopped."""
+    deadline = perf_counter() + _LONGEST_WAIT_SECONDS
+    while child.is_building(recipes) and perf_counter() < deadline:
+        announce_wait()
+        sleep(0.05)
 
 
 def compiled_tier() -> Tier:

@@ -168,6 +168,19 @@ def test_processes_that_share_a_cache_start_one_child(start, tmp_path):
     assert len(children(tmp_path)) == 1
 
 
+def test_a_call_out_of_patience_waits_for_the_child(start, tmp_path):
+    script = """
+input()
+tiers.PATIENCE_SECONDS = -1
+tiers.announce_wait = lambda: open("finish", "w").close()
+with tiers.choose_tier(True, (recipes.slow,)):
+    print(tiers.is_plain(), tiers.stamps.is_cached((recipes.slow,)))
+"""
+    parent = start(ASK + script)
+    eventually(lambda: children(tmp_path))
+    assert parent.communicate("\n")[0] == "asked\nFalse True\n"
+
+
 def test_a_cache_that_cannot_be_written_gets_no_child(start, tmp_path):
     (tmp_path / "cache").touch()  # This stops even root.
     assert start(ASK + "thread.join()").communicate()[0] == "asked\n"
