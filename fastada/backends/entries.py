@@ -20,8 +20,8 @@ def entry(
     If `vectorised`, what it imports from `math` by name is compiled from `cpu.elementary`.
     """
     if is_plain():
-        linked = kernel(function, **bindings)
-        return Entry(timed(linked), plain.address_of(linked))
+        linked = timed(kernel(function, **bindings))
+        return Entry(linked, plain.address_of(linked))
     with holding_interrupts():  # An interrupted import could leave Numba half loaded.
         from fastada.backends.cpu.entries import compile_entry
 

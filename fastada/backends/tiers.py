@@ -6,7 +6,7 @@ child process compiles them. A call keeps to one tier, whose addresses mean noth
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache, wraps
 from time import perf_counter, sleep
@@ -17,6 +17,7 @@ from fastada.backends.linking import Function
 from fastada.backends.stamps import Recipe
 
 F = TypeVar("F", bound=Function)
+T = TypeVar("T")
 
 _IS_JIT_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0").strip() not in ("", "0")
 #: "plain" or "compiled", if every call must take that tier.
@@ -32,21 +33,43 @@ _LONGEST_WAIT_SECONDS = 30.0
 _LOADED: set[Recipe] = set()
 
 
+class _OutOfPatience(BaseException):
+    """Ends a plain attempt. It must get past handlers of the errors of users' functions."""
+
+
 class Tier:
-    """The context of one call. It is plain if given the recipe to charge its time to."""
+    """The context of one call. It is plain if given the call's recipes, and charges the first."""
 
-    __slots__ = ("_token", "account", "seconds")
+    __slots__ = ("_began", "_needs", "_token", "seconds")
 
-    def __init__(self, account: Recipe | None = None) -> None:
-        self.account, self.seconds = account, 0.0
+    def __init__(self, *needs: Recipe) -> None:
+        self._needs, self.seconds = needs, 0.0
+        self._began: float | None = None  # Of an attempt that may be abandoned.
 
     def __enter__(self) -> None:
-        self._token = _PLAIN.set(None if self.account is None else self)
+        self._token = _PLAIN.set(self if self._needs else None)
 
     def __exit__(self, *_: object) -> None:
         _PLAIN.reset(self._token)
-        if self.account and not FORCED:
-            stamps.charge(self.account, self.seconds)
+        if self._needs and not FORCED:
+            stamps.charge(self._needs[0], self.seconds)
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Return ``work()``. If that proves long in plain Python, begin it again, compiled."""
+        self._began = perf_counter() if self._needs and not FORCED else None
+        try:
+            with self:
+                return work()
+        except _OutOfPatience:
+            pass
+        _wait_for_child(self._needs)
+        with compiled_tier():
+            return work()
+
+    def require_patience(self) -> None:
+        # Where the user's own function takes most of the time, beginning again gains nothing.
+        if self._began and self.seconds > max(PATIENCE_SECONDS, (perf_counter() - self._began) / 2):
+            raise _OutOfPatience
 
 
 _PLAIN: ContextVar[Tier | None] = ContextVar("plain", default=None)
@@ -55,7 +78,7 @@ _PLAIN: ContextVar[Tier | None] = ContextVar("plain", default=None)
 def choose_tier(is_small: bool, *needs: Recipe) -> Tier:
     """Return the tier for a call. `needs` are its slowest kernels to compile, slowest first."""
     if FORCED:
-        return Tier(needs[0] if FORCED == "plain" and needs else None)
+        return Tier(*needs) if FORCED == "plain" else Tier()
     if not is_small or _LOADED.issuperset(needs):
         return Tier()
     missing = [recipe for recipe in needs if recipe not in _LOADED and not stamps.is_cached(recipe)]
@@ -65,10 +88,10 @@ def choose_tier(is_small: bool, *needs: Recipe) -> Tier:
         _wait_for_child(missing)
         return Tier()
     request(*missing)
-    return Tier(needs[0])
+    return Tier(*needs)
 
 
-def _wait_for_child(recipes: list[Recipe]) -> None:
+def _wait_for_child(recipes: Sequence[Recipe]) -> None:
     """It has a head start. But it may be queued behind a process that has been stopped."""
     deadline = perf_counter() + _LONGEST_WAIT_SECONDS
     while child.is_building(recipes) and perf_counter() < deadline:
@@ -123,9 +146,11 @@ def timed(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Return a plain kernel that charges its time to the current call."""
 
     def call(*args: Any) -> Any:
-        start, result = perf_counter(), kernel(*args)
-        if tier := _PLAIN.get():
-            tier.seconds += perf_counter() - start
+        if (tier := _PLAIN.get()) is None:
+            return kernel(*args)
+        tier.require_patience()
+        before, start, result = tier.seconds, perf_counter(), kernel(*args)
+        tier.seconds = before + perf_counter() - start  # This includes the kernels that it called.
         return result
 
     return call

@@ -5,6 +5,7 @@ from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -129,15 +130,20 @@ def curve_fit(
     problem = _kind_of_problem(given)(f, given, parameters, options, absolute_sigma)
     problem.require_enough_points(method)
     tier = fit_tier(problem.points, len(parameters.free), options.method)
-    with tier, np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
-        fit = problem.fit(jac if callable(jac) else None)
+    answer = tier.run(partial(_solve, problem, jac if callable(jac) else None, full_output))
+    if math.inf in (variances := answer[1].diagonal()).tolist():
+        undetermined = np.flatnonzero(np.isinf(variances)).tolist()
+        message = "Covariance of the parameters could not be estimated for those at"
+        warnings.warn(f"{message} {undetermined}", OptimizeWarning, stacklevel=2)
+    return answer
+
+
+def _solve(problem: Problem, jac: Model | None, full_output: bool) -> tuple[Any, ...]:
+    with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
+        fit = problem.fit(jac)
         if fit.found.status != CONVERGED:
             raise RuntimeError(f"Optimal parameters not found: {MESSAGES[fit.found.status]}")
-        popt, pcov = parameters.with_free(fit.found.x), problem.covariance(fit)
-        if math.inf in pcov.diagonal().tolist():
-            undetermined = np.flatnonzero(np.isinf(pcov.diagonal())).tolist()
-            message = "Covariance of the parameters could not be estimated for those at"
-            warnings.warn(f"{message} {undetermined}", OptimizeWarning, stacklevel=2)
+        popt, pcov = problem.parameters.with_free(fit.found.x), problem.covariance(fit)
         if not full_output:
             return popt, pcov
         return popt, pcov, problem.information(fit), MESSAGES[CONVERGED], 1

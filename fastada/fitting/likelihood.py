@@ -5,6 +5,7 @@ from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -124,8 +125,19 @@ def fit_traced_or_called(
     settings: FitSettings,
 ) -> OptimizeResult:
     """Fit the graph of `logpdf` if it has one, and otherwise the objective that `called` gives."""
+    tier = fit_tier(points, len(parameters.free), settings.method)
+    return tier.run(partial(_fit, logpdf, points, called, parameters, settings))
+
+
+def _fit(
+    logpdf: Model,
+    points: Points | RemotePoints,
+    called: Callable[[], Objective],
+    parameters: Parameters,
+    settings: FitSettings,
+) -> OptimizeResult:
     reason = None
-    with fit_tier(points, len(parameters.free), settings.method), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         try:
             traced = TracedModel(logpdf, points, parameters, order=2)
             summed = traced.objective(Loss(LOG_DENSITY))

@@ -196,6 +196,32 @@ def test_many_small_calls_wait_in_the_end(cold, monkeypatch):
     assert not any(tiers_seen(rosen, [0, 0]))
 
 
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda: fastada.curve_fit(decay, X, Y)[0],
+        lambda: fastada.curve_fit(untraceable, X, Y)[0],
+        lambda: fastada.fit_likelihood(gamma, EVENTS, [1, 1]).x,
+        lambda: fastada.curve_fit_many(decay, X, [Y, 2 * Y]).x,
+        lambda: fastada.curve_fit_many(untraceable, X, [Y, 2 * Y]).x,
+    ],
+)
+def test_a_long_fit_begins_again_and_gives_the_compiled_digits(cold, monkeypatch, fit):
+    checks = []
+
+    def run_out(tier):
+        checks.append(tier)
+        tier.seconds = 1e6 if len(checks) == 7 else 0.0
+        require_patience(tier)
+
+    require_patience = tiers.Tier.require_patience
+    monkeypatch.setattr(tiers.Tier, "require_patience", run_out)
+    x = fit()
+    assert len(checks) == 7
+    monkeypatch.setattr(tiers, "FORCED", "compiled")
+    assert_array_equal(x, fit())
+
+
 def test_a_call_keeps_its_tier_when_the_child_finishes(cold):
     def finish(x):
         stamps.note_cached(cold[0])
@@ -261,7 +287,7 @@ def test_calls_inside_a_plain_objective_choose_for_themselves(cold):
 
 def test_threads_in_different_tiers_do_not_mix(cold):
     def fit(k):
-        with tiers.Tier((example,) if k % 2 else None):
+        with tiers.Tier((example,)) if k % 2 else tiers.Tier():
             tape = assemble(Expression((("row", 0), ("j0", 0)), (1,)))  # It calls by address.
             return evaluate(tape, np.empty(0), X[None], np.empty(0))[0]
 

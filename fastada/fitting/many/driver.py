@@ -1,6 +1,7 @@
 """Fit arrays that are in memory: by a kernel if the model is traced, or else in a loop."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,12 @@ def fit_in_memory(
     """
     gpu = choose_gpu(given.device, {k: v for k in _ARRAYS if (v := getattr(given, k)) is not None})
     job = _read_job(given)
+    return _choose_tier(job, is_whole and gpu is None).run(partial(_result, job, given, gpu))
+
+
+def _result(job: Job, given: Arguments, gpu: Any) -> tuple[OptimizeResult, Exception | None]:
     shaped, results = _allocate(job, given.ydata)
-    bar = counting(given.progress, total=job.stack.count, unit="fit", unit_scale=True)
-    with _choose_tier(job, is_whole and gpu is None), bar as done:
+    with counting(given.progress, total=job.stack.count, unit="fit", unit_scale=True) as done:
         status, reason, error = _fit(job, results, done, gpu)
     result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
     if not job.covariance:
