@@ -31,5 +31,7 @@ def _holds_mask(value: object) -> bool:
     if not isinstance(value, list | tuple):
         return bool(mask_of(value).any())
     kinds = set(map(type, value))  # Much quicker than a look at each number.
+    if kinds <= {float, int}:
+        return False
     may = any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds)
     return may and any(map(_holds_mask, value))

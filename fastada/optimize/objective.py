@@ -95,13 +95,13 @@ class Objective(NamedTuple):
         `batch` goes before `args`. The functions may overwrite that, but get copies of `x`.
         """
         # Exact-type shortcuts: this costs as much as the solver itself.
-        fun, jac, args = self
-        given = args
+        fun, jac = self.fun, self.jac
+        args = given = self.args
         if batch:
             args = given = (*batch, *args)
             if callable(jac):
                 given = (*[part.copy() for part in batch], *self.args)
-        value = fun(x.copy(), *given)
+        value = fun(x.copy(), *given) if given else fun(x.copy())
         if jac is True:
             value, gradient = value if type(value) is tuple and len(value) == 2 else _pair(value)
         if not isinstance(value, float):

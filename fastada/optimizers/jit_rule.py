@@ -1,9 +1,11 @@
 """A rule for use inside a user's own compiled loop."""
 
+from types import ModuleType
 from typing import Any
 
 from numpy.typing import NDArray
 
+from fastada.inputs.arrays import Array
 from fastada.inputs.in_place import as_parameter
 from fastada.inputs.options import read_rule
 from fastada.optimizers.cpu.loops import UNIFORM, bindings, step_array
@@ -42,13 +44,13 @@ class JitRule:
     array([3., 3.])
     """
 
-    def __init__(self, method: str, **options: Any) -> None:
+    def __init__(self, method: str, **options: object) -> None:
         from fastada.backends.cpu.compiler import kernel  # The objects may never need Numba.
 
         self._rule = rule = RULES[read_rule(method)](**options)
         self.step = kernel(step_array, STATE_COUNT=len(rule.state), **bindings(rule, UNIFORM))
 
-    def device_step(self, cuda: Any) -> Any:
+    def device_step(self, cuda: ModuleType) -> Any:
         """Return the step as a device function, for one thread of a CUDA kernel to call.
 
         Parameters
@@ -103,6 +105,6 @@ class JitRule:
         return self._rule.coefficients(t or 1, x.dtype)
 
 
-def _check_vector(x: Any) -> None:
+def _check_vector(x: Array) -> None:
     if as_parameter("x", x).ndim != 1 or x.dtype not in ("float32", "float64"):
         raise ValueError(f"x must be 1-D float32 or float64, got {x.ndim}-D {x.dtype}")

@@ -15,7 +15,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastada.backends.cpu.codegen import emit_call
+from fastada.backends.cpu.codegen import (
+    Builder,
+    Context,
+    Lowered,
+    Signature,
+    Type,
+    Typing,
+    Value,
+    Values,
+    emit_call,
+)
 from fastada.backends.cpu.intrinsics import atomic_load
 from fastada.backends.cpu.team import LOWEST, ThreadTeam, open_board
 from fastada.backends.cpu.threads import FIRST_PROCESS
@@ -48,7 +58,9 @@ class _OpenMPTeam(ThreadTeam):
         return self._lead(self._team_size()) if os.getpid() == FIRST_PROCESS else super().run()
 
 
-def _lead(runtime: Any, take_part: int, arguments: Any, team_size: int) -> int:
+def _lead(
+    runtime: tuple[int, int], take_part: int, arguments: tuple[Any, ...], team_size: int
+) -> int:
     board, plan = arguments[0], arguments[1]
     open_board(board, plan)
     _call_on_team(runtime, take_part, arguments, team_size)
@@ -56,16 +68,20 @@ def _lead(runtime: Any, take_part: int, arguments: Any, team_size: int) -> int:
 
 
 @intrinsic
-def _call_on_team(typing: Any, runtime: Any, address: Any, arguments: Any, size: Any) -> Any:
+def _call_on_team(
+    typing: Typing, runtime: Type, address: Type, arguments: types.BaseTuple, size: Type
+) -> Lowered:
     """Have each thread call the entry at `address`, with `arguments` and a seat from 1. Wait."""
     signature, integer = (*arguments, types.int64), ir.IntType(32)
 
-    def call_c(builder: Any, runtime: Any, which: int, returns: Any, *values: Any) -> Any:
+    def call_c(
+        builder: Builder, runtime: Value, which: int, returns: ir.Type, *values: Value
+    ) -> Value:
         pointer = ir.FunctionType(returns, [value.type for value in values]).as_pointer()
         function = builder.inttoptr(builder.extract_value(runtime, which), pointer)
         return builder.call(function, values)
 
-    def fill_in(context: Any, member: Any) -> None:
+    def fill_in(context: Context, member: ir.Function) -> None:
         builder = ir.IRBuilder(member.append_basic_block())
         runtime, address, arguments, _ = cgutils.unpack_tuple(builder, builder.load(member.args[0]))
         seat = builder.add(call_c(builder, runtime, 1, integer), integer(1))
@@ -73,7 +89,7 @@ def _call_on_team(typing: Any, runtime: Any, address: Any, arguments: Any, size:
         emit_call(context, builder, address, signature, values)
         builder.ret_void()
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+    def generate(context: Context, builder: Builder, _: Signature, values: Values) -> None:
         shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values))
         member = ir.Function(
             builder.module, ir.FunctionType(ir.VoidType(), [shared.type]), "member"

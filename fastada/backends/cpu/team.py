@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastada.backends.cpu.intrinsics import (
     atomic_add,
@@ -27,6 +28,10 @@ from fastada.backends.linking import Function
 # then for each thread the pieces of its own share that nobody has claimed.
 LINE = 16
 UNFINISHED, LOWEST, UNCLAIMED = 0, LINE, 2 * LINE
+
+Board = NDArray[np.int64]
+#: The size of the range, the number of threads, and the pieces in each one's share.
+Plan = tuple[int, int, int]
 
 # How many times an idle thread looks for work before it sleeps, and about how long that is.
 PATIENCE = 400
@@ -48,7 +53,12 @@ class ThreadTeam:
     """
 
     def __init__(
-        self, work: Function, arguments: tuple[Any, ...], size: int, threads: int, **bindings: Any
+        self,
+        work: Function,
+        arguments: tuple[Any, ...],
+        size: int,
+        threads: int,
+        **bindings: Any,
     ) -> None:
         pieces = min(max(size // (threads * MIN_PIECE), 1), MAX_PIECES_PER_THREAD)
         board = np.zeros(UNCLAIMED + threads * LINE, np.int64)
@@ -77,7 +87,7 @@ class ThreadTeam:
         return was_long or perf_counter() - self._ended < PATIENCE_SECONDS
 
 
-def team_work(*arguments: Any) -> int:
+def team_work(*arguments: object) -> int:
     """Stand in for a team's `work`."""
     raise NotImplementedError("bind team_work")
 
@@ -86,7 +96,9 @@ def _assist(take_part: Function, seat: int) -> None:
     take_part(pool().backlog, seat)
 
 
-def _take_part(board: Any, plan: Any, arguments: Any, backlog: Any, seat: int) -> int:
+def _take_part(
+    board: Board, plan: Plan, arguments: tuple[object, ...], backlog: Board, seat: int
+) -> int:
     """Seat 0 starts a run and sees it through. The others help until they are idle."""
     if seat == 0:
         open_board(board, plan)
@@ -100,7 +112,7 @@ def _take_part(board: Any, plan: Any, arguments: Any, backlog: Any, seat: int) -
         yield_core()
 
 
-def open_board(board: Any, plan: Any) -> None:
+def open_board(board: Board, plan: Plan) -> None:
     """Put up the pieces of a run."""
     size, threads, pieces = plan
     atomic_exchange(board, LOWEST, size)
@@ -109,7 +121,7 @@ def open_board(board: Any, plan: Any) -> None:
         atomic_exchange(board, UNCLAIMED + seat * LINE, pieces)
 
 
-def _do_pieces(board: Any, plan: Any, arguments: Any, seat: int) -> bool:
+def _do_pieces(board: Board, plan: Plan, arguments: tuple[object, ...], seat: int) -> bool:
     """Do this seat's share, which its cache may still hold, then the others'. Was there any?"""
     size, threads, pieces = plan
     worked = False
@@ -129,7 +141,7 @@ def _do_pieces(board: Any, plan: Any, arguments: Any, seat: int) -> bool:
     return worked
 
 
-def _claim(board: Any, counter: int) -> int:
+def _claim(board: Board, counter: int) -> int:
     # Looking first keeps idle threads from fighting over the cache line.
     return atomic_add(board, counter, -1) if atomic_load(board, counter) > 0 else 0
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastada.backends.linking import marked
 from fastada.backends.python.intrinsics import (
@@ -15,6 +16,7 @@ from fastada.backends.python.intrinsics import (
     stack_bytes,
     viewed_like,
 )
+from fastada.inputs.arrays import Array
 from fastada.rules import Rule
 from fastada.rules.element import (
     VECTOR_SIZE,
@@ -30,6 +32,10 @@ from fastada.rules.element import (
 # The columns of a table that has a row for each array: four addresses, two sizes in reals, and
 # one in bytes, which tells the gradient's precision.
 X, GRADIENT, STATES, BOX, SIZE, STATE_STRIDE, GRADIENT_BYTES = COLUMNS = range(7)
+
+Table = NDArray[np.int64]
+#: A bound for each element, or one for all.
+Side = Array | tuple[float]
 
 # An array has no bounds, one pair for all its elements, or a pair for each.
 UNBOUNDED, UNIFORM, ELEMENTWISE = range(3)
@@ -50,7 +56,7 @@ def bindings(rule: Rule, bounds: int) -> dict[str, Any]:
 
 
 def update_array(
-    x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any
+    x: Array, g: Array, states: Array, coefficients: Coefficients, lower: Side, upper: Side
 ) -> int:
     """Update the 1-D array `x`. Return the index of the first element skipped, or its size."""
     lr, sign, weight_decay, _, c = coefficients
@@ -62,7 +68,12 @@ def update_array(
 
 
 def step_array(
-    x: Any, g: Any, states: Any, vector: Any, lower: float = -math.inf, upper: float = math.inf
+    x: Array,
+    g: Array,
+    states: Array,
+    vector: Array,
+    lower: float = -math.inf,
+    upper: float = math.inf,
 ) -> None:
     """Check the arguments and update the 1-D array `x`, for a user's compiled code to call."""
     if len(g) != len(x):
@@ -81,7 +92,9 @@ def step_array(
         )
 
 
-def update_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int, stop: int) -> int:
+def update_table(
+    table: Table, lr_scales: Array, vector: Array, size: int, start: int, stop: int
+) -> int:
     """Update elements `start` to `stop` of the table's arrays, numbered end to end.
 
     Return the number of the first element skipped, or else `size`, the count of them all.
@@ -100,13 +113,13 @@ def update_table(table: Any, lr_scales: Any, vector: Any, size: int, start: int,
     return first_skipped
 
 
-def enter_gradient(row: Any, g: Any, edges: Any) -> bool:
+def enter_gradient(row: Table, g: Array, edges: Table) -> bool:
     """Write where `g` lies in a table's row. Return whether the pass can read it there."""
     row[GRADIENT], row[GRADIENT_BYTES] = g.ctypes.data, g.size * g.itemsize
     return _can_read(row[GRADIENT], row[GRADIENT_BYTES], row[SIZE], edges)
 
 
-def can_read_all(table: Any, edges: Any) -> bool:
+def can_read_all(table: Table, edges: Table) -> bool:
     """Whether the pass can read every gradient where the table says that it lies."""
     readable = True
     for j in range(len(table)):
@@ -114,7 +127,7 @@ def can_read_all(table: Any, edges: Any) -> bool:
     return readable
 
 
-def _can_read(start: int, length: int, reals: int, edges: Any) -> bool:
+def _can_read(start: int, length: int, reals: int, edges: Table) -> bool:
     """Whether these bytes are aligned, and clear of the parameters, which the pass changes.
 
     `edges` holds the first and the past-the-end address of each parameter, ascending.
@@ -128,7 +141,7 @@ def _can_read(start: int, length: int, reals: int, edges: Any) -> bool:
 
 
 def _update_row(
-    table: Any, j: int, start: int, stop: int, coefficients: Coefficients, like: Any
+    table: Table, j: int, start: int, stop: int, coefficients: Coefficients, like: Array
 ) -> int:
     """Update a range of one array. Return the first index skipped, or else `stop`."""
     if table[j, GRADIENT_BYTES] == table[j, SIZE] * like.itemsize:
@@ -147,7 +160,7 @@ def _update_row(
     return first_skipped
 
 
-def _update_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficients) -> int:
+def _update_run(table: Table, j: int, start: int, g: Array, coefficients: Coefficients) -> int:
     size, skip = len(g), start * g.itemsize
     x = array_at(table[j, X] + skip, (size,), g)
     # No rule has more rows, and each touches only its own.
@@ -159,7 +172,9 @@ def _update_run(table: Any, j: int, start: int, g: Any, coefficients: Coefficien
 
 
 @marked(inline=True)
-def _update(x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any, upper: Any) -> int:
+def _update(
+    x: Array, g: Array, states: Array, coefficients: Coefficients, lower: Side, upper: Side
+) -> int:
     """Take a vector of elements at a time, until the end or a lane that is not finite."""
     xs = in_lanes(x, (g, states))
     gs, rows, width = viewed_like(g, xs), viewed_like(states, xs), lane_count(xs)
@@ -184,23 +199,23 @@ def _update(x: Any, g: Any, states: Any, coefficients: Coefficients, lower: Any,
     return first_skipped
 
 
-def bounds_at(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+def bounds_at(i: int, lower: Side, upper: Side, x: Array, real: float) -> tuple[float, float]:
     """Stand in for the reader in `_BOUND_READERS` that fits the array."""
     raise NotImplementedError("compile with loops.bindings")
 
 
 @marked(inline=True)
-def _no_bounds(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+def _no_bounds(i: int, lower: Side, upper: Side, x: Array, real: float) -> tuple[float, float]:
     return type(real)(-math.inf), type(real)(math.inf)  # Constants: the clipping compiles away.
 
 
 @marked(inline=True)
-def _shared_bounds(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+def _shared_bounds(i: int, lower: Side, upper: Side, x: Array, real: float) -> tuple[float, float]:
     return lower[0], upper[0]
 
 
 @marked(inline=True)
-def _own_bounds(i: int, lower: Any, upper: Any, x: Any, real: Any) -> tuple[float, float]:
+def _own_bounds(i: int, lower: Array, upper: Array, x: Array, real: float) -> tuple[float, float]:
     return viewed_like(lower, x)[i], viewed_like(upper, x)[i]
 
 
