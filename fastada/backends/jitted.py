@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -27,6 +28,7 @@ def _loaded(module: str, name: str) -> Any:
 def once_numba_is_imported(register: Callable[[], None]) -> None:
     """Call `register` now, or as soon as anyone has imported Numba."""
     if "numba" in sys.modules:
+        import_module("numba")  # Waits, if another thread is still importing it.
         register()
     else:
         sys.meta_path.insert(0, _Watch(register))

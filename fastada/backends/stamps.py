@@ -85,7 +85,7 @@ def _state_of_sources() -> bytes:
     for folder, _, names in os.walk(_PACKAGE):
         paths += [os.path.join(folder, name) for name in names if name.endswith(".py")]
     # Whole seconds, which is all that a container's image keeps.
-    files = sorted((path, (found := os.stat(path)).st_size, int(found.st_mtime)) for path in paths)
+    files = sorted((path, (found := os.lstat(path)).st_size, int(found.st_mtime)) for path in paths)
     return _digest((files, sys.version, np.__version__)).encode()
 
 
