@@ -105,7 +105,7 @@ def check_best(run: FixedRun, w: Work, value: float) -> int:
         own.unit = guess_sizes(w)
         reset_matrix(matrix, w)
         fill_row(w, FREE, 1.0)
-        begin_check(run, check, SCRUTINISE, 0.0)
+        begin_check(run, check, SCRUTINISE, 0.0, False)
     own.checking = not continue_check(run, check, matrix, w, value)
     if own.checking:
         return EVALUATE

@@ -76,6 +76,7 @@ from fastada.solvers.termination.taylor import (
 )
 from fastada.solvers.termination.tolerance import (
     is_negligible,
+    is_zero,
     value_scale,
 )
 from fastada.solvers.termination.verdict import (
@@ -90,7 +91,7 @@ STARTING, REFRESHING, SEARCH, CHECK, REPEAT, SAMPLE, BUNDLE = range(7)
 # What to do next, without an evaluation. The other actions are requests and statuses.
 _PLAN, _SEARCH, _FAILED, _CHECK, _JUDGE, _SAMPLE = range(-10, -16, -1)
 
-_EARLY, _LATE = 1e3, 0.01  # The gain that calls for the first check, and for others, over `tol`.
+_EARLY, _LATE = 1e3, 0.03  # The gain that calls for the first check, and for others, over `tol`.
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
 _REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
 
@@ -171,7 +172,7 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
         keep_value(run, value)
         if run.bounded:
             update_active_set(run, run.matrix, w, TRIAL)
-        take_step(run, run.matrix, w)
+        take_step(run, run.matrix, w, run.search.ratio)
         grew = run.nit % 4 == 0 or run.search.trials > 4
         return UNBOUNDED if value < -1e250 or (grew and is_unbounded(w)) else _PLAN
     if own.phase == CHECK:
@@ -238,7 +239,7 @@ def _plan(run: SecantRun, w: Work) -> int:
         return _call_check(run, w, CONFIRM if routine else SCRUTINISE, gain, True)
     # A long run may be badly scaled, which a check finds out.
     size = w.shape[1]
-    period = 30 + 2 * size if size <= run.memory else max(30, run.nit // 3)
+    period = 60 + 2 * size if size <= run.memory else max(60, run.nit // 2)
     if run.nit - own.checked_at >= period:
         return _call_check(run, w, RESCALE, 0.0, False)
     return _SEARCH
@@ -265,7 +266,10 @@ def _after_failed_search(run: SecantRun, w: Work) -> int:
 
 def _call_check(run: SecantRun, w: Work, purpose: int, expected: float, calm: bool) -> int:
     """Unless all is `calm`, first see whether the trouble is noise."""
-    begin_check(run, run.check, purpose, expected)
+    # The last step serves as a probe if it met a parabola, and no bound has cut its pair short.
+    curvature = run.matrix.curvature[run.matrix.newest]
+    parabolic = abs(curvature - run.search.curvature) < 0.3 * run.search.curvature
+    begin_check(run, run.check, purpose, expected, parabolic and run.secant.phase == SEARCH)
     return _CHECK if calm else _repeat(run, w, 1, _CHECK)
 
 
@@ -297,13 +301,16 @@ def _judge(run: SecantRun, w: Work) -> int:
     stationary = is_stationary(run, found, matrix, w, own.unit)
     stationary |= own.stalls > 0 and found.shape != BOWL and is_near_enough(run, found)
     # Rounding errors can pass for any shape, and can stop any search.
-    if not own.measured and (own.stalls > 0 or found.shape >= (BOWL if stationary else KINK)):
+    doubtful = own.stalls > 0 or found.shape >= (BOWL if stationary else KINK)
+    at_zero = doubtful and stationary and found.shape <= PLATEAU and is_zero(run, matrix, w)
+    if doubtful and not (own.measured or at_zero):
         return _repeat(run, w, 1, _SAMPLE)
     own.slope = found.slope
     if stationary and found.shape <= PLATEAU:
         status = stationary_status(run, found, matrix, w)
         if status != CONVERGED or found.shape == PLATEAU or not found.curved:
-            return _repeat(run, w, _REPEATS if found.shape > PARABOLA else 0, status)
+            repeats = max(_REPEATS - run.nit, 0) if status == CONVERGED else _REPEATS
+            return _repeat(run, w, repeats if found.shape > PARABOLA else 0, status)
         done = own.refuted or close(run, run.newton, matrix, w, -0.5 * found.slope) == DONE
         return CONVERGED if done else _SEARCH
     if found.shape == KINK or (found.shape == BOWL and (own.refuted or own.stalls > 1)):

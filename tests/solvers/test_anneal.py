@@ -225,3 +225,24 @@ def test_variational_inference_in_raw_units_does_not_diverge(seed):
 
     design = predictors * signs[:, None]
     assert solve(design * units) - np.log(units).sum() == pytest.approx(solve(design), abs=1.5)
+
+
+@pytest.mark.parametrize("noise", [1e-3, 0.05])
+def test_a_well_far_narrower_than_x_is_not_left_for_the_plateau(noise):
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        depth = np.exp(-((x[0] - 5000) ** 2))
+        return noise * rng.normal() - depth, 2 * (x - 5000) * depth + noise * rng.normal()
+
+    result = minimize(fun, [5000.6], jac=True, tol=0.05)
+    assert result.success
+    assert result.x[0] == pytest.approx(5000, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_alone_is_no_success(seed):
+    rng, limit = np.random.default_rng(seed), {"maxiter": 10_000}
+    assert not minimize(
+        lambda x: tuple(rng.normal(size=2)), [1.0], jac=True, tol=0.05, options=limit
+    ).success

@@ -14,7 +14,7 @@ either_gradient = pytest.mark.parametrize("exact", [True, False], ids=["jac", "d
 
 
 def solve(fun, x0, exact, **keywords):
-    return minimize(fun if exact else lambda x: fun(x)[0], x0, jac=exact, **keywords)
+    return minimize(fun if exact else lambda x: fun(x)[0], x0, jac=exact or "2-point", **keywords)
 
 
 def assert_reaches(result, least):
@@ -151,3 +151,44 @@ def test_fixed_steps_that_reach_a_minimum_of_zero_succeed():
     result = minimize(lambda x: 10 * x[0] ** 2, [3.0], options={"lr": 0.5})
     assert (result.success, result.control) == (True, "fixed")
     assert abs(result.x[0]) < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_kink_with_a_redundant_parameter_and_no_gradient(seed):
+    design = np.c_[np.ones(15), np.repeat(np.eye(3), 5, axis=0)]
+    y = np.random.default_rng(seed).normal(5, 2, (3, 5))
+    result = solve(absolute_errors(design, y.ravel()), np.zeros(4), False)
+    assert_reaches(result, np.abs(y - np.median(y, axis=1, keepdims=True)).sum())
+
+
+def test_absolute_errors_on_timestamps_are_solved_or_reported():
+    solved = 0
+    for rng in map(np.random.default_rng, range(12)):
+        days = rng.uniform(0, 35, 31)
+        y = 5 + days / 10 + rng.normal(size=31)
+        dual = scipy.optimize.linprog(-y, A_eq=[np.ones(31), days], b_eq=[0, 0], bounds=(-1, 1))
+        result = solve(absolute_errors(np.c_[np.ones(31), 1.7e9 + 86400 * days], y), [0, 0], False)
+        assert not result.success or result.fun == pytest.approx(-dual.fun, rel=1e-6)
+        solved += result.success
+    assert solved >= 9
+
+
+def test_a_straight_slope_between_near_bounds_is_no_minimum():
+    knots = np.linspace(-3, 3, 9)
+    for rng in map(np.random.default_rng, range(200)):
+        values, unit = np.cosh(knots - rng.uniform(-1, 1)), 10 ** rng.uniform(-3, 3)
+
+        def fun(x, values=values, unit=unit):
+            return np.interp(x[0] / unit, knots, values), None
+
+        x0, bounds = [rng.uniform(-2.5, 2.5) * unit], [(-3 * unit, 3 * unit)]
+        assert_reaches(solve(fun, x0, False, bounds=bounds), values.min())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_ratings_do_not_drift_along_their_common_offset(seed):
+    players = np.eye(8)[np.random.default_rng(seed).integers(8, size=(2, 240))]
+    games = players[0] - players[1]
+    result = solve(lambda x: (np.logaddexp(0, -games @ x).sum(), None), np.full(8, 1500.0), False)
+    assert result.success
+    assert np.abs(result.x).max() < 1e4

@@ -22,7 +22,7 @@ def test_the_two_loops_equal_the_dense_update_over_the_newest_pairs(count):
     w[RATE], run.matrix.gamma = rng.uniform(1, 2, 6), 0.3
     for w[TRIAL] in steps:
         bench.evaluate()
-        store_pair(run, run.matrix, w, False)
+        store_pair(run, run.matrix, w, False, 1.0)
     inverse = np.diag(0.3 * w[RATE])
     for s in steps[-run.memory :]:
         left = np.eye(6) - np.outer(s, hessian @ s) / (s @ hessian @ s)

@@ -19,7 +19,7 @@ from tests.solvers.bench import Bench, plain, quadratic
 
 def check(bench, purpose=SCRUTINISE):
     run, value = bench.run, 0.0
-    begin_check(run, run.check, purpose, 0.0)
+    begin_check(run, run.check, purpose, 0.0, False)
     while not plain(continue_check)(run, run.check, run.matrix, bench.w, value):
         value = bench.evaluate()
     return run.check.found

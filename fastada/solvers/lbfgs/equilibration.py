@@ -54,8 +54,8 @@ def continue_equilibration(run: Core, own: Equilibration, matrix: Matrix, w: Wor
     if not (count > 0.0 and math.isfinite(total)):
         return True
     typical = math.exp(total / count)
-    # Among many variables, a few do little work by chance.
-    if _count_outliers(w, typical, min(100.0 / w.shape[1], 1.0)) < 1.0:
+    # Among many variables, a few are out of line by chance, and cost only a few steps.
+    if _count_outliers(w, typical, min(30.0 / w.shape[1], 1.0)) < 1.0:
         return True
     own.steps = (own.steps + 1) % _STEPS_A_ROUND
     if own.steps == 0:
@@ -99,12 +99,12 @@ def _add_work(w: Work) -> tuple[float, float]:
 
 @summing_op
 def _count_outliers(w: Work, typical: float, weight: float) -> float:
-    """Count them, with this `weight` for one that does too little work, but not far too little."""
+    """Count them, with this `weight` for one that is not far out of line."""
     outliers = 0.0
     for i in lanes(w):
         ratio = _imbalance(w, i, typical)
-        outliers += 1.0 if (ratio > _TOLERATED) | (ratio < _TOLERATED**-3) else 0.0
-        outliers += weight if ratio < 1.0 / _TOLERATED else 0.0
+        outliers += 1.0 if (ratio > _TOLERATED**3) | (ratio < _TOLERATED**-3) else 0.0
+        outliers += weight if (ratio > _TOLERATED) | (ratio < 1.0 / _TOLERATED) else 0.0
     return outliers
 
 

@@ -21,8 +21,9 @@ SEARCHING, ACCEPTED, FAILED = range(3)
 # How hard to try: one trial, until the values refute the slope, or to the end.
 ONCE, WARY, FULL = range(3)
 
-_WOLFE = 0.8  # A step must flatten the slope to this share of the first.
-_MAX_GROWTH = 10.0
+# A step must flatten the slope to this share of the first. Values are cheap beside differences.
+_WOLFE, _WOLFE_BY_VALUES = 0.8, 0.3
+_MAX_GROWTH, _FAR_GROWTH = 100.0, 10.0  # From trial to trial, within `REACH` and beyond it.
 _MAX_TRIALS = 100
 _ROUNDING = 1e-13  # Of the value. Under this, gradients can resolve what values cannot.
 
@@ -46,6 +47,9 @@ class LineSearch:
     #: Whether the trial is the low end once more, to end there.
     returning: bool
     met_nonfinite: bool
+    #: The mean curvature s'y of the step to the trial, and that at its end over the mean.
+    curvature: float
+    ratio: float
 
 
 def begin_search(run: Core, search: LineSearch, w: Work, slope: float, effort: int) -> int:
@@ -62,20 +66,20 @@ def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int
     low, high, length = search.low, search.high, search.length
     search.trials += 1
     search.met_nonfinite |= value == math.inf
+    change, noise = value - run.value, 4.0 * value_noise(run, run.value)
+    before, after, slope = trial_slopes(w, run.bounded)
+    search.curvature, search.ratio = after - before, _end_curvature(before, after, change, noise)
     if search.returning:
         return ACCEPTED if value < math.inf else FAILED
-    change, noise = value - run.value, 4.0 * value_noise(run, run.value)
     if run.differencing:
         if run.request.floor <= value <= run.request.ceiling:
             return ACCEPTED
         slope = 2.0 * change / length - search.slope  # That of the parabola.
-    else:
-        before, after, slope = trial_slopes(w, run.bounded)
-        if abs(change) <= max(noise, _ROUNDING * abs(run.value)):
-            if after > _WOLFE * before:
-                change = 0.5 * (before + after)
-            elif after < 0.0 and high.length == math.inf and search.trials < 12:
-                return _try(run, search, w, _MAX_GROWTH * length)
+    elif abs(change) <= max(noise, _ROUNDING * abs(run.value)):
+        if after > _WOLFE * before:
+            change = 0.5 * (before + after)
+        elif after < 0.0 and high.length == math.inf and search.trials < 12:
+            return _try(run, search, w, _FAR_GROWTH * length)
 
     if change < low.change:
         if (slope >= _WOLFE * search.slope or value < -1e250) and not run.differencing:
@@ -97,14 +101,24 @@ def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int
     return _try(run, search, w, _interpolate(low, high, search.trials))
 
 
+def _end_curvature(before: float, after: float, change: float, noise: float) -> float:
+    """Return the curvature at the end of a step, over its mean.
+
+    For the cubic through both ends that is 1 + r, and exp(r) keeps it positive.
+    """
+    if not after - before > 250.0 * noise:
+        return 1.0
+    return clip(math.exp(6.0 * (0.5 * (before + after) - change) / (after - before)), 0.1, 2.0)
+
+
 def _set_end(end: End, length: float, change: float, slope: float) -> None:
     end.length, end.change, end.slope = length, change, slope
 
 
 def _try(run: Core, search: LineSearch, w: Work, length: float) -> int:
     moved, _, far = place_trial(w, run.bounded, length)
-    if far > 0.0 and search.trials == 0:
-        length = min(length, longest_step(w))
+    if far > 0.0 and search.high.length == math.inf:
+        length = min(length, max(longest_step(w), _FAR_GROWTH * search.low.length))
         moved = place_trial(w, run.bounded, length)[0]
     left = (1 if search.effort == ONCE else _MAX_TRIALS) - search.trials
     if left <= 0 or moved == 0.0:
@@ -112,7 +126,7 @@ def _try(run: Core, search: LineSearch, w: Work, length: float) -> int:
     search.length = length
     # A value under the floor shows that the slope has not flattened.
     may_extend = search.high.length == math.inf and left > 1
-    unflattened = run.value + 0.5 * (1.0 + _WOLFE) * search.slope * length
+    unflattened = run.value + 0.5 * (1.0 + _WOLFE_BY_VALUES) * search.slope * length
     run.request.floor = unflattened if may_extend and unflattened > -1e250 else -math.inf
     lowest = run.value + search.low.change
     run.request.ceiling = lowest - max(run.precision * abs(lowest), 1e-300)

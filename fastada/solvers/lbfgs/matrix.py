@@ -29,8 +29,8 @@ from fastada.solvers.state import (
 )
 
 # These bound the rate of a variable that has hardly moved, or whose gradient has not.
-_STEP_FLOOR = 0.03
-_CHANGE_FLOOR = 0.01
+_STEP_FLOOR = 0.003
+_CHANGE_FLOOR = 0.002
 
 
 class Matrix:
@@ -89,22 +89,24 @@ def new_pair(run: Core, matrix: Matrix) -> int:
     return step_row(matrix.newest)
 
 
-def store_pair(run: Core, matrix: Matrix, w: Work, move: bool) -> tuple[float, float]:
+def store_pair(run: Core, matrix: Matrix, w: Work, move: bool, ratio: float) -> tuple[float, float]:
     """Remember the step from X to the trial; return the pair's scaled lengths.
 
-    With `move`, X and G go there in the same pass.
+    The change in gradient is scaled by `ratio`. With `move`, X and G go there in the same pass.
     """
-    curvature, step, change = _write_pair(w, new_pair(run, matrix), move, run.bounded)
+    curvature, step, change = _write_pair(w, new_pair(run, matrix), move, run.bounded, ratio)
     matrix.curvature[matrix.newest] = usable(curvature)
     return math.sqrt(step), math.sqrt(change)
 
 
 @summing_op
-def _write_pair(w: Work, row: int, move: bool, bounded: bool) -> tuple[float, float, float]:
+def _write_pair(
+    w: Work, row: int, move: bool, bounded: bool, ratio: float
+) -> tuple[float, float, float]:
     curvature = step = change = 0.0
     for i in lanes(w):
         x, g, free = w[TRIAL, i], w[TRIAL_G, i], w[FREE, i] if bounded else 1.0
-        s, y = free * (x - w[X, i]), free * (g - w[G, i])
+        s, y = free * (x - w[X, i]), free * ratio * (g - w[G, i])
         if move:
             w[X, i], w[G, i] = x, g
         w[row, i], w[row + 1, i] = s, y
@@ -114,14 +116,20 @@ def _write_pair(w: Work, row: int, move: bool, bounded: bool) -> tuple[float, fl
     return curvature, step, change
 
 
-def take_step(run: Core, matrix: Matrix, w: Work) -> None:
-    """Move X to the trial, store the pair, and let the rule revise its rates."""
-    step, change = store_pair(run, matrix, w, True)
+def take_step(run: Core, matrix: Matrix, w: Work, ratio: float) -> None:
+    """Move X to the trial, store the pair, and let the rule revise its rates.
+
+    The pair is given the curvature at the step's end, which is `ratio` times the mean.
+    """
+    step, change = store_pair(run, matrix, w, True, ratio)
     curvature = matrix.curvature[matrix.newest]
     if curvature < math.inf and 0.0 < change < math.inf and step > 0.0:
         root_n = math.sqrt(w.shape[1])
         row, c = step_row(matrix.newest), unpack(run.coefficients)[4]
-        matrix.gamma = curvature / _revise_rates(w, row, root_n / step, root_n / change, c)
+        gamma = curvature / _revise_rates(w, row, root_n / step, root_n / change, c)
+        # BFGS corrects steps that are too long sooner than those too short, so this falls slowly.
+        slow = math.sqrt(gamma) * math.sqrt(matrix.gamma) if matrix.pairs > 1 else 0.0
+        matrix.gamma = max(gamma, slow)
 
 
 @summing_op

@@ -13,6 +13,7 @@ import math
 from fastada.backends.vectors import lanes, summing_op, vector_op
 from fastada.solvers.points import (
     clip,
+    combine,
     copy_row,
     dot,
     keep_trial,
@@ -45,6 +46,7 @@ from fastada.solvers.termination.hull import (
     Hull,
     add_gradient,
     gradient_row,
+    is_thin,
     solve_hull,
 )
 from fastada.solvers.termination.tolerance import value_scale
@@ -54,15 +56,19 @@ TRYING, MOVED, MINIMUM, UNPROVEN, TRAVELLING = range(5)
 
 UNIT = RATE  # Each variable's unit of length, over which the value changes by about the height.
 _SCALED = NEWTON  # The newest gradient, in those units.
-_ZERO = 1e-10  # Of the steepest gradient.
+_ZERO, _ZERO_BY_DIFFERENCES = 1e-10, 2e-9  # Of the steepest gradient.
 # Differences across a kink would mix its sides, and trials tend to land on kinks. So they are
 # taken between so many units aside, with steps of this share of that.
-_NEAREST, _FARTHEST, _DIFFERENCE = 0.3, 30.0, 0.005
-_CLEARANCE = 5e7  # Their height over the noise.
+_NEAREST, _FARTHEST, _DIFFERENCE = 0.3, 30.0, 0.02
+_CLEARANCE = 2e7  # Their height over the noise,
+_WIDENING = 1e3  # and what that grows by, if their errors could hide a slope along the kink.
 
 
 class Bundle:
     height: float
+    #: With differences: the least fall that they resolve, and whether they are still short.
+    resolution: float
+    narrow: bool
     t: float
     #: The fall that the planes predict for the trial.
     predicted: float
@@ -85,7 +91,8 @@ def begin_bundle(run: Core, own: Bundle, w: Work, height: float, gamma: float) -
     own.sensitivity, own.height, own.steps, own.misses = _sensitivity(w, G), height, 0, 0
     if run.differencing:
         highest = 1e-4 * max(abs(run.value), own.sensitivity)
-        own.height = max(height, min(_CLEARANCE * _noise(run, own), highest))
+        own.height = min(_CLEARANCE * _noise(run, own), highest) if highest > 0.0 else height
+    own.resolution, own.narrow = 0.05 * own.height, run.differencing
     run.request.scheme = CORRECTED
     _choose_units(w, height, own.height, gamma, run.differencing)
     return _discard_planes(run, own, w)
@@ -109,7 +116,7 @@ def continue_bundle(run: Core, own: Bundle, w: Work, value: float) -> int:
             keep_trial(run, w, value)
             _add_plane(run, own, w, value)
     elif run.differencing and not own.aside:
-        return _step_aside(run, own, w)
+        return _step_aside(run, own, w, (own.predicted - fall) / max(own.steepest, own.height))
     else:
         error = _add_plane(run, own, w, value)
         own.misses += 1
@@ -124,7 +131,7 @@ def _discard_planes(run: Core, own: Bundle, w: Work) -> int:
     own.hull.count, own.t, own.steepest, own.fresh_value = 0, 1.0 / own.height, 0.0, run.value
     own.predicted, own.aside = 0.0, False
     copy_row(w, X, TRIAL)
-    return _step_aside(run, own, w) if run.differencing else TRYING
+    return _step_aside(run, own, w, 0.0) if run.differencing else TRYING
 
 
 def _add_plane(run: Core, own: Bundle, w: Work, value: float) -> float:
@@ -142,9 +149,12 @@ def _noise(run: Core, own: Bundle) -> float:
 
 
 def _allowed(run: Core, own: Bundle) -> float:
-    least = 0.1 * own.height if run.differencing else 10.0 * _noise(run, own)
+    least, fall = 10.0 * _noise(run, own), run.first_value - run.value
     # A minimum of zero is found to a share of x.
-    zero = 0.1 * run.tol * min(own.sensitivity, run.first_value - run.value)
+    zero = 0.1 * run.tol * min(own.sensitivity, fall)
+    if run.differencing:
+        least = max(least, min(own.resolution, 5e-7 * abs(run.value)))
+        zero = max(zero, min(own.resolution, 1e-6 * fall))
     return max(run.tol * value_scale(run), least, zero if abs(run.value) <= zero else 0.0)
 
 
@@ -159,20 +169,32 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
     if own.misses > 30 + 10 * size:
         return UNPROVEN
     blur = 1e-13 + _blur(run, own) / max(own.steepest, 1e-300)
+    zero = (_ZERO_BY_DIFFERENCES if run.differencing else _ZERO) * own.steepest
+    # A shorter step would be lost in the move aside.
+    shortest = 5.0 * _NEAREST * math.sqrt(w.shape[1]) if run.differencing else 0.0
     for _ in range(40):
         error = solve_hull(run, own.hull, w, own.t, min(blur, 0.01))
         slope = math.sqrt(dot(w, AGGREGATE, AGGREGATE))
         own.predicted = own.t * slope * slope + error
-        if own.predicted > allowed or slope <= _ZERO * own.steepest:
+        if (own.predicted > allowed and own.t * slope >= shortest) or slope <= zero:
             break
         own.t *= 10.0
+    if own.predicted > allowed:
+        blurred = slope < blur * own.steepest and own.predicted > 2.0 * error
+        blurred &= own.misses > size + 2
+    else:
+        blurred = is_thin(own.hull, 2.0 * blur * own.steepest)
+    if own.narrow and blurred:
+        own.narrow, own.height, own.misses = False, _WIDENING * own.height, 0
+        combine(w, UNIT, _WIDENING, 0.0, UNIT)
+        return _discard_planes(run, own, w)
     _write_step(w, own.t, run.differencing)
     if not own.predicted > allowed:
         if own.fresh_value - run.value > allowed:
             return _discard_planes(run, own, w)
         # Differences that are all zero may hide a slope along a valley.
         blind = run.differencing and own.steepest == 0.0 and w.shape[1] > 1
-        return MINIMUM if slope <= _ZERO * own.steepest and not blind else UNPROVEN
+        return MINIMUM if slope <= zero and not blind else UNPROVEN
     if own.steps > 50 + 20 * size:
         return TRAVELLING
     want_gradient(run, False)
@@ -183,9 +205,10 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
     return TRYING
 
 
-def _step_aside(run: Core, own: Bundle, w: Work) -> int:
+def _step_aside(run: Core, own: Bundle, w: Work, clear: float) -> int:
+    """Ask for a gradient near the trial, which is so many units `clear` of the known kinks."""
     own.aside = True
-    _move_aside(w, clip(0.1 * own.predicted / own.height, _NEAREST, _FARTHEST), run.nfev)
+    _move_aside(w, clip(0.1 * clear, _NEAREST, _FARTHEST), run.nfev)
     want_gradient(run, True)
     return TRYING
 

@@ -120,6 +120,6 @@ def _store(run: Core, own: Examination, basis: Basis, matrix: Matrix, w: Work) -
         if own.probe.by_values:
             store_by_values(run, basis, matrix, own.probe, w, own.pivot)
         else:
-            store_pair(run, matrix, w, False)
+            store_pair(run, matrix, w, False, 1.0)
         basis.count = min(basis.count + 1, run.memory)
         basis.curvature[matrix.newest] = matrix.curvature[matrix.newest]

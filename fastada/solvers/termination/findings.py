@@ -48,6 +48,9 @@ def add_to_step(
 
 def follow_descent(found: Findings, w: Work, length: float, change: float) -> None:
     """In place of the Newton step, offer one along the direction that was seen to go down."""
-    copy_row(w, DIRECTION, NEWTON)
-    combine(w, NEWTON, length, 0.0, DIRECTION)
-    found.complete, found.slope, found.gain = False, change, -change
+    found.complete = False
+    # Beside a far larger gain, it may be a redundant direction that rounding has tilted.
+    if found.gain <= -1e3 * change:
+        copy_row(w, DIRECTION, NEWTON)
+        combine(w, NEWTON, length, 0.0, DIRECTION)
+        found.slope, found.gain = change, -change

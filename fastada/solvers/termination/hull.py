@@ -69,6 +69,14 @@ def solve_hull(run: Core, hull: Hull, w: Work, t: float, blur: float) -> float:
         _drop(hull, w, leaving)
 
 
+def is_thin(hull: Hull, width: float) -> bool:
+    """Whether the gradients that have weight lie within `width` of a lower dimension."""
+    thin = False
+    for k in range(1, hull.count):
+        thin |= hull.square[k] < width * width
+    return thin
+
+
 def _solve_affine(run: Core, hull: Hull, w: Work, t: float, blur: float) -> None:
     """Solve without the limits on the weights' signs, by a QR factorisation of the differences."""
     first, basis, target = gradient_row(0), gradient_row(run.memory), hull.target

@@ -16,6 +16,7 @@ from fastada.solvers.lbfgs.matrix import (
 )
 from fastada.solvers.points import combine, copy_row, dot, scatter_row
 from fastada.solvers.state import DIRECTION, FREE, RESIDUAL, Core, G, Work
+from fastada.solvers.termination.conjugation import Basis
 from fastada.solvers.termination.tolerance import value_scale
 
 # A shallow direction shows in the gradient only once the steep ones are taken out. So the squared
@@ -48,6 +49,16 @@ def begin_at_random(run: Core, own: Lanczos, w: Work, free: int) -> None:
     unmoved = scatter_row(w, RESIDUAL, True, run.nfev)
     own.budget = free if free <= run.memory else _SYMMETRIC_BUDGET if unmoved else _RANDOM_BUDGET
     own.aimed, own.enough = 0, _RANDOM_RESIDUAL
+
+
+def adopt_step(own: Lanczos, basis: Basis, matrix: Matrix, w: Work, height: float) -> bool:
+    """Take the newest pair as the first probe, if it will serve. Return whether it does."""
+    own.aimed, basis.curvature[matrix.newest] = 1, matrix.curvature[matrix.newest]
+    if matrix.curvature[matrix.newest] > height and not is_unbalanced(own, matrix, w):
+        basis.count = 1
+        reduce_residual(matrix, w)
+    own.aimed = basis.count
+    return basis.count > 0
 
 
 def aim_down_residual(run: Core, own: Lanczos, matrix: Matrix, w: Work) -> float:

@@ -40,9 +40,7 @@ def follow_newton(
         own.closing = contracted = False
     tol = GAIN_LEFT * run.tol
     if (contracted or own.closing) and is_negligible(run, matrix, w, gain, tol, unit):
-        # A minimum that is tiny, but not zero, needs more steps than x alone shows.
-        tiny = 1e-6 * value < gain < 0.8 * value < 40.0 * fall
-        paying = tiny or gain <= 1e-3 * own.promised or not own.closing
+        paying = gain <= 1e-3 * own.promised or not own.closing
         return close(run, own, matrix, w, gain) if paying else DONE
     promise(run, own, gain if contracted else 0.0, False)
     return STEP if contracted else LAPSED

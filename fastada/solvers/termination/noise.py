@@ -66,6 +66,8 @@ def continue_sampling(run: Core, sampler: Sampler, w: Work, value: float) -> flo
     elif sampler.taken == 2 * _STRETCH:
         near = noise_level(sampler.positions, values, 0, _STRETCH, 3)
         far = noise_level(sampler.positions, values, _STRETCH, 2 * _STRETCH, 3)
+        if far == 0.0 and sampler.widenings:  # It is one tread of a staircase.
+            far = near
         return 2.0 * min(near, far)  # The lesser of two estimates is biased low.
     _place(run, sampler, w)
     return -1.0

@@ -66,6 +66,7 @@ from fastada.solvers.termination.findings import (
 )
 from fastada.solvers.termination.lanczos import (
     Lanczos,
+    adopt_step,
     aim_down_residual,
     begin_at_random,
     begin_from_gradient,
@@ -89,6 +90,8 @@ class Check:
     purpose: int
     #: The gain that the matrix predicted.
     expected: float
+    #: Whether the matrix's newest pair is a parabola that ends at X.
+    stepped: bool
     stage: int
     free: int
     #: Whether G is fit for measuring curvature against.
@@ -101,10 +104,10 @@ class Check:
     equilibration: Equilibration
 
 
-def begin_check(run: Core, check: Check, purpose: int, expected: float) -> None:
+def begin_check(run: Core, check: Check, purpose: int, expected: float, stepped: bool) -> None:
     """Prepare a check, where the matrix expects to gain so much. `continue_check` starts it."""
     check.purpose, check.expected, check.stage, check.refreshed = purpose, expected, -1, False
-    check.examination.probe.by_values = run.differencing
+    check.stepped, check.examination.probe.by_values = stepped, run.differencing
 
 
 def continue_check(run: Core, check: Check, matrix: Matrix, w: Work, value: float) -> bool:
@@ -177,6 +180,10 @@ def _start(run: Core, check: Check, matrix: Matrix, w: Work) -> int:
     else:
         check.stage = _RANDOM
         begin_at_random(run, check.lanczos, w, check.free)
+        if check.stepped and check.free > 1:
+            check.found.curved = adopt_step(
+                check.lanczos, check.basis, matrix, w, exam.probe.height
+            )
     return _NEXT
 
 

@@ -69,8 +69,10 @@ def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) ->
         return TESTING
     if outcome == CURVED and is_parabola(probe):
         return PARABOLA
-    falls = _falls(probe, ahead) or (outcome == SLOPED and ahead.change < 0.0)
-    if outcome != LEVEL and falls and not _outside(probe, ahead):
+    straight = outcome == SLOPED and ahead.before * ahead.change > 0.0
+    if (straight or (outcome != LEVEL and _falls(probe, ahead))) and not _outside(probe, ahead):
+        if ahead.change > 0.0:  # A bound has turned the probe uphill.
+            own.length, own.change = -own.length, -own.change
         return DESCENT
     own.stage, own.shape = _TURNED, REDUNDANT if outcome == LEVEL else BOWL
     if place_trial(w, run.bounded, -probe.length)[0] > 0.0:

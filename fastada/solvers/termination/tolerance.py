@@ -81,4 +81,5 @@ def _count_moving(w: Work, tol: float, unit: float) -> tuple[float, float]:
 def is_zero(run: Core, matrix: Matrix, w: Work) -> bool:
     """Whether the value is zero, against both its start and what x can resolve."""
     fall = run.first_value - run.value
-    return abs(run.value) <= min(1e-14 * stiffness(matrix, w), 1e-20 * fall)
+    least = (1e-16 if run.differencing else 1e-20) * fall
+    return abs(run.value) <= min(1e-14 * stiffness(matrix, w), least)
