@@ -91,7 +91,7 @@ STARTING, REFRESHING, SEARCH, CHECK, REPEAT, SAMPLE, BUNDLE = range(7)
 # What to do next, without an evaluation. The other actions are requests and statuses.
 _PLAN, _SEARCH, _FAILED, _CHECK, _JUDGE, _SAMPLE = range(-10, -16, -1)
 
-_EARLY, _LATE = 1e3, 0.03  # The gain that calls for the first check, and for others, over `tol`.
+_EARLY, _LATE = 1e3, 0.1  # The gain that calls for the first check, and for others, over `tol`.
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
 _REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
 
@@ -309,8 +309,7 @@ def _judge(run: SecantRun, w: Work) -> int:
     if stationary and found.shape <= PLATEAU:
         status = stationary_status(run, found, matrix, w)
         if status != CONVERGED or found.shape == PLATEAU or not found.curved:
-            repeats = max(_REPEATS - run.nit, 0) if status == CONVERGED else _REPEATS
-            return _repeat(run, w, repeats if found.shape > PARABOLA else 0, status)
+            return _repeat(run, w, _REPEATS if found.shape > PARABOLA else 0, status)
         done = own.refuted or close(run, run.newton, matrix, w, -0.5 * found.slope) == DONE
         return CONVERGED if done else _SEARCH
     if found.shape == KINK or (found.shape == BOWL and (own.refuted or own.stalls > 1)):

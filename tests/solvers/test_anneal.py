@@ -242,7 +242,6 @@ def test_a_well_far_narrower_than_x_is_not_left_for_the_plateau(noise):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_noise_alone_is_no_success(seed):
-    rng, limit = np.random.default_rng(seed), {"maxiter": 10_000}
-    assert not minimize(
-        lambda x: tuple(rng.normal(size=2)), [1.0], jac=True, tol=0.05, options=limit
-    ).success
+    rng, limit = np.random.default_rng(seed), {"maxiter": 70_000}
+    result = minimize(lambda x: tuple(rng.normal(size=2)), [1.0], jac=True, options=limit)
+    assert result.status in (1, 6)

@@ -30,9 +30,7 @@ from fastada.solvers.stochastic.windows import (
 _STARTING, _STEPPING, _TESTING = range(3)
 FIRST_WINDOW = 32
 _GROWTH = 1.5
-_FEW = 8  # Values for a rough mean.
-# A rise in the mean, in deviations of the best window, that undoes a window; and the first one.
-_SOARED, _FIRST_RISE = 10.0, 2.0
+_SOARED = 10.0  # A rise in the mean, in deviations of the best window, that undoes a window.
 _RETRIES = 6
 
 
@@ -56,8 +54,7 @@ class Anneal:
     deviation: float
     #: What the step lengths are divided by, since the values have risen.
     caution: float
-    #: The mean value at the start, and how often the first window may still be undone.
-    start: float
+    #: How often the first window may still be undone. A start at the minimum always sees a rise.
     retries: int
     #: How many gradients the second moments are over.
     moments: int
@@ -81,18 +78,12 @@ def advance_anneal(run: AnnealRun, w: Work, value: float) -> int:
     """Take the value and gradient at the trial; return a request or a final status."""
     own = run.anneal
     if own.phase == _STARTING:
-        if value < math.inf:
-            _add(own.values, value)
-        if own.values.count < _FEW:
-            want_gradient(run, own.values.count == _FEW - 1)
-            return EVALUATE
         if own.window == 0:  # Otherwise it goes on from a saved run's lengths.
             guess_sizes(w)
             first_lengths(w, own.first_length)
         copy_row(w, X, BEST)
-        own.window, own.caution, own.retries = max(own.window, FIRST_WINDOW), 1.0, _RETRIES
-        own.start, own.lowest = own.values.mean, own.values.mean
-        own.deviation = _deviation(own.values)
+        own.window, own.lowest = max(own.window, FIRST_WINDOW), math.inf
+        own.caution, own.retries = 1.0, _RETRIES
         _open_window(own, w, _STEPPING)
     elif run.differencing and not own.repeating:
         own.repeating, own.first_of_two = True, value
@@ -124,6 +115,10 @@ def _is_long(run: Core, own: Anneal) -> bool:
     return own.window * run.tol**2 >= 1.0
 
 
+def _has_fallen(run: Core, own: Anneal) -> bool:
+    return own.values.mean <= run.first_value - 2.0 * _deviation(own.values)
+
+
 def _open_window(own: Anneal, w: Work, phase: int) -> None:
     own.phase, own.values.count, own.values.mean, own.values.squares = phase, 0, 0.0, 0.0
     clear_sums(w)
@@ -146,15 +141,14 @@ def _step(run: Core, own: Anneal, w: Work, value: float) -> int:
     c = unpack(run.coefficients)[4]
     # Dividing by what the rule makes of gradients of unit size removes its start-up bias.
     take_step(w, 1.0 / rule_rate(own.reference, 0, 1.0 - 2.0 * (taken % 2), c), c)
-    limit = own.lowest + (_FIRST_RISE if own.retries else _SOARED) * own.deviation
-    if taken >= _FEW and own.values.mean > limit:
-        # The run may have begun at the minimum, or the best window may have been out of the
-        # ordinary, so this must not recur for ever.
-        if own.retries:
-            own.retries -= 1
-            own.lowest = own.lowest if own.retries else math.inf
-        else:
-            own.caution, own.deviation = 2.0 * own.caution, 2.0 * own.deviation + 1e-300
+    if taken < FIRST_WINDOW // 4:
+        return EVALUATE
+    if own.retries and own.values.mean > run.first_value + 3.0 * _deviation(own.values):
+        own.retries -= 1
+        _back_off(own, w, 0.25)
+    elif own.values.mean > own.lowest + _SOARED * own.deviation:
+        # If it was that window's values that were out of the ordinary, this must not recur.
+        own.caution, own.deviation = 2.0 * own.caution, 2.0 * own.deviation + 1e-300
         _back_off(own, w, 0.25)
     elif taken == own.window:
         return _close_window(run, own, w)
@@ -171,18 +165,19 @@ def _back_off(own: Anneal, w: Work, factor: float) -> None:
 def _close_window(run: Core, own: Anneal, w: Work) -> int:
     size = own.window
     own.moments = size if _is_long(run, own) else 0
-    risen = own.values.mean > own.lowest + own.deviation and not own.retries
+    risen = own.values.mean > own.lowest + own.deviation
     own.caution *= 2.0 if risen else 1.0
     # A variable must still forget where it was many times in a window.
     own.caution = min(own.caution, max(0.05 * math.sqrt(size), 1.0))
     racing, drifting, loose = revise_lengths(w, float(size), own.caution, run.tol**4)
-    if own.values.mean <= own.lowest or own.retries:
+    if own.values.mean <= own.lowest:
         own.lowest, own.deviation, own.retries = own.values.mean, _deviation(own.values), 0
         copy_row(w, MEAN, BEST)
     if is_unbounded(w):
         return UNBOUNDED
     own.window = int(size * (1.04 if racing else _GROWTH))
-    if risen and drifting:  # It has left a well, and its lengths have just grown on a plateau.
+    # It has left a well, and its lengths have just grown on the plateau around.
+    if risen and 2.0 * drifting > loose and not _has_fallen(run, own):
         own.deviation *= 1.2
         _back_off(own, w, 1 / 16)
     elif loose and (drifting or own.moments == 0):
@@ -207,11 +202,11 @@ def _test(run: Core, own: Anneal, w: Work, value: float) -> int:
         if responding == 0.0 and own.window < 2 * FIRST_WINDOW:
             return FLAT
         if is_level(run, w, count, work, own.moments):
-            if count_grown(w, 1e6, 1.0) and run.value > own.start - _deviation(own.values):
+            if count_grown(w, 1e4, 1.0) and not _has_fallen(run, own):
                 return FLAT  # A random walk that has gained nothing.
             # A gradient that is zero where the values are clearly not lowest is wrong.
             deviation = _deviation(own.values) + work
-            best = min(own.start + 6.0 * deviation, own.lowest + 2.0 * deviation)
+            best = min(run.first_value + _SOARED * deviation, own.lowest + 2.0 * deviation)
             return WRONG_GRADIENT if run.value > best and not run.differencing else CONVERGED
     copy_row(w, ITERATE, TRIAL)
     _open_window(own, w, _STEPPING)

@@ -83,7 +83,8 @@ def continue_probe(run: Core, probe: Probe, w: Work, value: float, gain: float) 
     read_side(run, probe.behind if probe.turned else ahead, w, value, probe.by_values)
     if probe.by_values and not probe.turned and value < math.inf:
         probe.turned = True
-        return CRAMPED if place_trial(w, run.bounded, -probe.length)[1] > 0.0 else PROBING
+        place_trial(w, run.bounded, -probe.length)
+        return PROBING
     probe.trials += 1
     probe.error, height = 10.0 * value_noise(run, run.value), probe.height
     if probe.by_values:
@@ -151,15 +152,21 @@ def _stop_short(run: Core, probe: Probe, w: Work) -> int:
 
 def _place(run: Core, probe: Probe, w: Work, length: float) -> int:
     probe.length, probe.turned = min(length, probe.longest), False
-    if place_trial(w, run.bounded, probe.length)[1] > 0.0:
-        if probe.by_values:
+    while probe.by_values and run.bounded and _is_clipped(w, probe.length):
+        if probe.too_short > 0.0 or not 1e2 * probe.shortest < probe.length < math.inf:
             return CRAMPED
+        probe.too_long, probe.length = probe.length, 1e-2 * probe.length
+    if place_trial(w, run.bounded, probe.length)[1] > 0.0:
         if place_trial(w, True, -probe.length)[1] == 0.0:
             combine(w, DIRECTION, -1.0, 0.0, DIRECTION)
         place_trial(w, True, probe.length)
     if probe.by_values:
         match_trial(w, probe.length)
     return PROBING
+
+
+def _is_clipped(w: Work, length: float) -> bool:
+    return place_trial(w, True, length)[1] + place_trial(w, True, -length)[1] > 0.0
 
 
 @vector_op

@@ -88,6 +88,8 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
         read_side(run, probe.behind, w, value, False)
         _choose_lower_side(own, probe)
         own.shape = _compare_sides(own, probe) if value < math.inf else own.shape
+        if own.shape == JUMP and run.differencing:  # Differences across a kink mix its sides.
+            own.shape = KINK
         if own.shape != BOWL and own.shape != KINK:
             return own.shape
     else:
