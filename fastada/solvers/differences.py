@@ -104,13 +104,9 @@ def _take_offset(run: Core, own: Differences, w: Work, change: float) -> bool:
             own.room_down *= 0.0 if own.far < 0.0 else 1.0
     elif own.side == CENTRAL:
         own.near_change, side = change, _SECOND_SIDE
-    elif own.side == CORRECTED:
-        w[TRIAL_G, j] = slope - w[BEND, j] * own.far
+    elif own.side != _SECOND_SIDE:
+        w[TRIAL_G, j] = slope - (w[BEND, j] * own.far if own.side == CORRECTED else 0.0)
         return True
-    elif own.side == FORWARD:
-        w[TRIAL_G, j] = slope
-        if abs(change) > 30.0 * value_noise(run, own.centre):
-            return True
     else:
         bend = 0.0
         if own.near != 0.0 and own.near != own.far:  # Bounds may be a rounding error apart.

@@ -20,7 +20,7 @@ def guess_sizes(w: Work) -> float:
     x, g = x / count, g / count
     spread = max(xx / count - x * x, 0.0)
     power = clip(-1.5 * (xg / count - x * g) / (spread + 0.1), 0.0, 1.0)
-    _set_sizes(w, x, g, power, 2.0 * math.sqrt(spread))
+    _set_sizes(w, x, power)
     return math.exp(x)
 
 
@@ -39,14 +39,12 @@ def _log_moments(w: Work) -> tuple[float, float, float, float, float]:
 
 
 @vector_op
-def _set_sizes(w: Work, mean_x: float, mean_g: float, power: float, widest: float) -> None:
+def _set_sizes(w: Work, mean_x: float, power: float) -> None:
     typical = math.exp(mean_x)
     for i in lanes(w):
         w[SIZE, i] = typical
         if power > 0.0 and w[X, i] != 0.0:
             w[SIZE, i] *= math.exp(power * (math.log(abs(w[X, i])) - mean_x))
-        elif power > 0.0 and w[G, i] != 0.0:
-            w[SIZE, i] *= math.exp(power * clip(mean_g - math.log(abs(w[G, i])), -widest, widest))
 
 
 def is_unbounded(w: Work) -> bool:

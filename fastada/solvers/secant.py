@@ -221,9 +221,8 @@ def _plan(run: SecantRun, w: Work) -> int:
             return CONVERGED if answer == DONE else _SEARCH
     run.request.scheme = FORWARD if own.coarse else CENTRAL
 
-    routine = own.shape == PARABOLA and own.stalls == 0
     if not 0.0 < gain < math.inf:
-        return _call_check(run, w, CONFIRM if routine else SCRUTINISE, 0.0, gain == 0.0)
+        return _call_check(run, w, CONFIRM, 0.0, gain == 0.0)
     if matrix.pairs == 0:
         length = 1.0 / math.sqrt(_sized_square(w))  # The first step moves by the variables' size.
         combine(w, DIRECTION, length, 0.0, DIRECTION)
@@ -236,7 +235,7 @@ def _plan(run: SecantRun, w: Work) -> int:
         tol = max(tol, min(_EARLY * run.tol, 1e-6))
     if is_negligible(run, matrix, w, gain, tol, own.unit):
         own.coarse, own.confirmed = False, True
-        return _call_check(run, w, CONFIRM if routine else SCRUTINISE, gain, True)
+        return _call_check(run, w, CONFIRM, gain, True)
     # A long run may be badly scaled, which a check finds out.
     size = w.shape[1]
     period = 60 + 2 * size if size <= run.memory else max(60, run.nit // 2)
@@ -317,11 +316,9 @@ def _judge(run: SecantRun, w: Work) -> int:
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
     # A wrong gradient can creep downhill for ever.
     creeping = found.shape == WRONG_SLOPE and own.relapses > 1
-    if own.stalls > 3 or (own.refuted and own.stalls > 1) or creeping:
+    if own.stalls > 3 or own.refuted or creeping:
         status = stalled_status(run, found, matrix, w, run.search.met_nonfinite)
         return _repeat(run, w, _REPEATS, status)
-    if own.refuted:
-        return _call_check(run, w, SCRUTINISE, 0.0, True)
     own.after_check = True
     near = is_negligible(run, matrix, w, found.gain, 10.0 * _EARLY * run.tol, own.unit)
     if found.complete and found.shape <= REDUNDANT and near:

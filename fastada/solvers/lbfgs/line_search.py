@@ -75,11 +75,8 @@ def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int
         if run.request.floor <= value <= run.request.ceiling:
             return ACCEPTED
         slope = 2.0 * change / length - search.slope  # That of the parabola.
-    elif abs(change) <= max(noise, _ROUNDING * abs(run.value)):
-        if after > _WOLFE * before:
-            change = 0.5 * (before + after)
-        elif after < 0.0 and high.length == math.inf and search.trials < 12:
-            return _try(run, search, w, _FAR_GROWTH * length)
+    elif abs(change) <= max(noise, _ROUNDING * abs(run.value)) and after > _WOLFE * before:
+        change = 0.5 * (before + after)
 
     if change < low.change:
         if (slope >= _WOLFE * search.slope or value < -1e250) and not run.differencing:

@@ -143,7 +143,7 @@ def _step(run: Core, own: Anneal, w: Work, value: float) -> int:
     take_step(w, 1.0 / rule_rate(own.reference, 0, 1.0 - 2.0 * (taken % 2), c), c)
     if taken < FIRST_WINDOW // 4:
         return EVALUATE
-    if own.retries and own.values.mean > run.first_value + 3.0 * _deviation(own.values):
+    if own.retries and own.values.mean > run.first_value + _deviation(own.values):
         own.retries -= 1
         _back_off(own, w, 0.25)
     elif own.values.mean > own.lowest + _SOARED * own.deviation:

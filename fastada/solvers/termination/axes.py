@@ -9,7 +9,7 @@ import math
 
 from fastada.numerics.differences import central_response
 from fastada.solvers.lbfgs.matrix import Matrix, slot_of
-from fastada.solvers.points import dot, fill_row, scatter_row, value_noise
+from fastada.solvers.points import fill_row, scatter_row, value_noise
 from fastada.solvers.state import (
     BEND,
     DIFFERENCE,
@@ -19,13 +19,12 @@ from fastada.solvers.state import (
     SIZE,
     START,
     Core,
-    G,
     Work,
     X,
 )
 from fastada.solvers.termination.conjugation import Basis, axis_curvature, conjugate
 from fastada.solvers.termination.direction import Examination
-from fastada.solvers.termination.taylor import JUMP, PARABOLA, PLATEAU, REDUNDANT
+from fastada.solvers.termination.taylor import PARABOLA, PLATEAU, REDUNDANT
 from fastada.solvers.termination.tolerance import value_scale
 
 _FAR = 30.0  # Times its start, or 1.
@@ -35,14 +34,12 @@ class Axes:
     #: How many were no parabolas, and whether the last direction was one.
     irregular: int
     parabolic: bool
-    #: Whether any has been curved.
-    anchored: bool
     #: How many pairs the random directions have left in the matrix.
     spare: int
 
 
 def begin_axes(own: Axes) -> None:
-    own.irregular, own.spare, own.anchored = 0, 0, False
+    own.irregular, own.spare = 0, 0
 
 
 def aim_along_axis(run: Core, exam: Examination, basis: Basis, matrix: Matrix, w: Work) -> bool:
@@ -66,10 +63,6 @@ def note_axis(
     own.parabolic = shape == PARABOLA
     own.irregular += 0 if own.parabolic else 1
     curvature = axis_curvature(run, basis, matrix, w, axis)
-    if exam.stored and not own.anchored:  # Sizes are relative: the first keeps its own.
-        own.anchored, matrix.pairs, matrix.gamma = True, 1, 1.0 / (curvature * w[SIZE, axis] ** 2)
-    if probe.by_values and shape < JUMP:  # Its slope is better than the differences'.
-        w[G, axis] += (probe.slope / probe.length - dot(w, DIRECTION, G)) / w[DIRECTION, axis]
     size = 1.0 / math.sqrt(matrix.gamma * curvature) if curvature > 0.0 else 0.0
     if 1e-100 < size < 1e100:
         w[SIZE, axis], w[RATE, axis] = size, size * size

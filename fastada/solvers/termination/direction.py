@@ -20,7 +20,6 @@ from fastada.solvers.termination.probe import (
     Probe,
     begin_probe,
     continue_probe,
-    match_trial,
 )
 from fastada.solvers.termination.taylor import (
     BOWL,
@@ -103,8 +102,6 @@ def continue_examination(
         cancels = explained_curvature(run, basis, matrix) > _CANCELLATION * probe.curvature
         if cancels and own.rounds == _MAX_ROUNDS:
             return REDUNDANT if is_far(probe) else UNRESOLVED
-        if cancels and not probe.by_values:
-            match_trial(w, probe.length)
         if cancels or probe.by_values:
             remove_overlaps(run, basis, matrix, probe, w, own.axis)
         if cancels:

@@ -40,7 +40,9 @@ def follow_newton(
         own.closing = contracted = False
     tol = GAIN_LEFT * run.tol
     if (contracted or own.closing) and is_negligible(run, matrix, w, gain, tol, unit):
-        paying = gain <= 1e-3 * own.promised or not own.closing
+        # A minimum that is tiny, but not zero, needs more steps than x alone shows.
+        tiny = 1e-6 * value < gain < 0.99 * value < 40.0 * fall
+        paying = tiny or gain <= 1e-3 * own.promised or not own.closing
         return close(run, own, matrix, w, gain) if paying else DONE
     promise(run, own, gain if contracted else 0.0, False)
     return STEP if contracted else LAPSED
@@ -50,7 +52,7 @@ def close(run: Core, own: Newton, matrix: Matrix, w: Work, gain: float) -> int:
     """Allow one try at a step whose gain is negligible, if it would add digits to x."""
     least = max(1e-15 * value_scale(run), 1e-80 * (run.first_value - run.value))
     if gain >= 0.01 * abs(run.value):
-        least = max(least, 1e-24 * stiffness(matrix, w))
+        least = max(least, 1e-28 * stiffness(matrix, w))
     if not gain > max(least, value_noise(run, run.value) if run.differencing else 0.0):
         return DONE
     promise(run, own, gain, True)

@@ -126,8 +126,6 @@ def read_side(run: Core, side: Side, w: Work, value: float, by_values: bool) -> 
 
 
 def _shorten(run: Core, probe: Probe, w: Work, factor: float, undefined: bool) -> int:
-    if undefined and 0.0 < probe.too_short < probe.length:
-        return _stop_short(run, probe, w)
     if probe.length <= probe.shortest or probe.trials >= _MAX_TRIALS or probe.jumped:
         return UNDEFINED if undefined else CURVED
     probe.too_long = probe.length
@@ -136,18 +134,13 @@ def _shorten(run: Core, probe: Probe, w: Work, factor: float, undefined: bool) -
 
 def _resize(run: Core, probe: Probe, w: Work, factor: float) -> int:
     if probe.too_long < _ABRUPT * probe.too_short:
-        probe.walled = True
-        return _stop_short(run, probe, w)
+        probe.walled, probe.longest = True, probe.too_short
+        return _place(run, probe, w, probe.longest)
     growth = max(_MAX_GROWTH, (probe.longest / probe.length) ** 0.25)
     length = probe.length * clip(factor, _MAX_SHRINKAGE, growth)
     if probe.too_short > 0.0 and probe.too_long < math.inf:
         length = math.sqrt(probe.too_short) * math.sqrt(probe.too_long)
     return _place(run, probe, w, max(length, probe.shortest))
-
-
-def _stop_short(run: Core, probe: Probe, w: Work) -> int:
-    probe.longest = probe.too_short
-    return _place(run, probe, w, probe.longest)
 
 
 def _place(run: Core, probe: Probe, w: Work, length: float) -> int:
@@ -161,7 +154,7 @@ def _place(run: Core, probe: Probe, w: Work, length: float) -> int:
             combine(w, DIRECTION, -1.0, 0.0, DIRECTION)
         place_trial(w, True, probe.length)
     if probe.by_values:
-        match_trial(w, probe.length)
+        _match_trial(w, probe.length)
     return PROBING
 
 
@@ -170,7 +163,7 @@ def _is_clipped(w: Work, length: float) -> bool:
 
 
 @vector_op
-def match_trial(w: Work, length: float) -> None:
+def _match_trial(w: Work, length: float) -> None:
     """Make `length` times the direction the step to the trial, as that was rounded or clipped."""
     for i in lanes(w):
         w[DIRECTION, i] = (w[TRIAL, i] - w[X, i]) / length

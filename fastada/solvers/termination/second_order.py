@@ -137,8 +137,6 @@ def continue_check(run: Core, check: Check, matrix: Matrix, w: Work, value: floa
 
     while answer != TESTING:
         if answer == DESCENT and found.shape != KINK:
-            if check.stage == _AXES and found.curved:
-                reset_rates(w)
             follow_descent(found, w, exam.taylor.length, exam.taylor.change)
             return True
         if answer == NO_ROOM or _needs_axes(run, check, matrix, w, answer):
@@ -247,8 +245,6 @@ def _note(run: Core, check: Check, matrix: Matrix, w: Work, shape: int) -> None:
         check.lanczos.budget = 0
     found.shape = max(found.shape, shape)
     found.curved |= exam.stored or exam.probe.walled
-    if found.shape == KINK:  # There is no Hessian. Any other axes are probed for their sizes.
-        check.basis.count = 0
 
 
 def _is_far(run: Core, found: Findings) -> bool:
