@@ -169,7 +169,9 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
         if outcome != ACCEPTED:
             return EVALUATE if outcome == SEARCHING else _FAILED
         run.nit, own.after_check = run.nit + 1, False
+        noise = run.noise
         keep_value(run, value)
+        own.measured &= run.noise >= 0.5 * noise
         if run.bounded:
             update_active_set(run, run.matrix, w, TRIAL)
         take_step(run, run.matrix, w, run.search.ratio)
@@ -311,7 +313,9 @@ def _judge(run: SecantRun, w: Work) -> int:
             return _repeat(run, w, _REPEATS if found.shape > PARABOLA else 0, status)
         done = own.refuted or close(run, run.newton, matrix, w, -0.5 * found.slope) == DONE
         return CONVERGED if done else _SEARCH
-    if found.shape == KINK or (found.shape == BOWL and (own.refuted or own.stalls > 1)):
+    # Four values around a kink that is just off X can lie on a parabola.
+    mimic = run.differencing and found.shape == PARABOLA and found.gain < 100.0 * found.height
+    if found.shape == KINK or ((found.shape == BOWL or mimic) and (own.refuted or own.stalls > 1)):
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
     # A wrong gradient can creep downhill for ever.
@@ -348,7 +352,7 @@ def _after_bundle(run: SecantRun, w: Work, answer: int) -> int:
     if answer == UNPROVEN and run.secant.checked_value - run.value <= 100.0 * run.bundle.height:
         found = run.check.found
         status = stalled_status(run, found, run.matrix, w, run.search.met_nonfinite)
-        if found.shape == BOWL and is_near_enough(run, found):  # It was smooth after all.
+        if found.shape <= BOWL and is_near_enough(run, found):  # It was smooth after all.
             status = stationary_status(run, found, run.matrix, w)
         return _repeat(run, w, _REPEATS, status)
     if answer >= UNPROVEN:

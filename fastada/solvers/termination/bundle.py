@@ -56,7 +56,7 @@ TRYING, MOVED, MINIMUM, UNPROVEN, TRAVELLING = range(5)
 
 UNIT = RATE  # Each variable's unit of length, over which the value changes by about the height.
 _SCALED = NEWTON  # The newest gradient, in those units.
-_ZERO, _ZERO_BY_DIFFERENCES = 1e-10, 2e-9  # Of the steepest gradient.
+_ZERO, _ZERO_BY_DIFFERENCES = 1e-10, 3e-9  # Of the steepest gradient.
 # Differences across a kink would mix its sides, and trials tend to land on kinks. So they are
 # taken between so many units aside, with steps of this share of that.
 _NEAREST, _FARTHEST, _DIFFERENCE = 0.3, 30.0, 0.02

@@ -96,7 +96,7 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
         rise = value - run.value - _SHARE * abs(probe.slope)
         own.inner_curvature = 2.0 * rise / _SHARE**2
         ratio = own.inner_curvature / probe.curvature  # 1 / _SHARE at a kink, 0 if quartic.
-        own.shape = KINK if ratio > 0.55 / _SHARE else PARABOLA if 0.6 < ratio < 1.4 else BOWL
+        own.shape = KINK if ratio > 0.55 / _SHARE else BOWL if ratio < 0.6 else PARABOLA
         if own.shape == PARABOLA:
             return PARABOLA
 
