@@ -56,7 +56,7 @@ class Tape(NamedTuple):
 
     def program(self, constants: Floats, registers: Floats) -> tuple[Any, ...]:
         """Return what the interpreter takes, with the address of any rare operations."""
-        rare = _rare_operations() if self.has_rare else 0
+        rare = rare_operations() if self.has_rare else 0
         return self.instructions, self.uniform, self.literals, rare, constants, registers
 
 
@@ -131,7 +131,7 @@ def interpreter() -> Entry:
 
 
 @tiered
-def _rare_operations() -> int:
+def rare_operations() -> int:
     operate = load(operations_source(range(_FIRST_RARE, len(OPERATIONS)))).operate
     return entry(operate, (int, int, *[VECTOR] * 4), vectorised=True, **_array_forms()).address
 

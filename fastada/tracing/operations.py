@@ -7,6 +7,7 @@ wins, so a saturated tail or a branch not taken gives 0 rather than 0*inf.
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple
 
 from fastada.tracing.term import Term
@@ -123,3 +124,5 @@ OPERATIONS = {
         ),
     ),
 }
+#: The numbers of the operations that every interpreter has compiled.
+COMMON = {name: code for code, name in enumerate(takewhile("erfcx".__ne__, OPERATIONS))}

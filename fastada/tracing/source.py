@@ -1,9 +1,11 @@
 """Write graphs as Python. Only node positions and our own templates reach the text."""
 
 import math
+from textwrap import indent
 
-from fastada.tracing.graph import LEAVES, Expression, Node
-from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.graph import LEAVES, Expression, Graph, Node
+from fastada.tracing.operations import COMMON, OPERATIONS
+from fastada.tracing.term import Term
 
 IMPORTS = """\
 import math
@@ -71,6 +73,22 @@ def operations_source(codes: range) -> str:
             "        return 0",
         ]
     return "\n".join([*lines, "    return 0", ""])
+
+
+def scalar_source() -> str:
+    """Return a module that applies a common operation, or its rules, to single numbers."""
+    compute = ["def compute(code, a, b, c):"]
+    pull_back = ["def pull_back(code, v0, v1, v2, v3, v4):"]
+    for name, code in COMMON.items():
+        operation, graph = OPERATIONS[name], Graph(tuple(("row", n) for n in range(5)))
+        compute += [f"    if code == {code}:", f"        return {operation.code.format(*'abc')}"]
+        terms = [Term(graph, n) for n in range(2 + len(operation.rules))]
+        shares = [rule(*terms).position if rule else graph.number(0) for rule in operation.rules]
+        shares += [graph.number(0)] * (3 - len(shares))
+        nodes = tuple(graph.positions)
+        body = _assignments(nodes, [*range(5, len(nodes))]) + f"    return {_tuple(shares)}"
+        pull_back += [f"    if code == {code}:", indent(body, "    ")]
+    return "\n".join([IMPORTS, *compute, "    return a", *pull_back, "    return v0, v0, v0", ""])
 
 
 def _schedule(expression: Expression) -> tuple[list[int], list[int]]:

@@ -96,6 +96,21 @@ def _betaln(a: Term, b: Term) -> Term:
     return a.apply("gammaln") + b.apply("gammaln") - (a + b).apply("gammaln")
 
 
+def _trunc(a: Term) -> Term:
+    return (a < 0).where(-(-a).apply("floor"), a.apply("floor"))
+
+
+def _rel_entr(a: Term, b: Term) -> Term:
+    return ((a < 0) + (b < 0)).where(math.inf, a @ (a / b).apply("log"))
+
+
+def _boxcox(logarithm: Term, power: Term) -> Term:
+    # Near zero the derivative of the quotient is lost to cancellation.
+    y = power * logarithm
+    series = logarithm * polyval([1 / 120, 1 / 24, 1 / 6, 1 / 2, 1], y)
+    return abs(y).seam(2e-3).where(series, y.apply("expm1") / power)
+
+
 def _voigt_profile(x: Term, sigma: Term, gamma: Term) -> Term:
     scale = _ROOT_HALF / sigma
     voigt = (x * scale).apply("faddeeva", gamma * scale, 0) * (scale / math.sqrt(math.pi))
@@ -152,6 +167,19 @@ FORMULAS: dict[str, Formula] = {name: _primitive(name) for name in OPERATIONS} |
     "beta": lambda a, b: _betaln(a, b).apply("exp"),
     "dawsn": lambda a: a.apply("faddeeva", 0, _IMAGINARY_PART) * (math.sqrt(math.pi) / 2),
     "voigt_profile": _voigt_profile,
+    "isinf": lambda a: abs(a).equals(math.inf),
+    "trunc": _trunc,
+    "fmod": lambda a, b: a - b * _trunc(a / b),
+    "copysign": lambda a, b: (b + 1 / b < 0).where(-abs(a), abs(a)),
+    "poch": lambda a, m: ((a + m).apply("gammaln") - a.apply("gammaln")).apply("exp"),
+    "rgamma": lambda a: 1 / a.apply("gamma"),
+    "entr": lambda a: (a < 0).where(-math.inf, -_xlog(a, a, a.apply("log"))),
+    "rel_entr": _rel_entr,
+    "kl_div": lambda a, b: _rel_entr(a, b) - a + b,
+    "huber": lambda d, r: abs(r).seam(d).where(0.5 * r * r, d * (abs(r) - 0.5 * d)),
+    "pseudo_huber": lambda d, r: r * r / (1 + (r / d).apply("hypot", 1)),
+    "boxcox": lambda a, power: _boxcox(a.apply("log"), power),
+    "boxcox1p": lambda a, power: _boxcox(a.apply("log1p"), power),
 }
 FORMULAS |= {f"bitwise_{name}": FORMULAS[f"logical_{name}"] for name in ("and", "or", "xor")}
 FORMULAS["invert"] = FORMULAS["logical_not"]

@@ -1,0 +1,47 @@
+"""Say which line of the user's code could not be traced."""
+
+import sys
+from collections.abc import Iterable
+from traceback import walk_stack, walk_tb
+from types import FrameType
+from typing import NoReturn
+
+from fastada.tracing.graph import Untraceable
+
+_LIBRARIES = ("fastada.", "numpy.", "scipy.", "pandas.")
+
+
+class Refusals:
+    """The first refusal of a trace, which stands whatever the user's code catches."""
+
+    refusal: Untraceable | None = None
+
+    def refuse(self, deed: str, place: str | None = None) -> NoReturn:
+        self.refusal = self.refusal or Untraceable(f"{place or here()} {deed}")
+        raise self.refusal
+
+
+def here() -> str:
+    """Return the innermost line of the user's that is running."""
+    return _first_of_users(walk_stack(sys._getframe()))
+
+
+def explain(error: BaseException) -> str:
+    """Return why stand-ins made the user's code raise `error`."""
+    place = _first_of_users(reversed(list(walk_tb(error.__traceback__))))
+    first_line = str(error).partition("\n")[0]
+    return f"{place} needs real arrays ({type(error).__name__}: {first_line})"
+
+
+def definition(function: object) -> str:
+    """Return the first line of a function, a method, a `partial` or a callable object."""
+    function = getattr(function, "func", function)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return f"{code.co_filename}, line {code.co_firstlineno}," if code else "the function"
+
+
+def _first_of_users(frames: Iterable[tuple[FrameType, int]]) -> str:
+    for frame, line in frames:
+        if not f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES):
+            return f"{frame.f_code.co_filename}, line {line},"
+    return "the function"

@@ -1,0 +1,259 @@
+"""Factorisations. The rules are those of Giles, "Collected matrix derivative results" (2008)."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg.lapack import dpotrs, dtrtrs
+
+from fastada.backends.linking import Function
+from fastada.tracing.arrays.base import COMPLEX, RULES, Unknown, call, contents, rule
+from fastada.tracing.arrays.complexes import join, shape_of
+from fastada.tracing.arrays.elementwise import apply
+from fastada.tracing.interpreter import Floats
+from fastada.tracing.primitives.calls import step
+from fastada.tracing.primitives.creation import asarray
+from fastada.tracing.primitives.reductions import Axis, total
+from fastada.tracing.record.record import CURRENT
+
+
+def _embedded(a: Any) -> Any:
+    """Return the real matrix that acts on (real, imaginary) as `a` does on complex vectors."""
+    a = call(np.asarray, a)
+    rows = [call(np.concatenate, row, -1) for row in ([a.real, -a.imag], [a.imag, a.real])]
+    return call(np.concatenate, rows, -2)
+
+
+def _from_embedded(function: Function, *matrices: Any) -> Any:
+    result = function(*map(_embedded, matrices))
+    m, n = result.shape[-2] // 2, result.shape[-1] // 2
+    return join(result[..., :m, :n], result[..., m:, :n])
+
+
+def _solve(a: Floats, b: Floats) -> tuple:
+    def pull_back(g: Floats) -> tuple:
+        share = np.linalg.solve(a.mT, g)
+        return -share @ x.mT, share
+
+    x = np.linalg.solve(a, b)
+    return x, pull_back
+
+
+def _with_columns(solve: Function, a: Any, b: Any) -> Any:
+    b = call(np.asarray, b)
+    return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
+
+
+@rule(np.linalg.solve, linalg.solve)
+def solve(a: Any, b: Any, *, assume_a: Any = None, check_finite: bool = True) -> Any:
+    if len(shape_of(b)) == 1:
+        return _with_columns(solve, a, b)
+    if contents((a, b)) & COMPLEX:
+        return _from_embedded(solve, a, b)
+    if shape_of(a)[:-2] != shape_of(b)[:-2]:
+        stack = np.broadcast_shapes(shape_of(a)[:-2], shape_of(b)[:-2])
+        a, b = (call(np.broadcast_to, m, stack + shape_of(m)[-2:]) for m in (a, b))
+    return step(_solve, a, b)
+
+
+def _inverse(a: Floats) -> tuple:
+    inverse = np.linalg.inv(a)
+    return inverse, lambda g: (-inverse.mT @ g @ inverse.mT,)
+
+
+@rule(np.linalg.inv, linalg.inv)
+def _inv(a: Any, **_: Any) -> Any:
+    return _from_embedded(_inv, a) if contents((a,)) & COMPLEX else step(_inverse, a)
+
+
+def _determinant(a: Floats) -> tuple:
+    def pull_back(g: Floats) -> tuple:
+        # The cofactors exist even where the inverse does not.
+        u, s, vt = np.linalg.svd(a)
+        others = np.where(np.eye(s.shape[-1], dtype=bool), 1.0, s[..., None, :]).prod(-1)
+        factor = g * np.sign(np.linalg.det(u) * np.linalg.det(vt))
+        return ((u * (factor[..., None] * others)[..., None, :]) @ vt,)
+
+    value = np.linalg.det(a)
+    if not np.all(value):
+        return value, pull_back
+    return value, lambda g: ((g * value)[..., None, None] * np.linalg.inv(a).mT,)
+
+
+def _log_determinant(a: Floats) -> tuple:
+    return *np.linalg.slogdet(a), lambda _, g: (g[..., None, None] * np.linalg.inv(a).mT,)
+
+
+@rule(np.linalg.slogdet)
+def _slogdet(a: Any) -> Any:
+    return type(np.linalg.slogdet(np.eye(1)))(*step(_log_determinant, a))
+
+
+def _folded(symmetric: Floats) -> Floats:
+    """Turn the adjoint of a symmetric matrix into that of the lower triangle that holds it."""
+    return np.tril(symmetric + symmetric.mT) - symmetric * np.eye(symmetric.shape[-1])
+
+
+def _cholesky(a: Floats) -> tuple:
+    def pull_back(g: Floats) -> tuple:
+        # Murray, "Differentiation of the Cholesky decomposition" (2016).
+        inner, inverse = factor.mT @ np.tril(g), _inverse_of_lower(factor)
+        inner = np.tril(inner) - 0.5 * inner * np.eye(a.shape[-1])
+        return (_folded(inverse.mT @ inner @ inverse),)
+
+    factor = np.linalg.cholesky(a)
+    return factor, pull_back
+
+
+def _inverse_of_lower(factor: Floats) -> Floats:
+    return linalg.lapack.dtrtri(factor, lower=1)[0] if factor.ndim == 2 else np.linalg.inv(factor)
+
+
+@rule(np.linalg.cholesky)
+def cholesky(a: Any, *, upper: bool = False) -> Any:
+    if upper:
+        return call(np.matrix_transpose, cholesky(call(np.matrix_transpose, a)))
+    return step(_cholesky, a)
+
+
+def _triangular(lower: bool, transposed: bool, a: Floats, b: Floats) -> tuple:
+    def pull_back(g: Floats) -> tuple:
+        share = dtrtrs(a, g, lower, not transposed)[0]
+        product = -x @ share.T if transposed else -share @ x.T
+        return np.tril(product) if lower else np.triu(product), share
+
+    x, singular_at = dtrtrs(a, b, lower, transposed)
+    if singular_at:
+        raise np.linalg.LinAlgError("singular matrix")
+    return x, pull_back
+
+
+@rule(linalg.solve_triangular)
+def solve_triangular(
+    a: Any, b: Any, trans: Any = 0, lower: bool = False, *, check_finite: bool = True
+) -> Any:
+    return _with_columns(partial(step, partial(_triangular, lower, trans not in (0, "N"))), a, b)
+
+
+def _by_factor(factor: Floats, b: Floats) -> tuple:
+    def pull_back(g: Floats) -> tuple:
+        share, triangle = dpotrs(factor, g, lower=1)[0], np.tril(factor)
+        return -np.tril(share @ (x.T @ triangle) + x @ (share.T @ triangle)), share
+
+    x = dpotrs(factor, b, lower=1)[0]
+    return x, pull_back
+
+
+@rule(linalg.cho_solve)
+def _cho_solve(c_and_lower: Any, b: Any, **_: Any) -> Any:
+    factor, lower = c_and_lower
+    return _with_columns(partial(step, _by_factor), factor if lower else factor.T, b)
+
+
+def _least_squares(rcond: Any, a: Floats, b: Floats) -> tuple:
+    def pull_back(g: Floats, *_: Floats) -> tuple:
+        # Golub and Pereyra (1973), for a constant rank.
+        inverse = np.linalg.pinv(a, rtol=rcond)
+        share, beyond = inverse.T @ g, g - inverse @ (a @ g)
+        return (b - a @ x) @ (inverse @ share).T - share @ x.T + inverse.T @ x @ beyond.T, share
+
+    x, _, rank, _ = np.linalg.lstsq(a, b, rcond)
+    return x, float(rank), pull_back
+
+
+@rule(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple:
+    a, b = call(np.asarray, a), call(np.asarray, b)
+    rcond = np.finfo(float).eps if rcond is not None and rcond < 0 else rcond
+    x, rank = step(partial(_least_squares, rcond), a, b.reshape(len(b), -1))
+    rank, squares = int(rank), np.empty(0)
+    if rank == a.shape[1] < len(a):
+        squares = total((b.reshape(len(b), -1) - a @ x) ** 2, 0)
+    effects = CURRENT.get().has_effects
+    singular_values = Unknown("uses the singular values from lstsq, which are not traced")
+    CURRENT.get().has_effects = effects
+    return x[:, 0] if b.ndim == 1 else x, squares, rank, singular_values
+
+
+@rule(linalg.lstsq)
+def _scipy_lstsq(a: Any, b: Any, cond: Any = None, **_: Any) -> tuple:
+    x, squares, *rest = lstsq(a, b, -1 if cond is None else cond)
+    return x, squares[0] if squares.size and x.ndim == 1 else squares, *rest
+
+
+def _eigen(decompose: Function, a: Floats) -> tuple:
+    def pull_back(of_values: Floats, of_vectors: Floats) -> tuple:
+        inner = of_values[..., None] * np.eye(a.shape[-1])
+        if of_vectors.any():
+            gaps, turns = values[..., None, :] - values[..., None], vectors.mT @ of_vectors
+            inner += np.divide(turns, gaps, out=np.zeros_like(gaps), where=gaps != 0)
+        return (_folded(vectors @ inner @ vectors.mT),)
+
+    values, vectors = decompose(a)
+    return values, vectors, pull_back
+
+
+@rule(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    if contents((a,)) & COMPLEX:
+        return eigvalsh(a), Unknown("uses complex eigenvectors, which are not traced")
+    a = call(np.matrix_transpose, a) if UPLO == "U" else a
+    return type(np.linalg.eigh(np.eye(1)))(*step(partial(_eigen, np.linalg.eigh), a))
+
+
+@rule(linalg.eigh)
+def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False, **_: Any) -> Any:
+    if eigvals_only or contents((a,)) & COMPLEX:
+        return eigvalsh(a) if eigvals_only else eigh(a)
+    return tuple(step(partial(_eigen, linalg.eigh), a if lower else asarray(a).T))
+
+
+@rule(np.linalg.eigvalsh, linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    # The real form of a complex matrix has each of its eigenvalues twice.
+    return eigh(_embedded(a))[0][..., ::2] if contents((a,)) & COMPLEX else eigh(a, UPLO)[0]
+
+
+def _singular_values(a: Floats) -> tuple:
+    u, s, vt = np.linalg.svd(a, full_matrices=False)
+    return s, lambda g: ((u * g[..., None, :]) @ vt,)
+
+
+def _exponential(a: Floats) -> tuple:
+    return linalg.expm(a), lambda g: (linalg.expm_frechet(a.T, g, compute_expm=False),)
+
+
+@rule(linalg.expm)
+def _expm(A: Any) -> Any:
+    return _from_embedded(_expm, A) if contents((A,)) & COMPLEX else step(_exponential, A)
+
+
+@rule(np.linalg.norm, linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False, **_: Any) -> Any:
+    x = asarray(x)
+    if ord is None or ord == "fro" or (ord == 2 and (x.ndim == 1 or isinstance(axis, int))):
+        squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
+        return apply("sqrt", total(squares, axis, keepdims=keepdims))
+    if x.ndim == 2 and axis is None and not keepdims:
+        if ord in (2, -2, "nuc"):
+            sizes = step(_singular_values, x)
+        else:
+            sizes = abs(x).sum(0 if abs(ord) == 1 else 1)
+        return sizes.sum() if ord == "nuc" else sizes.max() if ord > 0 else sizes.min()
+    if abs(ord) == np.inf:
+        return call(np.max if ord > 0 else np.min, abs(x), axis, keepdims=keepdims)
+    return total(abs(x) ** ord if ord else x != 0, axis, keepdims=keepdims) ** (1 / (ord or 1))
+
+
+RULES.update(
+    {
+        **dict.fromkeys([np.linalg.det, linalg.det], lambda a, **_: step(_determinant, a)),
+        **dict.fromkeys([np.linalg.svdvals, linalg.svdvals], partial(step, _singular_values)),
+        **dict.fromkeys(
+            [np.linalg.pinv, linalg.pinv], lambda a: lstsq(a, np.eye(shape_of(a)[0]), 1e-15)[0]
+        ),
+        linalg.cholesky: lambda a, lower=False, **_: cholesky(a, upper=not lower),
+        linalg.cho_factor: lambda a, lower=False, **_: (cholesky(a, upper=not lower), lower),
+    }
+)

@@ -1,0 +1,163 @@
+"""The inner loops of a replay. `NUMPY_FORMS` take their places where nothing is compiled."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastada.backends.linking import Function, marked
+from fastada.backends.python.intrinsics import array_at
+from fastada.tracing.interpreter import Floats
+from fastada.tracing.record.steps import LISTED, WALK_WORDS
+from fastada.tracing.scalar import chain
+
+Words = NDArray[np.int32]
+#: An array, and the offset and strides of a matrix in it.
+Strided = tuple[Floats, int, int, int]
+unsigned = np.uint64  # A signed index is checked for counting from the end, which is slow.
+
+
+def gather(source: Floats, details: Words, walk: int, first: int, count: int, out: Floats) -> None:
+    """Copy the elements from number `first` of the walk at `details[walk]`."""
+    offset, columns, across = details[walk + 1], details[walk + 2], details[walk + 4]
+    if details[walk] == LISTED:
+        listed = details[offset + first :]
+        for i in range(count):
+            out[i] = source[unsigned(listed[i])]
+        return
+    row, column = divmod(first, columns) if first >= columns else (0, first)
+    done = 0
+    while done < count:
+        run = min(columns - column, count - done)
+        start = offset + row * details[walk + 3] + column * across
+        if across == 1:
+            for i in range(run):
+                out[unsigned(done + i)] = source[unsigned(start + i)]
+        else:
+            for i in range(run):
+                out[unsigned(done + i)] = source[unsigned(start + i * across)]
+        done, row, column = done + run, row + 1, 0
+
+
+def scatter(sums: Floats, details: Words, walk: int, first: int, count: int, terms: Floats) -> None:
+    """Add `terms` to the elements that `gather` would read."""
+    offset, columns, across = details[walk + 1], details[walk + 2], details[walk + 4]
+    if details[walk] == LISTED:
+        listed = details[offset + first :]
+        for i in range(count):
+            sums[unsigned(listed[i])] += terms[i]
+        return
+    row, column = divmod(first, columns) if first >= columns else (0, first)
+    done = 0
+    while done < count:
+        run = min(columns - column, count - done)
+        start = offset + row * details[walk + 3] + column * across
+        if across == 1:
+            for i in range(run):
+                sums[unsigned(start + i)] += terms[unsigned(done + i)]
+        elif across == 0:
+            sums[start] += total(terms[done:], run)
+        else:
+            for i in range(run):
+                sums[unsigned(start + i * across)] += terms[unsigned(done + i)]
+        done, row, column = done + run, row + 1, 0
+
+
+@marked(reorder_sums=True, inline=True)
+def total(terms: Floats, count: int) -> float:
+    result = 0.0
+    for i in range(count):
+        result += terms[i]
+    return result
+
+
+def links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out: Floats) -> None:
+    """Multiply links of the chain rule. A factor that does not vary is its first element."""
+    first_a, first_b = a[0], b[0]
+    for i in range(count):
+        out[i] = chain(a[i] if a_varies else first_a, b[i] if b_varies else first_b)
+
+
+def copy(count: int, source: Floats, target: Floats) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+def clear(count: int, target: Floats) -> None:
+    for i in range(count):
+        target[i] = 0.0
+
+
+@marked(inline=True)
+def rows_at(scratch: Floats, start: int, rows: int, width: int) -> Floats:
+    return array_at(scratch[start:].ctypes.data, (np.intp(rows), np.intp(width)), scratch)
+
+
+@marked(reorder_sums=True)
+def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: Strided) -> None:
+    """Add the product of an m by k and a k by n matrix, along whichever axis is contiguous."""
+    a, a_at, a_down, a_across = left
+    b, b_at, b_down, b_across = right
+    c, c_at, c_down, c_across = result
+    if n > 1 and b_across == 1 and c_across == 1:
+        for i in range(m):
+            row = c[c_at + i * c_down :]
+            for p in range(k):
+                factor, other = a[a_at + i * a_down + p * a_across], b[b_at + p * b_down :]
+                for j in range(n):
+                    row[j] += factor * other[j]
+        return
+    for i in range(m):
+        for j in range(n):
+            x, y, dot = a_at + i * a_down, b_at + j * b_across, 0.0
+            if a_across == 1 and b_down == 1:
+                for p in range(k):
+                    dot += a[unsigned(x + p)] * b[unsigned(y + p)]
+            else:
+                for p in range(k):
+                    dot += a[unsigned(x + p * a_across)] * b[unsigned(y + p * b_down)]
+            c[c_at + i * c_down + j * c_across] += dot
+
+
+def _addresses(details: Words, walk: int, first: int, count: int) -> slice | NDArray[np.integer]:
+    source, offset, columns, down, across = details[walk : walk + WALK_WORDS].tolist()
+    if source == LISTED:
+        return details[offset + first : offset + first + count]
+    if across == 1 and first + count <= columns:
+        return slice(offset + first, offset + first + count)
+    row, column = np.divmod(np.arange(first, first + count), columns)
+    return offset + row * down + column * across
+
+
+def _gather(source: Floats, details: Words, walk: int, first: int, count: int, out: Floats) -> None:
+    out[:count] = source[_addresses(details, walk, first, count)]
+
+
+def _scatter(sums: Floats, details: Words, walk: int, first: int, count: int, t: Floats) -> None:
+    np.add.at(sums, _addresses(details, walk, first, count), t[:count])
+
+
+def _links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out: Floats) -> None:
+    a, b = a[: count if a_varies else 1], b[: count if b_varies else 1]
+    out[:count] = np.where((a == 0) | (b == 0), 0.0, a * b)
+
+
+def _view(matrix: Strided, rows: int, columns: int) -> Floats:
+    array, at, down, across = matrix
+    return np.ndarray((rows, columns), np.float64, array, 8 * int(at), (8 * down, 8 * across))
+
+
+def _add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: Strided) -> None:
+    array, at, down, across = result
+    places = at + down * np.arange(m)[:, None] + across * np.arange(n)
+    np.add.at(array, places, _view(left, m, k) @ _view(right, k, n))
+
+
+NUMPY_FORMS: dict[str, Function] = {
+    "gather": _gather,
+    "scatter": _scatter,
+    "links": _links,
+    "add_product": _add_product,
+    "total": lambda terms, count: terms[:count].sum(),
+    "copy": lambda count, source, target: np.copyto(target[:count], source[:count]),
+    "clear": lambda count, target: target[:count].fill(0.0),
+    "rows_at": lambda scratch, start, rows, width: scratch[start:][: rows * width].reshape(-1, width),
+}

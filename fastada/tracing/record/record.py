@@ -1,0 +1,185 @@
+"""A record in the making."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import NoReturn
+
+import numpy as np
+
+from fastada.tracing.blame import Refusals
+from fastada.tracing.graph import Expression
+from fastada.tracing.interpreter import Floats
+from fastada.tracing.record.fusion import fuse
+from fastada.tracing.record.program import Code, Program
+from fastada.tracing.record.regions import Operands, Region, Roles, template
+from fastada.tracing.record.steps import (
+    LISTED,
+    REGION,
+    SKIP,
+    STEP_BYTES,
+    THREADED,
+    VALUES,
+    Walk,
+    pack_step,
+)
+
+MAX_STEPS, MAX_NUMBERS = 500_000, 2**30
+MAX_BYTES = MAX_STEPS * STEP_BYTES
+#: From this many elements, regions are fused, and the user's arrays are read in place.
+LARGE = 4096
+_WORTH_THREADS = 1_500_000  # Elements times the words of their instructions: about 50 us.
+
+#: The record that this thread is making, for calls that are given no stand-in.
+CURRENT: ContextVar["Record"] = ContextVar("record")
+
+
+class Record(Code, Refusals):
+    """Code, and what was learned in writing it.
+
+    A `careful` record computes each result of `math`, to raise as that would. In a `thorough` one
+    every array of floats is a stand-in, so that any can be assigned to. Both cost time, so they
+    are only tried when a plain one has failed.
+    """
+
+    def __init__(self, careful: bool = False, thorough: bool = False) -> None:
+        Code.__init__(self)
+        self.careful, self.thorough = careful, thorough
+        self.regions: list[Region] = []
+        #: An exception was raised where no guard can tell whether it would be again.
+        self.holds_here_only = False
+        #: A variable was compared for equality, as caches do.
+        self.tests_equality = False
+        #: The function wrote to an array of its caller's, or turned a stand-in into text.
+        self.has_effects = False
+        self._known: dict[int, tuple[Floats, int, int]] = {}
+        self._program: Program | None = None
+        self._computed = 0
+
+    def allocate(self, count: int) -> int:
+        address = self.size
+        self.size += count
+        if self.size > MAX_NUMBERS or len(self.details) > MAX_NUMBERS // 8:
+            self.refuse(f"holds more than {MAX_NUMBERS:,} numbers")
+        return address
+
+    def number(self, value: float) -> int:
+        address = self.size
+        self.size += 1
+        self.slots.append(address)
+        self.numbers.append(value)
+        return address
+
+    def block(self, values: Floats) -> int:
+        """Copy an array into the values, in C order, and return its address."""
+        address = self.allocate(values.size)
+        self.blocks.append((address, np.array(values, np.float64, order="C").ravel()))
+        return address
+
+    def locate(self, values: Floats) -> tuple[int, int, Sequence[int] | None]:
+        """Return the source and offset of a constant array, and its strides unless in C order."""
+        if values.size < LARGE:
+            return VALUES, self.block(values), None
+        # Only the function's caller can change an array that the function cannot.
+        in_place = values.dtype == np.float64 and values.flags.aligned and not values.flags.writeable
+        if not in_place or min(values.strides) < 0 or any(step % 8 for step in values.strides):
+            self.data.append(np.array(values, np.float64, order="C").ravel())
+            return len(self.data) - 1, 0, None
+        strides = [step // 8 for step in values.strides]
+        if id(values) not in self._known:
+            extent = 1 + sum((n - 1) * step for n, step in zip(values.shape, strides, strict=True))
+            self.data.append(np.lib.stride_tricks.as_strided(values, (extent,), (8,), subok=False))
+            self._known[id(values)] = values, len(self.data) - 1, 0
+        return *self._known[id(values)][1:], strides
+
+    def describe(self, words: Sequence[int]) -> int:
+        at = len(self.details)
+        self.details.extend(words)
+        return at
+
+    def listed(self, addresses: np.ndarray) -> Walk:
+        at = len(self.details)
+        self.details.frombytes(addresses.astype(np.int32, copy=False).tobytes())
+        return LISTED, at, 0, 0, 0
+
+    def add(self, kind: int, out: int, a: int = 0, b: int = 0, c: int = 0) -> None:
+        self.steps += pack_step(kind, out, a, b, c)
+        if len(self.steps) > MAX_BYTES:
+            self.refuse_length()
+
+    def refuse_length(self) -> NoReturn:
+        self.refuse(f"takes more than {MAX_STEPS:,} steps")
+
+    def elementwise(
+        self, expression: Expression, roles: Roles, operands: Operands, size: int, summed: bool
+    ) -> tuple[int, int, Region | None]:
+        """Apply an expression. Return the result's address and level, and its region if large."""
+        out = self.allocate(1 if summed else size)
+        if size < LARGE:
+            at, slopes, level, _ = self._place(expression, roles, operands, size, summed, True)
+            self.add(REGION, out, at, size, slopes)
+            return out, level, None
+        # Until it is fused, it serves only to find the values that guards need.
+        region = Region(expression, roles, operands, size, summed)
+        region.step, region.out = len(self.steps), out
+        self.regions.append(region)
+        self.add(REGION, out, self._place(expression, roles, operands, size, summed, False)[0], size)
+        return out, template(expression, roles, summed).level, region
+
+    def _place(
+        self,
+        expression: Expression,
+        roles: Roles,
+        operands: Operands,
+        size: int,
+        summed: bool,
+        slopes: bool,
+    ) -> tuple[int, int, int, int]:
+        """Write a region's details. Return their place and length, its slopes' and its level."""
+        made, details = template(expression, roles, summed, slopes), self.details
+        at, uniforms = len(details), []
+        details += made.details
+        for operand in operands:
+            if isinstance(operand, tuple):
+                details.extend(operand)
+            elif isinstance(operand, int):
+                uniforms.append(operand)
+            else:
+                details.extend((VALUES, operand.out, size, 0, 1))
+        details.fromlist(uniforms)
+        if made.rows > self.scratch_rows:
+            self.scratch_rows = made.rows
+        if made.numbers > self.scratch_numbers:
+            self.scratch_numbers = made.numbers
+        self.has_rare |= made.has_rare
+        room = self.allocate(made.whole_slopes * size + made.single_slopes)
+        return at, room, made.level, len(made.details)
+
+    def compute(self) -> Program:
+        """Return a program that holds every value so far."""
+        program = self._program = self._program or Program(self)
+        program.load(self._computed, room=2)
+        self._computed = len(self.steps) // STEP_BYTES
+        if not program.forward():
+            self.refuse("takes a value outside a function's domain, or an index outside an array")
+        return program
+
+    def value(self, address: int, count: int) -> Floats:
+        return self.compute().values[address : address + count]
+
+    def finish(self, threaded: bool) -> None:
+        """Fuse the large regions. Nothing may be added after this."""
+        for region in self.regions:
+            self.steps[region.step : region.step + STEP_BYTES] = pack_step(SKIP, 0, 0, 0, 0)
+        for region in fuse(self.regions):
+            at, slopes, _, words = self._place(
+                region.expression, region.roles, region.operands, region.size, region.summed, True
+            )
+            kind = THREADED if threaded and words * region.size > _WORTH_THREADS else REGION
+            step = pack_step(kind, region.out, at, region.size, slopes)
+            self.steps[region.step : region.step + STEP_BYTES] = step
+            self.leaves_kernel |= kind == THREADED
+        self.leaves_kernel |= bool(self.calls)
+        self.regions, self._program, self._known = [], None, {}
+
+    #: Whether a replay needs Python.
+    leaves_kernel = False
