@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -12,7 +12,8 @@ import scipy
 from scipy import special
 
 from fastada.backends.jitted import python_original
-from fastada.tracing.distributions import Distribution, apply_where, lazywhere
+from fastada.tracing.distributions import Distribution, apply_where, formula, lazywhere
+from fastada.tracing.graph import Untraceable
 from fastada.tracing.proxy import Flags, Proxy, Rows
 
 
@@ -83,10 +84,31 @@ def _from_scipy_stats(value: Any) -> Any:
     if type(value) is ModuleType and value.__name__.endswith(".array_api_extra"):
         return SimpleNamespace(**vars(value) | {"apply_where": apply_where})
     if isinstance(value, stats.rv_continuous):
-        return Distribution(value, unwrapped)
+        return Distribution(partial(_evaluate, value))
     if type(value) is MethodType and isinstance(value.__self__, stats.rv_continuous):
-        return getattr(Distribution(value.__self__, unwrapped), value.__name__)
+        return getattr(Distribution(partial(_evaluate, value.__self__)), value.__name__)
     return value
+
+
+def _evaluate(family: Any, name: str, *arguments: Any, **named: Any) -> Any:
+    if not any(isinstance(value, Proxy) for value in (*arguments, *named.values())):
+        return getattr(family, name)(*arguments, **named)
+    try:
+        return unwrapped(formula)(_Rebuilt(family), name, *arguments, **named)
+    except Exception:
+        reason = f"the model calls scipy.stats.{family.name}.{name}, which is not traced"
+        raise Untraceable(reason) from None
+
+
+class _Rebuilt:
+    """An object whose methods, and those that they call, are rebuilt around stand-ins."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._original, name)
+        return partial(unwrapped(value.__func__), self) if type(value) is MethodType else value
 
 
 class _Module:

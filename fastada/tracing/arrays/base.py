@@ -24,8 +24,8 @@ CONTENTS |= dict.fromkeys([complex, np.complex128, np.complex64], COMPLEX)
 
 #: The rule for each function of NumPy's or SciPy's, on real stand-ins.
 RULES: dict[object, Function] = {}
-#: How a function is applied where its arguments hold a TABLE, or else COMPLEX numbers; under
-#: TRACED, how it is applied if it has no rule.
+#: How a function is applied where its arguments hold a TABLE, something WRAPPED or COMPLEX
+#: numbers; under TRACED, how it is applied if it has no rule.
 HANDLERS: dict[int, Callable[[Function, tuple, dict[str, Any]], Any]] = {}
 #: Functions that are linear in their first argument, and those that are so in each of two.
 LINEAR: set[object] = set()
@@ -65,7 +65,7 @@ def dispatch(found: int, function: Function, args: tuple, options: dict[str, Any
     if found > TRACED:
         if found & UNKNOWN:
             return _first_unknown((*args, *options.values()))
-        for content in TABLE, COMPLEX:
+        for content in TABLE, WRAPPED, COMPLEX:
             if found & content:
                 return HANDLERS[content](function, args, options)
     return by_rule(function, args, options)
@@ -94,7 +94,9 @@ class Unknown:
         CURRENT.get().has_effects = True
 
     def refuse(self, *args: object, **options: object) -> NoReturn:
-        CURRENT.get().refuse(self._deed, self._place)
+        record = CURRENT.get()
+        record.is_hopeless = True
+        record.refuse(self._deed, self._place)
 
     def _itself(self, *args: object, **options: object) -> "Unknown":
         return self

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class Record(Code, Refusals):
     are only tried when a plain one has failed.
     """
 
+    #: Where the function runs.
+    sandbox: Any
+
     def __init__(self, careful: bool = False, thorough: bool = False) -> None:
         Code.__init__(self)
         self.careful, self.thorough = careful, thorough
@@ -51,6 +54,8 @@ class Record(Code, Refusals):
         self.tests_equality = False
         #: The function wrote to an array of its caller's, or turned a stand-in into text.
         self.has_effects = False
+        #: Why it was refused: a careful record might not be, or not even a thorough one would do.
+        self.left_domain = self.is_hopeless = False
         self._known: dict[int, tuple[Floats, int, int]] = {}
         self._program: Program | None = None
         self._computed = 0
@@ -59,6 +64,7 @@ class Record(Code, Refusals):
         address = self.size
         self.size += count
         if self.size > MAX_NUMBERS or len(self.details) > MAX_NUMBERS // 8:
+            self.is_hopeless = True
             self.refuse(f"holds more than {MAX_NUMBERS:,} numbers")
         return address
 
@@ -107,6 +113,7 @@ class Record(Code, Refusals):
             self.refuse_length()
 
     def refuse_length(self) -> NoReturn:
+        self.is_hopeless = True
         self.refuse(f"takes more than {MAX_STEPS:,} steps")
 
     def elementwise(
@@ -159,7 +166,12 @@ class Record(Code, Refusals):
         program = self._program = self._program or Program(self)
         program.load(self._computed, room=2)
         self._computed = len(self.steps) // STEP_BYTES
-        if not program.forward():
+        try:
+            holds = program.forward()
+        except (np.linalg.LinAlgError, ValueError):
+            holds = False
+        if not holds:
+            self.left_domain = True
             self.refuse("takes a value outside a function's domain, or an index outside an array")
         return program
 

@@ -1,0 +1,199 @@
+"""A function of the user's with its exact gradient, kept honest by calls of the real one."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from fastada.tracing.blame import definition
+from fastada.tracing.graph import Untraceable
+from fastada.tracing.interpreter import Floats
+from fastada.tracing.record.record import Record
+from fastada.tracing.recording import Recording, Signature, Undefined, trace
+from fastada.tracing.sandbox.sandbox import Sandbox
+
+Inputs = Sequence[np.ndarray]
+_KEPT = 6  # Recordings, for a function that goes back and forth between branches.
+_TOLERANCE = 1e-10
+_NEARBY = 1e-4  # The relative step to the second point of a check.
+
+
+class TracedFunction:
+    """Gives the value and gradient by replay, and traces again where no recording holds.
+
+    Every method raises `Untraceable` on any doubt.
+
+    Attributes
+    ----------
+    watched
+        Whether the real function is called and compared at every point. It is once a trace has
+        shown a side effect.
+    may_change
+        Set this when other code of the user's has run. One disagreement then leads to a new trace.
+    calls
+        The calls of the real function so far.
+    """
+
+    def __init__(self, signature: Signature, threaded: bool = True) -> None:
+        self.signature, self._threaded = signature, threaded
+        self.recordings: list[Recording] = []
+        self.watched = self.may_change = self.is_random = False
+        self.calls = self.traces = 0
+        self._careful = self._thorough = self._has_state = self._tests_equality = False
+        self._shapes: list[tuple[tuple[int, ...], np.dtype]] = []
+        self._checked: set[int] = set()
+        self._logs: set[int] = set()
+
+    def prepare(self, x: np.ndarray, inputs: Inputs = ()) -> bool:
+        """Trace at `x`, leaving the function's world as it was. Return whether it is defined."""
+        try:
+            (value, gradient), sandbox = self._trace(x, inputs)
+        except Undefined:
+            return False
+        sandbox.rewind()
+        if math.isfinite(value) and not np.isfinite(gradient).all():
+            raise Untraceable(f"{definition(self.signature.fun)} has no finite slope at the start")
+        return math.isfinite(value)
+
+    def evaluate(self, x: np.ndarray, inputs: Inputs = (), check: bool = False) -> tuple[float, Floats]:
+        """Return the value and the flat gradient. `x` is contiguous float64 or complex128."""
+        flat = x.reshape(-1).view(np.float64)
+        result = None if self.is_random else self._replay(flat, inputs)
+        if result is None:
+            try:
+                result, sandbox = self._trace(x, inputs)
+            except Undefined:
+                if math.isfinite(value := self.real(x, inputs)):
+                    raise self._disagreement() from None
+                return value, flat * math.nan
+            is_new = hash(bytes(sandbox.record.steps)) not in self._checked
+            if check or is_new or self.watched:
+                sandbox.rewind()
+        else:
+            is_new = False
+        if not (check or is_new or self.watched):
+            return result
+        real = self.real(x, inputs)
+        if not self._agrees(real, result, flat, inputs):
+            if not self.may_change:
+                raise self._disagreement()
+            self.recordings.clear()
+            self.may_change, result = False, self._trace(x, inputs)[0]
+            if not self._agrees(real, result, flat, inputs):
+                raise self._disagreement()
+        self._checked.add(hash(bytes(self.recordings[0].record.steps)))
+        return real, result[1]
+
+    def confirm(self, x: np.ndarray, lower: Floats, upper: Floats, inputs: Inputs = ()) -> float:
+        """Compare with the real function at `x` and nearby, and so in a directional derivative.
+
+        Return the real value at `x`.
+        """
+        value, flat = self.evaluate(x, inputs, check=True)[0], x.reshape(-1).view(np.float64)
+        step = _direction(flat.size) * (abs(flat) + (flat == 0))
+        nearby = flat + _NEARBY * step
+        if (outside := (nearby < lower) | (nearby > upper)).any():
+            nearby = np.where(outside, flat - _NEARBY * step, nearby).clip(lower, upper)
+        try:
+            self.evaluate(nearby.view(x.dtype).reshape(x.shape), inputs, check=True)
+        except Untraceable:
+            # Nobody asked for this point, so the function has the right to refuse it.
+            with suppress(Exception):
+                self.real(nearby.view(x.dtype).reshape(x.shape), inputs)
+                value = None  # type: ignore[assignment]
+            if value is None:
+                raise
+        except Exception:
+            pass
+        return value
+
+    def real(self, x: np.ndarray, inputs: Inputs) -> float:
+        fun, before, after = self.signature
+        self.calls += 1
+        value = fun(x.copy(), *before, *[array.copy() for array in inputs], *after)
+        if isinstance(value, float):
+            return value
+        array = np.asarray(np.nan if value is np.ma.masked else value)
+        if array.size != 1 or array.dtype.kind not in "biufc":
+            raise Untraceable(f"{definition(fun)} does not return one number")
+        if abs(array.imag) > 1e-12 * abs(array.real):
+            raise Untraceable(f"{definition(fun)} does not return a real number")
+        return float(array.real.item())
+
+    def _replay(self, x: Floats, inputs: Inputs) -> tuple[float, Floats] | None:
+        if inputs and (shapes := [(a.shape, a.dtype) for a in inputs]) != self._shapes:
+            self._shapes = shapes
+            self.recordings.clear()
+        for recording in self.recordings:
+            if not recording.record.holds_here_only and (result := recording.replay(x, inputs)):
+                if recording is not self.recordings[0]:
+                    self.recordings.remove(recording)
+                    self.recordings.insert(0, recording)
+                return result
+        return None
+
+    def _trace(self, x: np.ndarray, inputs: Inputs) -> tuple[tuple[float, Floats], Sandbox]:
+        """Trace in the cheapest way that works, and replay at the same point."""
+        self.traces += 1
+        self._shapes = [(array.shape, array.dtype) for array in inputs]
+        while True:
+            record = Record(self._careful, self._thorough)
+            sandbox, failure = Sandbox(record, self._logs), None
+            try:
+                output = trace(self.signature, x, inputs, sandbox)
+                record.finish(self._threaded)
+                recording = Recording(record, output, x.nbytes // 8)
+                if result := recording.replay(x.reshape(-1).view(np.float64), inputs):
+                    self._keep(recording, sandbox)
+                    return result, sandbox
+            except (Untraceable, Undefined) as error:
+                failure = error
+            except MemoryError:
+                failure = Untraceable(f"{definition(self.signature.fun)} needs too much memory")
+            finally:
+                del record.sandbox
+            sandbox.rewind()
+            if isinstance(failure, Undefined):
+                raise failure
+            if not self._careful and (failure is None or record.left_domain):
+                self._careful = True
+            elif failure and not self._thorough and not record.is_hopeless:
+                self._thorough = True
+            else:
+                raise failure or self._disagreement()
+
+    def _keep(self, recording: Recording, sandbox: Sandbox) -> None:
+        self._has_state |= sandbox.has_changed_state()
+        self._tests_equality |= recording.record.tests_equality
+        if self._has_state and self._tests_equality:
+            raise Untraceable(f"{definition(self.signature.fun)} keeps results from earlier calls")
+        self.watched |= self._has_state or recording.record.has_effects
+        self.is_random |= sandbox.is_random
+        self.recordings[: _KEPT] = [recording, *self.recordings[: 0 if self.is_random else _KEPT - 1]]
+
+    def _agrees(self, real: float, result: tuple[float, Floats], x: Floats, inputs: Inputs) -> bool:
+        value, gradient = result
+        gap = abs(value - real)
+        if gap <= _TOLERANCE * abs(real) or not math.isfinite(real):
+            return True
+        # Where terms cancel, rounding is far above that. Steps too short to matter show its size.
+        for size in 1e-14, -3e-14, 1e-13, -3e-13, 1e-12, -1e-11:
+            step = size * _direction(x.size) * (abs(x) + (x == 0))
+            if nearby := self.recordings[0].replay(x + step, inputs):
+                with np.errstate(all="ignore"):
+                    if gap <= 100 * abs(nearby[0] - value - gradient @ step):
+                        return True
+        return False
+
+    def _disagreement(self) -> Untraceable:
+        place = definition(self.signature.fun)
+        return Untraceable(f"{place} gives other values on real arrays than when it is traced")
+
+
+@lru_cache(maxsize=8)
+def _direction(size: int) -> Floats:
+    """Return elements from 0.5 to 1.5 in size, no two alike, of mixed signs."""
+    shares = np.arange(1, size + 1) * ((5**0.5 - 1) / 2) % 1
+    return (0.5 + shares) * np.where(shares * 7 % 1 < 0.5, 1.0, -1.0)

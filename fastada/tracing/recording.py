@@ -1,0 +1,117 @@
+"""Trace a function once, and replay the result at other points."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastada.backends.linking import Function
+from fastada.tracing.arrays.array import ZERO, Array, Buffer, as_array, kind_of
+from fastada.tracing.arrays.base import Unknown
+from fastada.tracing.arrays.complexes import Complex
+from fastada.tracing.arrays.scalar import Scalar, scalar
+from fastada.tracing.blame import definition, explain
+from fastada.tracing.graph import Untraceable
+from fastada.tracing.interpreter import Floats
+from fastada.tracing.record.program import Program
+from fastada.tracing.record.record import CURRENT, Record
+from fastada.tracing.record.regions import ACTIVE, DATA
+from fastada.tracing.sandbox.sandbox import Sandbox
+
+#: The address of the first variable. The inputs follow the last.
+FIRST = ZERO + 1
+
+
+class Signature(NamedTuple):
+    """``fun(x, *before, *inputs, *after)``. Only x and the inputs differ between replays."""
+
+    fun: Function
+    before: tuple[object, ...] = ()
+    after: tuple[object, ...] = ()
+
+
+class Undefined(Exception):
+    """The function raised at this point, as the real one will."""
+
+
+class Recording:
+    """A finished record. It holds wherever its guards do."""
+
+    def __init__(self, record: Record, output: int, size: int) -> None:
+        self.record, self.output, self.size = record, output, size
+        self.program = Program(record)
+        self.program.adjoints = np.zeros(record.size)
+        self.program.load()
+
+    def copy(self) -> "Recording":
+        """Return one with its own memory, for another thread."""
+        return Recording(self.record, self.output, self.size)
+
+    def replay(self, x: Floats, inputs: Sequence[np.ndarray]) -> tuple[float, Floats] | None:
+        """Return the value and gradient at a flat `x`, or None if the record does not hold."""
+        program, end = self.program, FIRST + self.size
+        values, adjoints, start = program.values, program.adjoints, end
+        values[FIRST:end] = x
+        for array in inputs:
+            values[start : start + array.size].reshape(array.shape)[...] = array
+            start += array.size
+        try:
+            if not program.forward():
+                return None
+            adjoints[FIRST:end] = 0.0
+            adjoints[self.output] = 1.0
+            program.reverse()
+        except (np.linalg.LinAlgError, ValueError):
+            adjoints.fill(0.0)
+            return None
+        return values.item(self.output), adjoints[FIRST:end].copy()
+
+
+def trace(
+    signature: Signature, x: np.ndarray, inputs: Sequence[np.ndarray], sandbox: Sandbox
+) -> int:
+    """Run the function on stand-ins, and return the address of its value in the sandbox's record."""
+    record = sandbox.record
+    token = CURRENT.set(record)
+    try:
+        record.number(0.0)
+        variables, rows = _variables(record, x), [_input(record, array) for array in inputs]
+        before, after = map(sandbox.convert, signature.before), map(sandbox.convert, signature.after)
+        returned = sandbox.convert(signature.fun)(variables, *before, *rows, *after)
+        output = returned.address if type(returned) is Scalar else _output(signature, returned)
+    except Exception as error:
+        if record.refusal:
+            raise record.refusal from None
+        raise (Undefined() if record.holds_here_only else Untraceable(explain(error))) from None
+    finally:
+        CURRENT.reset(token)
+    if record.refusal:
+        raise record.refusal
+    return output
+
+
+def _variables(record: Record, x: np.ndarray) -> Any:
+    start = record.block(x.reshape(-1).view(np.float64))
+    if x.dtype.kind != "c":
+        return Array(record, Buffer(start, ACTIVE), x.shape)
+    pairs = Array(record, Buffer(start, ACTIVE), (*x.shape, 2))
+    return Complex(pairs[..., 0], pairs[..., 1])
+
+
+def _input(record: Record, array: np.ndarray) -> Any:
+    start, kind = record.block(array), kind_of(array)
+    if not array.shape:
+        return scalar(record, start, kind)
+    return Array(record, Buffer(start, DATA), array.shape, kind)
+
+
+def _output(signature: Signature, returned: Any) -> int:
+    if type(returned) is Unknown:
+        returned.refuse()
+    if type(returned) is Complex:
+        returned = returned.real  # The real function shows whether the rest is zero.
+    is_number = isinstance(returned, int | float | np.generic | np.ndarray | list)
+    array = as_array(returned) if is_number or hasattr(returned, "as_real_array") else None
+    if array is None or array.size != 1:
+        CURRENT.get().refuse("does not return one number", definition(signature.fun))
+    return array.addresses.item()

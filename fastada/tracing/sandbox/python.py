@@ -1,0 +1,145 @@
+"""Stand-ins for Python's own functions, which would turn a stand-in into a float or loop over it."""
+
+import cmath
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from fastada.backends.linking import Function
+from fastada.tracing.arrays.array import Array
+from fastada.tracing.arrays.base import CONTENTS, RULES, TRACED, StandIn, call, contents
+from fastada.tracing.arrays.complexes import Complex, join
+from fastada.tracing.arrays.elementwise import apply
+from fastada.tracing.arrays.scalar import Flag, Scalar, unary
+from fastada.tracing.operations import COMMON
+from fastada.tracing.record.steps import FINITE
+from fastada.tracing.sandbox.library import Routine, share
+
+#: Code that names one of these can tell a stand-in from an array.
+TESTS_IDENTITY = {"type", "id", "dir", "vars", "globals", "eval", "exec"}
+_MATH_NAMES = {"lgamma": special.gammaln, "pow": np.power}
+# These raise rather than return infinity or NaN.
+_RAISING = {"sqrt", "log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "pow", "sinh", "cosh"}
+_RAISING |= {"acos", "asin", "acosh", "atanh", "gamma", "lgamma"}
+
+
+def _single(value: Any) -> Any:
+    return value.item() if isinstance(value, StandIn) and value.shape else value
+
+
+def _float(value: Any) -> Any:
+    value = _single(value)
+    return value * 1.0 if type(value) is Flag else value.real
+
+
+def _math(name: str, ufunc: np.ufunc) -> Function:
+    code, raises = COMMON.get(ufunc.__name__), name in _RAISING
+
+    def function(*args: Any) -> Any:
+        if name == "log" and len(args) == 2:
+            return call(math.log, args[0]) / call(math.log, args[1])
+        if len(args) == 1 and code is not None and type(args[0]) is Scalar:
+            result = unary(code, args[0])
+        else:
+            result = call(ufunc, *map(_single, args))
+        if raises and type(result) is Scalar:
+            record = result.record
+            if record.careful and not math.isfinite(record.value(result.address, 1)[0]):
+                record.holds_here_only = True
+                getattr(math, name)(*map(_present_value, args))
+            else:
+                record.add(FINITE, result.address)
+        return result
+
+    return function
+
+
+def _present_value(value: Any) -> float:
+    value = _single(value)
+    return value.record.value(value.address, 1).item() if isinstance(value, Scalar) else value
+
+
+def _extreme(original: Callable[..., Any], beats: str, of_array: Function) -> Function:
+    def better(best: Any, other: Any) -> Any:
+        if not contents((best, other)):
+            return original(best, other)
+        return apply("select", apply(beats, other, best), other, best)
+
+    def extreme(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is Array and args[0].ndim == 1 and not options:
+            return call(of_array, args[0])
+        items = args if len(args) != 1 else list(args[0])
+        kinds = set(map(type, items))
+        if options or Scalar not in kinds or not all(kind in CONTENTS for kind in kinds):
+            return original(items, **options)
+        return reduce(better, items)
+
+    return extreme
+
+
+def _sum(values: Any, /, start: Any = 0) -> Any:
+    if type(values) is Array or type(values) is Complex:
+        return values.sum(0) if type(start) is int and not start else start + values.sum(0)
+    return sum(values, start)
+
+
+def _hasattr(value: Any, name: str) -> bool:
+    is_stand_in = contents((value,)) & TRACED and isinstance(value, StandIn)
+    return hasattr(value.__class__ if is_stand_in else value, name)
+
+
+def _register() -> None:
+    for name in vars(math).keys() - {"remainder"}:  # NumPy's remainder is another function.
+        for library in (np, special):
+            if isinstance(ufunc := _MATH_NAMES.get(name, getattr(library, name, None)), np.ufunc):
+                RULES.setdefault(getattr(math, name), _math(name, ufunc))
+                if hasattr(cmath, name):
+                    RULES.setdefault(getattr(cmath, name), lambda z, f=ufunc: call(f, z + 0j))
+
+
+_register()
+RULES.update(
+    {
+        **dict.fromkeys([float, np.float64], lambda v: v.astype(float) if v.size > 1 else _float(v)),
+        **dict.fromkeys([complex, np.complex128], lambda real, imag=0.0: real + join(0.0, imag)),
+        math.fsum: _sum,
+        math.prod: lambda values, start=1: start * call(np.prod, values, 0),
+        math.hypot: lambda *sides: reduce(lambda a, b: call(np.hypot, a, b), sides, 0.0),
+        math.dist: lambda p, q: call(np.linalg.norm, call(np.subtract, p, q)),
+        cmath.phase: lambda z: call(np.angle, z),
+        cmath.rect: lambda r, phi: r * call(np.exp, 1j * phi),
+    }
+)
+
+
+class _Float(Routine):
+    def __call__(self, value: Any = 0.0, /) -> Any:  # type: ignore[override]
+        kind = type(value)
+        return value if kind is Scalar else _float(value) if isinstance(value, StandIn) else (
+            value if CONTENTS.get(kind, 0) & TRACED else float(value)
+        )
+
+
+class _Iterating(Routine):
+    """A function that may be given a generator of stand-ins."""
+
+    def __call__(self, values: Any, /, **options: Any) -> Any:  # type: ignore[override]
+        return super().__call__(values if hasattr(values, "__len__") else list(values), **options)
+
+
+share(math.fsum, _Iterating(math.fsum))
+share(math.prod, _Iterating(math.prod))
+BUILTINS: dict[str, Any] = {
+    "float": share(float, _Float(float)),
+    "complex": share(complex, Routine(complex)),
+    "max": _extreme(max, "greater", np.max),
+    "min": _extreme(min, "less", np.min),
+    "sum": _sum,
+    "hasattr": _hasattr,
+}
+for _kind in _Float, _Iterating:
+    CONTENTS[_kind] = CONTENTS[Routine]

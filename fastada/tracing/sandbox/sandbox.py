@@ -1,0 +1,269 @@
+"""Copy a function, and whatever it reaches, as it reaches it.
+
+The copy has its own globals, closure, containers and objects, and read-only views of arrays. So no
+stand-in is left behind, and comparing the copies afterwards tells whether the real function has
+side effects.
+"""
+
+import builtins
+import copy
+import enum
+import random
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from operator import is_
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from fastada.backends.jitted import python_original
+from fastada.backends.linking import Function
+from fastada.tracing.arrays.array import as_array
+from fastada.tracing.arrays.base import TRACED, Unknown, contents
+from fastada.tracing.arrays.elementwise import Data
+from fastada.tracing.record.record import Record
+from fastada.tracing.sandbox import library
+from fastada.tracing.sandbox.draws import GENERATORS, Draws
+from fastada.tracing.sandbox.objects import ClassShadow, History, Shadow, Withheld, changed_since
+from fastada.tracing.sandbox.origins import ACTING, LIBRARY, PURE, USERS, origin
+from fastada.tracing.sandbox.python import BUILTINS, TESTS_IDENTITY
+
+_LONG = 64  # A list that has grown past this is a log, and is not copied for each trace.
+_PASSED = {*library.ATOMS, type(Ellipsis), property, staticmethod, classmethod}
+
+
+class Scope(dict):
+    """A module's globals, each copied when it is first read."""
+
+    __slots__ = ("given", "original", "sandbox")
+    original: dict[str, Any]
+    sandbox: "Sandbox"
+    given: dict[str, Any]
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self.original and name in TESTS_IDENTITY:
+            self.sandbox.record.has_effects |= origin(self["__name__"]) == USERS
+        value = self[name] = self.given[name] = self.sandbox.convert(self.original[name])
+        return value
+
+
+class Sandbox:
+    """`logs` holds the identities of the lists that grew in earlier traces of the same function."""
+
+    def __init__(self, record: Record, logs: set[int]) -> None:
+        self.record, self.logs, record.sandbox = record, logs, self
+        #: For each generator that was drawn from, how to put it back as it was.
+        self.rewinds: dict[int, Callable[[], object]] = {}
+        self.is_random = False
+        self._copies: dict[int, tuple[object, Any]] = {}
+        self._scopes: dict[int, Scope] = {}
+        self._changes: list[Callable[[], bool]] = []
+
+    def has_changed_state(self) -> bool:
+        changes = [changed() for changed in self._changes]  # Each may note a log.
+        return any(changes)
+
+    def rewind(self) -> None:
+        for rewind in self.rewinds.values():
+            rewind()
+
+    def watch(self, changed: Callable[[], bool]) -> None:
+        self._changes.append(changed)
+
+    def convert(self, value: Any) -> Any:
+        """Return what the function sees in place of `value`."""
+        if type(value) in _PASSED:
+            return value
+        found = library.SHARED.get(id(value)) or self._copies.get(id(value))
+        return found[1] if found else self._keep(value, self._convert(value, type(value)))
+
+    def shadow(self, value: object) -> Shadow:
+        """Return a library's object with its methods in the sandbox."""
+        return Shadow(value, self, is_new=True)
+
+    def _keep(self, value: object, stand_in: Any) -> Any:
+        self._copies[id(value)] = value, stand_in
+        return stand_in
+
+    def _convert(self, value: Any, kind: type) -> Any:
+        if kind is np.ndarray or kind is np.memmap:
+            return self.array(value)
+        if kind is FunctionType:
+            return self._function(value)
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if kind is MethodType or kind is BuiltinFunctionType:
+            return self._method(value)
+        if isinstance(value, list | dict | set | deque | tuple):
+            return self._container(value)
+        if kind is partial:
+            return partial(self.convert(value.func), *self.convert(value.args), **self.convert(value.keywords))
+        if isinstance(value, GENERATORS):
+            return Draws(value, self)
+        if callable(value) and (original := python_original(value)):
+            return self.convert(original)
+        if hasattr(kind, "cache_info"):
+            return partial(self._through_cache, value)
+        return self._instance(value, origin(kind.__module__))
+
+    def array(self, value: np.ndarray) -> Any:
+        if self.record.thorough and value.dtype == np.float64 and value.size and value.ndim:
+            array = as_array(value)
+            array.buffer.is_callers = True
+            return array
+        view = value.view(Data)
+        view.flags.writeable = False
+        return view
+
+    def _function(self, value: Any) -> Any:
+        source = origin(value.__globals__.get("__name__"))
+        if source == LIBRARY:
+            return library.stand_in(value)
+        return self.rebuilt(value) if source == USERS else self._unless_acting(value, source)
+
+    def _unless_acting(self, value: Any, source: int) -> Any:
+        return Withheld(value, self) if source == ACTING else value
+
+    def rebuilt(self, function: Any) -> FunctionType:
+        cells = function.__closure__ and tuple(map(self._cell, function.__closure__))
+        scope = self._scope(function.__globals__)
+        rebuilt = FunctionType(function.__code__, scope, function.__name__, None, cells)
+        if origin(scope["__name__"]) == USERS:
+            self._keep(function, rebuilt)
+        for cell, original in zip(cells or (), function.__closure__ or (), strict=True):
+            self._fill(cell, original)
+        if function.__defaults__:
+            rebuilt.__defaults__ = tuple(map(self.convert, function.__defaults__))
+        if function.__kwdefaults__:
+            rebuilt.__kwdefaults__ = self.convert(function.__kwdefaults__)
+        attributes = {name: self.convert(value) for name, value in vars(function).items()}
+        vars(rebuilt).update(attributes)
+        self.watch(partial(changed_since, attributes, vars(rebuilt)))
+        return rebuilt
+
+    def _cell(self, original: CellType) -> CellType:
+        found = self._copies.get(id(original))
+        return found[1] if found else self._keep(original, CellType(_UNFILLED))
+
+    def _fill(self, cell: CellType, original: CellType) -> None:
+        if cell.cell_contents is _UNFILLED:
+            cell.cell_contents = None  # A function can be in its own closure.
+            value = original.cell_contents if original != _EMPTY else None
+            # `super()` looks for its class here.
+            given = cell.cell_contents = value if _is_base(value) else self.convert(value)
+            self.watch(lambda: cell.cell_contents is not given)
+
+    def _scope(self, original: dict[str, Any]) -> Scope:
+        scope = self._scopes.get(id(original))
+        if scope is None:
+            given = {"__builtins__": _BUILTINS, "__name__": original.get("__name__")}
+            scope = self._scopes[id(original)] = Scope(given)
+            scope.original, scope.sandbox, scope.given = original, self, given
+            self.watch(partial(changed_since, given, scope))
+        return scope
+
+    def _module(self, module: ModuleType) -> Any:
+        source = origin(module.__name__)
+        if source == LIBRARY or module is random:
+            return library.stand_in(module)
+        return Shadow(module, self) if source == USERS else self._unless_acting(module, source)
+
+    def _class(self, cls: type) -> Any:
+        source = origin(cls.__module__)
+        if issubclass(cls, BaseException | enum.Enum | tuple):
+            return cls
+        if source == LIBRARY or issubclass(cls, GENERATORS):
+            return library.stand_in(cls)
+        return ClassShadow(cls, self) if source == USERS else self._unless_acting(cls, source)
+
+    def _method(self, method: Any) -> Any:
+        owner = method.__self__
+        if owner is None or isinstance(owner, ModuleType):
+            source = origin(method.__module__)
+            if source == LIBRARY:
+                return library.stand_in(method)
+            name = method.__name__
+            is_builtin = owner is builtins and name in _BUILTINS
+            return _BUILTINS[name] if is_builtin else method if source == PURE else Withheld(method, self)
+        stand_in = self.convert(owner)
+        function = getattr(method, "__func__", None)
+        if type(function) is FunctionType and origin(function.__module__) == USERS:
+            return MethodType(self.convert(function), stand_in)
+        return getattr(stand_in, method.__name__)
+
+    def _container(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            if _PASSED.issuperset(map(type, value)):
+                return value
+            return tuple.__new__(type(value), map(self.convert, value))
+        if id(value) in self.logs and len(value) > _LONG:
+            return History(value, self)
+        own = self._keep(value, copy.copy(value))
+        is_dict = isinstance(value, dict)
+        items = own.values if is_dict else own.__iter__
+        if not isinstance(value, set) and not _PASSED.issuperset(map(type, items())):
+            for key, item in list(own.items() if is_dict else enumerate(own)):
+                own[key] = self.convert(item)
+        given = list(items())
+
+        def changed() -> bool:
+            if len(own) > len(given) and not is_dict:
+                self.logs.add(id(value))
+            return len(own) != len(given) or not all(map(is_, items(), given))
+
+        self.watch(changed)
+        return own
+
+    def _through_cache(self, cached: Any, *args: Any, **options: Any) -> Any:
+        if not contents((*args, *options.values())) & TRACED:
+            return self.convert(cached(*args, **options))
+        self.record.has_effects = True
+        return self.convert(cached.__wrapped__)(*args, **options)
+
+    def _instance(self, value: Any, source: int) -> Any:
+        if isinstance(value, enum.Enum | np.generic | np.dtype):
+            return value
+        if callable(value) and origin(getattr(value, "__module__", None)) == LIBRARY:
+            source = LIBRARY  # Cython's functions and SciPy's ufuncs.
+        if source == LIBRARY:
+            return library.stand_in(value) if library.is_function(value) else library.wrap(value, False)
+        if source == USERS or type(value) is SimpleNamespace:
+            return Shadow(value, self)
+        # What can be hashed by value cannot change.
+        is_fixed = source == PURE and type(value).__hash__ not in (None, object.__hash__)
+        return value if is_fixed else Withheld(value, self)
+
+
+def _is_base(value: object) -> bool:
+    """Whether this is a class that one of its own methods closes over."""
+    return isinstance(value, type) and any(
+        "__class__" in getattr(getattr(member, "__code__", None), "co_freevars", ())
+        for member in vars(value).values()
+    )
+
+
+def _import(name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
+    if type(scope) is not Scope:  # Compiled code imports through its caller's builtins.
+        return __import__(name, scope, local, names, level)
+    module = __import__(name, scope.original, None, names, level)
+    return module if names == [] else scope.sandbox.convert(module)
+
+
+def _acts(name: str) -> Function:
+    return lambda *args, **options: Unknown(f"uses the result of {name}()")
+
+
+_UNFILLED, _EMPTY = object(), CellType()
+_BUILTINS = vars(builtins) | BUILTINS | {"__import__": _import}
+_BUILTINS |= {name: _acts(name) for name in ("print", "open", "input", "breakpoint")}
