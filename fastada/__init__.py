@@ -4,6 +4,8 @@
     Fit a NumPy model to one series, to every pixel, or to events, with error bars.
 `minimize`, `minimize_many`, `minimize_sum`
     Minimize one function, many small ones, or a mean over rows of data.
+`value_and_grad`
+    The exact gradient of a NumPy function.
 `AdaDelta`, `RMSProp`, `AdaGrad`, `Adam`, `JitRule`
     Step arrays in place, in your own loop.
 `fastada.torch`, `fastada.plot`
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from fastada.fitting.likelihood import fit_likelihood
     from fastada.fitting.many import curve_fit_many
     from fastada.optimize import methods
+    from fastada.optimize.gradient import value_and_grad
     from fastada.optimize.many import minimize_many
     from fastada.optimize.single import minimize
     from fastada.optimize.sums import minimize_sum
@@ -41,6 +44,7 @@ __all__ = [
     "minimize_many",
     "minimize_sum",
     "schedules",
+    "value_and_grad",
 ]
 
 # Each name loads when first used, so that a call pays only for its own modules.
@@ -52,6 +56,7 @@ _HOMES = {
     "minimize": "optimize.single",
     "minimize_many": "optimize.many",
     "minimize_sum": "optimize.sums",
+    "value_and_grad": "optimize.gradient",
 }
 _MODULES = {
     "methods": "optimize.methods",

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastada.backends.entries import MATRIX, Array, entry
 from fastada.backends.linking import Function
 from fastada.backends.python.values import Record
+from fastada.backends.stamps import Recipe
 from fastada.backends.tiers import Tier, choose_tier, is_plain, tiered
 from fastada.rules import Rule
 from fastada.solvers.controls import CONTROLS
@@ -37,10 +38,10 @@ class Solver(NamedTuple):
     address: int
 
 
-def solver_tier(rule: Rule, control: str, size: int) -> Tier:
+def solver_tier(rule: Rule, control: str, size: int, *needs: Recipe) -> Tier:
     """Choose the tier for a run. The other controls take many steps, and "fixed" repeats digits."""
     is_small = size <= MAX_PLAIN_VARIABLES and control == "secant"
-    return choose_tier(is_small, (_solver, tuple(rule.bindings.items()), control))
+    return choose_tier(is_small, (_solver, tuple(rule.bindings.items()), control), *needs)
 
 
 def cpu_solver(rule: Rule, control: str) -> Solver:

@@ -12,8 +12,6 @@ from fastada.backends.jitted import is_jitted
 from fastada.backends.linking import Function
 from fastada.inputs.arrays import Array, Shaped, as_numbers
 
-MAX_DIFFERENCED = 10**6
-
 #: Where the solver's gradients come from: the objective, central differences, or any differences.
 Source = Literal[True, "3-point"] | None
 Jac = Function | Source
@@ -117,8 +115,7 @@ class Objective(NamedTuple):
         return value, reader.read_gradient(gradient)
 
 
-def read_objective(fun: Function, jac: object, args: object, size: int) -> Objective:
-    """Check the objective of a problem of `size` variables."""
+def read_objective(fun: Function, jac: object, args: object) -> Objective:
     if not callable(fun):
         raise TypeError(f"fun must be callable, got {fun!r}")
     if type(fun).__name__ == "MemoizeJac":
@@ -128,9 +125,23 @@ def read_objective(fun: Function, jac: object, args: object, size: int) -> Objec
         return Objective(fun, jac, as_arguments(args))
     if not isinstance(jac, str | bool | np.bool_ | None) or jac not in _SOURCES:
         raise ValueError(f"jac must be callable or one of {tuple(_SOURCES)}, got {jac!r}")
-    if _SOURCES[jac] is not True and size > MAX_DIFFERENCED:
-        raise ValueError(f"pass jac: finite differences are limited to {MAX_DIFFERENCED} variables")
     return Objective(fun, _SOURCES[jac], as_arguments(args))
+
+
+def why_not_traced(objective: Objective, jac: object) -> str | None:
+    """Return what, if anything, rules out a trace before it is tried."""
+    if objective.has_gradient:
+        return "jac is given"
+    if isinstance(jac, str):
+        return f"jac={jac!r} asks for differences"
+    return "the objective is compiled" if objective.is_compiled else None
+
+
+def describe_derivatives(objective: Objective, reason: str | None) -> dict[str, str | None]:
+    """Return a result's entries on where its gradients came from."""
+    if objective.has_gradient:
+        return {"derivatives": "jac", "reason": None}
+    return {"derivatives": "differences" if reason else "traced", "reason": reason}
 
 
 def as_arguments(args: object) -> tuple[object, ...]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
+from fastada.backends.stamps import Recipe
 from fastada.backends.tiers import Tier
 from fastada.inputs.arrays import Array, FloatArray, as_numbers, as_reals
 from fastada.inputs.bounds import Box
@@ -17,7 +18,7 @@ from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
 from fastada.optimize.paused import FORMAT, VERSION, Paused
 from fastada.optimize.settings import Settings
-from fastada.solvers.machine import take_over
+from fastada.solvers.machine import FRESH, take_over
 from fastada.solvers.secant import refresh
 from fastada.solvers.state import FIRST_PAIR, LATEST, LOWER, RULE_STATE, SIZE, TRIAL, UPPER, G, X
 from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
@@ -71,8 +72,8 @@ class Session(Reader):
         w[TRIAL] = start.clip(*bounds) if bounds else start
         return w
 
-    def choose_tier(self) -> Tier:
-        return solver_tier(self.settings.rule(self.control), self.control, self.size)
+    def choose_tier(self, *needs: Recipe) -> Tier:
+        return solver_tier(self.settings.rule(self.control), self.control, self.size, *needs)
 
     @property
     def solver(self) -> Solver:
@@ -111,7 +112,7 @@ class Session(Reader):
                 run["coefficients"] = self.settings.rule(self.control).coefficients(self.next_step)
             status = loop(self, observe is not None)
             if status == NOISY:
-                if not self._switch_to_anneal():
+                if not self._start_again("anneal"):
                     return LIMIT
                 # Before its first step a call has no digits of either tier, and may choose again.
                 with nullcontext() if run["nit"] else self.choose_tier():
@@ -120,9 +121,15 @@ class Session(Reader):
                 return STOPPED
         return status
 
-    def _switch_to_anneal(self) -> bool:
-        """Return whether any evaluations are left for it."""
-        before, self.control = self.runs[0], "anneal"
+    def switch_to_differences(self) -> bool:
+        """Start again from X, if there is one yet. Return whether any evaluations are left."""
+        self._problem = *self._problem[:2], None
+        if self.runs["stage"][0] == FRESH:
+            self.work[X] = self.work[TRIAL]
+        return self._start_again(self.settings.control)
+
+    def _start_again(self, control: str) -> bool:
+        before, self.control = self.runs[0], control
         self.runs = self._new_run()
         self.runs["value"], self.work[TRIAL] = before["value"], self.work[X]
         return take_over(as_machine(self.runs), before["nit"], before["nfev"], before["njev"])

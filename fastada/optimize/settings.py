@@ -28,7 +28,7 @@ _GENERAL = {
 _SHAPING = {"rho", "decay", "centered"}
 _NOT_SCIPYS = ". In place of one of SciPy's, leave it out: the default takes quasi-Newton steps."
 _MAX_DRAWS = 1000  # For the means that a noisy run reports at a limit.
-MAX_SCHEDULED = 10**6
+MAX_SCHEDULED = MAX_DIFFERENCED = 10**6
 
 
 class Settings:
@@ -64,6 +64,7 @@ class Settings:
         if bounded:
             run["bounded"] = True
         if source is not True:
+            require_few_enough(size)
             # Differences of a noisy objective would be meaningless, so that is looked for first.
             run["differencing"] = run["thorough"] = True
             run["request"]["keep_steps"] = control == "anneal"
@@ -130,6 +131,11 @@ class Settings:
         if control == "anneal" and "lr" in given:
             run["anneal"]["first_length"] = POSITIVE.number("lr", given["lr"])
         return runs
+
+
+def require_few_enough(size: int) -> None:
+    if size > MAX_DIFFERENCED:
+        raise ValueError(f"pass jac: finite differences are limited to {MAX_DIFFERENCED} variables")
 
 
 def copy_records(runs: NDArray[Any]) -> NDArray[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -14,11 +14,15 @@ from fastada.backends.devices import all_on_device, is_device_array
 from fastada.backends.jitted import once_numba_is_imported
 from fastada.inputs.bounds import read_bounds
 from fastada.optimize.interpreted import interpreted_loop
-from fastada.optimize.objective import Objective, read_objective
+from fastada.optimize.objective import Objective, describe_derivatives, read_objective, why_not_traced
 from fastada.optimize.observers import Observer
 from fastada.optimize.paused import read_paused
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
+from fastada.optimize.replay import driver
+from fastada.optimize.traced import solve_traced
+from fastada.tracing.function import TracedFunction
+from fastada.tracing.recording import Signature
 from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, MESSAGES
 
@@ -53,7 +57,8 @@ def minimize(
         The rule that sets each variable's rate.
     jac : callable, bool, "2-point" or "3-point", optional
         The gradient ``jac(x, *args)``, or True if `fun` returns ``(value, gradient)``. For
-        complex x it is ``df/dRe(x) + 1j * df/dIm(x)``. By default, finite differences.
+        complex x it is ``df/dRe(x) + 1j * df/dIm(x)``. By default `fun` is traced for its
+        exact gradient, with finite differences where it cannot be. A string asks for those.
     hess, hessp : optional
         Not used.
     bounds : sequence of (lower, upper) or `scipy.optimize.Bounds`, optional
@@ -91,7 +96,8 @@ def minimize(
     -------
     OptimizeResult
         With `x`, `fun`, `jac`, `success`, `status`, `message`, `nit`, `nfev`, `njev`, and
-        the `control` that ran.
+        the `control` that ran. `derivatives` is "traced", "jac" or "differences", and
+        `reason` says why it is the last.
 
     Raises
     ------
@@ -115,19 +121,30 @@ def minimize(
 
         kind = DeviceSession
     start, earlier = _read_start(kind, x0, settings)
-    objective = read_objective(fun, jac, args, start.size)
+    objective = read_objective(fun, jac, args)
     if not objective.has_gradient:
         _warn_of_scipys_eps(settings)
-    session = kind(settings, start, read_bounds(bounds, start), objective.source)
-    if earlier is not None and "state" in earlier:
+    reason = why_not_traced(objective, jac) or (None if kind is Session else "x0 is on a GPU")
+    is_resumed = earlier is not None and "state" in earlier
+    if is_resumed and earlier.get("derivatives") != "traced":
+        reason = reason or earlier.get("reason") or "the run was paused while it took differences"
+    session = kind(settings, start, read_bounds(bounds, start), objective.source if reason else True)
+    if is_resumed:
         session.resume(read_paused(earlier.state))
-    with session.choose_tier():
-        loop = _loop(objective, session)
-        if callback is None and not (settings.disp or settings.history):
-            return _finish(session, session.solve(loop))
-        with closing(Observer(callback, settings)) as observer:
-            result = _finish(session, session.solve(loop, observer))
-    if settings.history:
+    is_observed = callback is not None or settings.disp or settings.history
+    with (
+        session.choose_tier() if reason else session.choose_tier((driver,)),
+        closing(Observer(callback, settings)) if is_observed else nullcontext() as observer,
+    ):
+        if reason:
+            status = session.solve(_loop(objective, session), observer)
+        else:
+            signature = Signature(objective.fun, after=objective.args)
+            function = TracedFunction(signature, may_change=callback is not None)
+            status, reason = solve_traced(session, function, (), observer)
+        result = _finish(session, status)
+    result.update(describe_derivatives(objective, reason))
+    if observer and settings.history:
         result["history"] = observer.history(session.view(X))
     return result
 

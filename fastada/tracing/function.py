@@ -1,5 +1,6 @@
 """A function of the user's with its exact gradient, kept honest by calls of the real one."""
 
+import copy
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,82 +32,117 @@ class TracedFunction:
         Whether the real function is called and compared at every point. It is once a trace has
         shown a side effect.
     may_change
-        Set this when other code of the user's has run. One disagreement then leads to a new trace.
+        Whether other code of the user's runs between evaluations. The function is then watched,
+        and a disagreement leads to a new trace.
     calls
         The calls of the real function so far.
     """
 
-    def __init__(self, signature: Signature, threaded: bool = True) -> None:
+    def __init__(self, signature: Signature, threaded: bool = True, may_change: bool = False) -> None:
         self.signature, self._threaded = signature, threaded
         self.recordings: list[Recording] = []
-        self.watched = self.may_change = self.is_random = False
+        self.watched, self.may_change, self.is_random = may_change, may_change, False
         self.calls = self.traces = 0
         self._careful = self._thorough = self._has_state = self._tests_equality = False
-        self._shapes: list[tuple[tuple[int, ...], np.dtype]] = []
         self._checked: set[int] = set()
         self._logs: set[int] = set()
 
-    def prepare(self, x: np.ndarray, inputs: Inputs = ()) -> bool:
-        """Trace at `x`, leaving the function's world as it was. Return whether it is defined."""
-        try:
-            (value, gradient), sandbox = self._trace(x, inputs)
-        except Undefined:
-            return False
-        sandbox.rewind()
-        if math.isfinite(value) and not np.isfinite(gradient).all():
-            raise Untraceable(f"{definition(self.signature.fun)} has no finite slope at the start")
-        return math.isfinite(value)
+    @property
+    def is_replayed_alone(self) -> bool:
+        return not (self.watched or self.is_random)
 
-    def evaluate(self, x: np.ndarray, inputs: Inputs = (), check: bool = False) -> tuple[float, Floats]:
-        """Return the value and the flat gradient. `x` is contiguous float64 or complex128."""
-        flat = x.reshape(-1).view(np.float64)
+    def copy(self) -> "TracedFunction":
+        """Return one for another thread."""
+        twin = copy.copy(self)
+        twin.recordings = [recording.copy() for recording in self.recordings]
+        return twin
+
+    def rebind(self, signature: Signature) -> None:
+        """Take other arguments, and trust no earlier recording."""
+        self.signature = signature
+        self.recordings.clear()
+
+    def prepare(self, x: np.ndarray, inputs: Inputs = ()) -> None:
+        """Have a recording for the start, leaving the function's world as it was."""
+        result = self._replay(x.reshape(-1).view(np.float64), inputs)
+        if result is None:
+            with suppress(Undefined):
+                result, sandbox = self._trace(x, inputs)
+                sandbox.rewind()
+        if result is None or not math.isfinite(result[0] + result[1].sum()):
+            raise Untraceable(f"{definition(self.signature.fun)} has no finite slope at the start")
+
+    def compiled_recording(self, inputs: Inputs) -> Recording | None:
+        """Return the latest recording, with these inputs, if compiled code may replay it."""
+        if not (self.recordings and self.is_replayed_alone):
+            return None
+        recording = self.recordings[0]
+        if recording.record.leaves_kernel or recording.record.holds_here_only:
+            return None
+        recording.load(inputs)
+        return recording
+
+    def evaluate(
+        self, x: np.ndarray, inputs: Inputs = (), real: float | None = None
+    ) -> tuple[float, Floats]:
+        """Return the value and the flat gradient, at a contiguous float64 or complex128 `x`.
+
+        `real` is the real function's value there, if the caller has it.
+        """
+        flat, is_new = x.reshape(-1).view(np.float64), False
         result = None if self.is_random else self._replay(flat, inputs)
         if result is None:
             try:
                 result, sandbox = self._trace(x, inputs)
             except Undefined:
-                if math.isfinite(value := self.real(x, inputs)):
+                real = self.real(x, inputs) if real is None else real
+                if math.isfinite(real):
                     raise self._disagreement() from None
-                return value, flat * math.nan
-            is_new = hash(bytes(sandbox.record.steps)) not in self._checked
-            if check or is_new or self.watched:
-                sandbox.rewind()
-        else:
-            is_new = False
-        if not (check or is_new or self.watched):
-            return result
-        real = self.real(x, inputs)
+                return real, flat * math.nan
+            is_new = self.recordings[0].digest not in self._checked
+            if is_new or self.watched:
+                sandbox.rewind()  # The real call is to make the same draws.
+        if real is None:
+            if not (is_new or self.watched):
+                return result
+            real = self.real(x, inputs)
         if not self._agrees(real, result, flat, inputs):
-            if not self.may_change:
+            if not self.may_change or self.is_random:
                 raise self._disagreement()
             self.recordings.clear()
-            self.may_change, result = False, self._trace(x, inputs)[0]
-            if not self._agrees(real, result, flat, inputs):
-                raise self._disagreement()
-        self._checked.add(hash(bytes(self.recordings[0].record.steps)))
-        return real, result[1]
+            return self._after_change(x, inputs, real)
+        self._checked.add(self.recordings[0].digest)
+        # Values from two sources would differ in rounding, and look like noise.
+        return (real, result[1]) if self.watched or not math.isfinite(real) else result
+
+    def _after_change(self, x: np.ndarray, inputs: Inputs, real: float) -> tuple[float, Floats]:
+        self.may_change = False
+        try:
+            return self.evaluate(x, inputs, real)
+        finally:
+            self.may_change = True
 
     def confirm(self, x: np.ndarray, lower: Floats, upper: Floats, inputs: Inputs = ()) -> float:
         """Compare with the real function at `x` and nearby, and so in a directional derivative.
 
         Return the real value at `x`.
         """
-        value, flat = self.evaluate(x, inputs, check=True)[0], x.reshape(-1).view(np.float64)
+        if self.is_random:
+            self._checked.clear()
+            return self.evaluate(x, inputs)[0]
+        value, flat = self.real(x, inputs), x.reshape(-1).view(np.float64)
+        self.evaluate(x, inputs, real=value)
         step = _direction(flat.size) * (abs(flat) + (flat == 0))
         nearby = flat + _NEARBY * step
         if (outside := (nearby < lower) | (nearby > upper)).any():
             nearby = np.where(outside, flat - _NEARBY * step, nearby).clip(lower, upper)
+        nearby = nearby.view(x.dtype).reshape(x.shape)
         try:
-            self.evaluate(nearby.view(x.dtype).reshape(x.shape), inputs, check=True)
-        except Untraceable:
-            # Nobody asked for this point, so the function has the right to refuse it.
-            with suppress(Exception):
-                self.real(nearby.view(x.dtype).reshape(x.shape), inputs)
-                value = None  # type: ignore[assignment]
-            if value is None:
-                raise
-        except Exception:
-            pass
+            real = self.real(nearby, inputs)
+        except Exception:  # Nobody asked for this point, so the function may refuse it.
+            return value
+        if math.isfinite(real):
+            self.evaluate(nearby, inputs, real=real)
         return value
 
     def real(self, x: np.ndarray, inputs: Inputs) -> float:
@@ -123,11 +159,10 @@ class TracedFunction:
         return float(array.real.item())
 
     def _replay(self, x: Floats, inputs: Inputs) -> tuple[float, Floats] | None:
-        if inputs and (shapes := [(a.shape, a.dtype) for a in inputs]) != self._shapes:
-            self._shapes = shapes
-            self.recordings.clear()
+        forms = [(array.shape, array.dtype) for array in inputs]
         for recording in self.recordings:
-            if not recording.record.holds_here_only and (result := recording.replay(x, inputs)):
+            may_hold = recording.forms == forms and not recording.record.holds_here_only
+            if may_hold and (result := recording.replay(x, inputs)):
                 if recording is not self.recordings[0]:
                     self.recordings.remove(recording)
                     self.recordings.insert(0, recording)
@@ -137,14 +172,13 @@ class TracedFunction:
     def _trace(self, x: np.ndarray, inputs: Inputs) -> tuple[tuple[float, Floats], Sandbox]:
         """Trace in the cheapest way that works, and replay at the same point."""
         self.traces += 1
-        self._shapes = [(array.shape, array.dtype) for array in inputs]
         while True:
             record = Record(self._careful, self._thorough)
             sandbox, failure = Sandbox(record, self._logs), None
             try:
                 output = trace(self.signature, x, inputs, sandbox)
                 record.finish(self._threaded)
-                recording = Recording(record, output, x.nbytes // 8)
+                recording = Recording(record, output, x.nbytes // 8, [(a.shape, a.dtype) for a in inputs])
                 if result := recording.replay(x.reshape(-1).view(np.float64), inputs):
                     self._keep(recording, sandbox)
                     return result, sandbox

@@ -37,24 +37,32 @@ class Undefined(Exception):
 class Recording:
     """A finished record. It holds wherever its guards do."""
 
-    def __init__(self, record: Record, output: int, size: int) -> None:
+    def __init__(self, record: Record, output: int, size: int, forms: Sequence[object]) -> None:
         self.record, self.output, self.size = record, output, size
+        #: The shape and type of each input.
+        self.forms = forms
+        self.digest = hash(bytes(record.steps))
         self.program = Program(record)
         self.program.adjoints = np.zeros(record.size)
         self.program.load()
 
     def copy(self) -> "Recording":
         """Return one with its own memory, for another thread."""
-        return Recording(self.record, self.output, self.size)
+        return Recording(self.record, self.output, self.size, self.forms)
+
+    def load(self, inputs: Sequence[np.ndarray]) -> None:
+        values, start = self.program.values, FIRST + self.size
+        for array in inputs:
+            values[start : start + array.size].reshape(array.shape)[...] = array
+            start += array.size
 
     def replay(self, x: Floats, inputs: Sequence[np.ndarray]) -> tuple[float, Floats] | None:
         """Return the value and gradient at a flat `x`, or None if the record does not hold."""
         program, end = self.program, FIRST + self.size
-        values, adjoints, start = program.values, program.adjoints, end
+        values, adjoints = program.values, program.adjoints
         values[FIRST:end] = x
-        for array in inputs:
-            values[start : start + array.size].reshape(array.shape)[...] = array
-            start += array.size
+        if inputs:
+            self.load(inputs)
         try:
             if not program.forward():
                 return None

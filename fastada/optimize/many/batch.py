@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 from fastada.inputs.arrays import FloatArray
 from fastada.inputs.bounds import Box
-from fastada.optimize.objective import Objective
+from fastada.optimize.objective import Objective, Source
+from fastada.optimize.kernels import as_machine
+from fastada.optimize.session import Session
+from fastada.solvers.rows import store_row
 from fastada.optimize.settings import Settings
 from fastada.solvers.status import BAD_START, EVALUATE, RAISED
 
@@ -55,10 +58,28 @@ class Batch:
         self.status[np.flatnonzero(~np.isfinite(x)) // x.shape[1]] = BAD_START
         self.annealed = np.zeros(count, bool)
         self.error: Exception | None = None
+        #: Why any problem took differences.
+        self.reason: str | None = None
 
-    def new_run(self, control: str) -> NDArray[np.void]:
-        """Return the record that each problem starts from."""
-        return self.settings.new_run(control, self.size, self.bounded, self.objective.source)
+    def new_run(self, control: str, source: Source = None) -> NDArray[np.void]:
+        """Return the record that each problem starts from. `source` overrides the objective's."""
+        return self.settings.new_run(control, self.size, self.bounded, source or self.objective.source)
+
+    def new_session(self, row: int, source: Source = None) -> Session:
+        bounds = (self.lower[row], self.upper[row]) if self.bounded else None
+        return Session(self.settings, self.starts[row], bounds, source or self.objective.source)
+
+    def row(self, row: int) -> tuple[Any, ...]:
+        return tuple([array[row] for array in self.batched])
+
+    def point(self, x: NDArray[Any], row: int) -> NDArray[Any]:
+        """Return a problem's `x` within its bounds, as its objective takes it."""
+        inside = x.reshape(-1).view(np.float64).clip(self.lower[row], self.upper[row])
+        return inside.view(self.starts.dtype).reshape(self.starts.shape[1:])
+
+    def finish(self, row: int, session: Session, status: int) -> None:
+        store_row(as_machine(session.runs), session.work, status, self.answers, row)
+        self.annealed[row] = session.control == "anneal"
 
     def fail(self, row: int, error: Exception) -> None:
         self.status[row], self.error = RAISED, error

@@ -18,7 +18,7 @@ from fastada.inputs.bounds import read_bounds
 from fastada.optimize.kernels import solver_tier
 from fastada.optimize.many.batch import PASS_THE_MASK, Batch, Progress
 from fastada.optimize.many.cpu import solve_compiled, solve_interpreted
-from fastada.optimize.objective import as_arguments, read_objective
+from fastada.optimize.objective import as_arguments, describe_derivatives, read_objective, why_not_traced
 from fastada.optimize.observers import counting
 from fastada.optimize.settings import read_settings
 from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
@@ -84,10 +84,12 @@ def minimize_many(
     size = math.prod(starts.shape[1:])
     if size == 0:
         raise ValueError(f"x0 of shape {starts.shape} has no variables")
-    objective = read_objective(fun, jac, args, size)
+    objective = read_objective(fun, jac, args)
     batched = tuple(_read_batched(array, len(starts)) for array in batched_args)
     sides = read_bounds(bounds, starts, leading=1)
     batch = Batch(objective, settings, starts, sides, batched)
+
+    batch.reason = why_not_traced(objective, jac) or (None if gpu is None else "it runs on a GPU")
 
     solve = _solve_on_cpu
     if gpu is not None:
@@ -123,7 +125,7 @@ def _result(batch: Batch) -> OptimizeResult:
         raise batch.error
     failed = np.flatnonzero((status == RAISED) | (status == BAD_START))
     x[failed] = jac[failed] = fun[failed] = np.nan
-    if batch.bounded and not batch.objective.has_gradient:
+    if batch.bounded and batch.reason and not batch.objective.has_gradient:
         jac[batch.lower == batch.upper] = np.nan
     counts = np.bincount(status)
     lines = [
@@ -142,4 +144,5 @@ def _result(batch: Batch) -> OptimizeResult:
         nfev=nfev,
         njev=njev,
         control=np.array([batch.settings.control, "anneal"]).take(batch.annealed),
+        **describe_derivatives(batch.objective, batch.reason),
     )

@@ -113,7 +113,7 @@ def minimize_sum(
         raise ValueError("minimize_sum resumes from a file: pass checkpoint")
     tol = options.pop("tol", tol)
     start = Session.read_start(x0)
-    objective = read_objective(fun, jac, args, start.size)
+    objective = read_objective(fun, jac, args)
     job_type, table = (LAZY.form_of(read_data) if is_lazy(data) else read_data)(data)
     job = job_type(
         mean=Mean(objective),

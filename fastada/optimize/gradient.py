@@ -1,0 +1,104 @@
+"""`value_and_grad`: the gradient of a NumPy function, for a loop of the user's own."""
+
+from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastada.backends.linking import Function
+from fastada.inputs.arrays import Array, FloatArray, as_numbers
+from fastada.inputs.bounds import Box
+from fastada.optimize.settings import require_few_enough
+from fastada.solvers.state import EPS
+from fastada.tracing.function import Inputs, TracedFunction
+from fastada.tracing.graph import Untraceable
+from fastada.tracing.recording import Signature
+
+
+class Gradient:
+    """A function with its gradient, which threads may share and processes may be sent.
+
+    Attributes
+    ----------
+    reason
+        None while the gradient is exact. Otherwise, why it is from central differences.
+    """
+
+    def __init__(self, fun: Function, bounds: Box | None = None, reason: str | None = None) -> None:
+        self.fun, self.reason, self._bounds = fun, reason, bounds
+        self._own = threading.local()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.fun, self._bounds, self.reason)
+
+    @property
+    def derivatives(self) -> str:
+        return "differences" if self.reason else "traced"
+
+    @property
+    def function(self) -> TracedFunction:
+        if not hasattr(self._own, "function"):
+            self._own.function = TracedFunction(Signature(self.fun))
+        return self._own.function
+
+    def __call__(self, x: ArrayLike, *args: object) -> tuple[float, Array]:
+        # Anything that the function reads may have changed since the last call.
+        self.function.rebind(Signature(self.fun, after=args))
+        return self.evaluate(np.ascontiguousarray(as_numbers("x", x)).reshape(np.shape(x)), ())
+
+    def evaluate(self, x: Array, inputs: Inputs) -> tuple[float, Array]:
+        if self.reason is None:
+            try:
+                value, gradient = self.function.evaluate(x, inputs)
+            except Untraceable as doubt:
+                self.reason = str(doubt)
+        if self.reason is not None:
+            value, gradient = self._differences(x, inputs)
+        return value, gradient.view(x.dtype).reshape(x.shape)
+
+    def _differences(self, x: Array, inputs: Inputs) -> tuple[float, FloatArray]:
+        def at(point: FloatArray) -> float:
+            try:
+                return self.function.real(point.view(x.dtype).reshape(x.shape), inputs)
+            except Untraceable as fault:
+                raise ValueError(str(fault)) from None
+
+        centre = x.reshape(-1).view(np.float64)
+        require_few_enough(centre.size)
+        steps = EPS ** (1 / 3) * np.where(centre == 0, 1.0, abs(centre).clip(1e-3 * abs(centre).max()))
+        ends = np.array([centre - steps, centre + steps]).clip(*self._bounds or (-np.inf, np.inf))
+        value, gradient, point = at(centre), np.zeros(centre.size), centre.copy()
+        for i, (low, high) in enumerate(ends.T):
+            if low < high:
+                point[i] = high
+                rise, point[i] = at(point), low
+                gradient[i], point[i] = (rise - at(point)) / (high - low), centre[i]
+        return value, gradient
+
+
+def value_and_grad(fun: Callable[..., object]) -> Gradient:
+    """Return a function that gives the value of `fun` and its exact gradient.
+
+    Parameters
+    ----------
+    fun : callable
+        ``fun(x, *args) -> float``, in ordinary NumPy.
+
+    Returns
+    -------
+    callable
+        ``(x, *args) -> (value, gradient)``, where the gradient has the shape of `x`. Where `fun`
+        cannot be traced, the gradient is from central differences: the attribute `derivatives` then
+        changes from "traced" to "differences", and `reason` says why.
+
+    Examples
+    --------
+    >>> value_and_grad(lambda x, a: np.sum((x - a) ** 2))([1.0, 3.0], 1.0)
+    (4.0, array([0., 4.]))
+    """
+    if not callable(fun):
+        raise TypeError(f"fun must be callable, got {fun!r}")
+    return Gradient(fun)

@@ -1,0 +1,104 @@
+"""Solve with the exact gradient of a traced objective, and with differences on any doubt."""
+
+import math
+from collections.abc import Callable
+
+from fastada.inputs.arrays import Array
+from fastada.optimize.interpreted import interpreted_loop
+from fastada.optimize.objective import Objective
+from fastada.optimize.replay import UNCOVERED, driver, links
+from fastada.optimize.session import Loop, Session
+from fastada.optimize.undefined import counts_as_nan
+from fastada.solvers.state import LOWER, TRIAL, TRIAL_G, UPPER, X
+from fastada.solvers.status import EVALUATE, FLAT, ITERATED, LIMIT, NOT_FINITE, WRONG_GRADIENT
+from fastada.tracing.blame import definition
+from fastada.tracing.function import Inputs, TracedFunction
+from fastada.tracing.graph import Untraceable
+
+#: Endings that may come from steps or infinite slopes, which differences look past.
+DOUBTFUL = FLAT, NOT_FINITE, WRONG_GRADIENT
+_MOST_RETRIED = 100  # Variables. With more, differences would cost far more than the first run.
+_WORK = 2_000_000  # The numbers that a compiled loop computes before it looks for Ctrl-C.
+
+
+def solve_traced(
+    session: Session,
+    function: TracedFunction,
+    inputs: Inputs = (),
+    observe: Callable[[Session], bool] | None = None,
+) -> tuple[int, str | None]:
+    """Run a session that expects gradients. Return the status, and any reason for differences."""
+    calls, before = function.calls, session.runs["nfev"][0]
+    try:
+        return _solve(session, function, inputs, observe), None
+    except Untraceable as doubt:
+        reason = str(doubt)
+    if function.watched:  # The caller can count them.
+        session.runs["nfev"] = max(session.runs["nfev"][0], before + function.calls - calls)
+    if not session.switch_to_differences():
+        return LIMIT, reason
+    fun, first, last = function.signature
+    loop = interpreted_loop(Objective(fun, None, (*first, *inputs, *last)))
+    return session.solve(loop, observe), reason
+
+
+def _solve(
+    session: Session,
+    function: TracedFunction,
+    inputs: Inputs,
+    observe: Callable[[Session], bool] | None,
+) -> int:
+    start, lower, upper = session.view(TRIAL).copy(), session.work[LOWER], session.work[UPPER]
+    function.prepare(start, inputs)
+    if function.is_replayed_alone:
+        function.confirm(start, lower, upper, inputs)
+    session.runs["thorough"] |= function.is_random  # Its noise then shows at once.
+    status = session.solve(_loop(function, inputs), observe)
+    if status in DOUBTFUL and start.size <= _MOST_RETRIED:
+        raise Untraceable(f"{definition(function.signature.fun)} has steps or infinite slopes")
+    if not function.watched:
+        try:
+            value = function.confirm(session.view(X), lower, upper, inputs)
+        except Untraceable:
+            session.view(X)[...] = start  # The run followed another function.
+            raise
+        run = session.runs[0]
+        if not (run["weight_decay"] or function.is_random or session.control == "anneal"):
+            run["value"] = run["sign"] * value
+    return status
+
+
+def _loop(function: TracedFunction, inputs: Inputs) -> Loop:
+    def with_gradient(x: Array) -> tuple[float, Array]:
+        value, gradient = function.evaluate(x, inputs)
+        return value, gradient.view(x.dtype).reshape(x.shape)
+
+    in_python = interpreted_loop(Objective(with_gradient, True))
+
+    def loop(session: Session, watch: bool) -> int:
+        solver, status = session.solver, EVALUATE
+        if watch or session.varies or not solver.address:
+            return in_python(session, watch)
+        drive, runs, w = driver().call, session.runs, session.work
+        while status == EVALUATE or status == ITERATED:
+            recording = function.compiled_recording(inputs)
+            if recording is None:
+                status = UNCOVERED
+            else:
+                budget = 1 + _WORK // (recording.record.size + 100 * w.shape[1])
+                status = drive(links(solver.address, recording), recording.program.frame, runs, w, budget)
+            if status == UNCOVERED:
+                status = solver.advance(runs, w, evaluate_trial(function, inputs, session))
+        return status
+
+    return loop
+
+
+def evaluate_trial(function: TracedFunction, inputs: Inputs, session: Session) -> float:
+    try:
+        value, session.work[TRIAL_G] = function.evaluate(session.view(TRIAL), inputs)
+    except Exception as error:
+        if not counts_as_nan(error, session.runs):
+            raise
+        return math.nan
+    return value
