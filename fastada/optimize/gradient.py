@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastada.backends.linking import Function
+from fastada.backends.tiers import choose_tier
+from fastada.tracing.record.replay import replayer
 from fastada.inputs.arrays import Array, FloatArray, as_numbers
 from fastada.inputs.bounds import Box
 from fastada.optimize.settings import require_few_enough
@@ -27,12 +29,16 @@ class Gradient:
         None while the gradient is exact. Otherwise, why it is from central differences.
     """
 
-    def __init__(self, fun: Function, bounds: Box | None = None, reason: str | None = None) -> None:
-        self.fun, self.reason, self._bounds = fun, reason, bounds
+    def __init__(self, fun: Function, bounds: Box | None = None, may_change: bool = False) -> None:
+        self.fun, self.bounds, self._may_change = fun, bounds or (-np.inf, np.inf), may_change
+        self.reason: str | None = None
         self._own = threading.local()
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.fun, self._bounds, self.reason)
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_own": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _own=threading.local())
 
     @property
     def derivatives(self) -> str:
@@ -41,13 +47,14 @@ class Gradient:
     @property
     def function(self) -> TracedFunction:
         if not hasattr(self._own, "function"):
-            self._own.function = TracedFunction(Signature(self.fun))
+            self._own.function = TracedFunction(Signature(self.fun), may_change=self._may_change)
         return self._own.function
 
     def __call__(self, x: ArrayLike, *args: object) -> tuple[float, Array]:
         # Anything that the function reads may have changed since the last call.
         self.function.rebind(Signature(self.fun, after=args))
-        return self.evaluate(np.ascontiguousarray(as_numbers("x", x)).reshape(np.shape(x)), ())
+        with choose_tier(True, (replayer,)):
+            return self.evaluate(np.array(as_numbers("x", x), order="C", copy=None), ())
 
     def evaluate(self, x: Array, inputs: Inputs) -> tuple[float, Array]:
         if self.reason is None:
@@ -69,7 +76,7 @@ class Gradient:
         centre = x.reshape(-1).view(np.float64)
         require_few_enough(centre.size)
         steps = EPS ** (1 / 3) * np.where(centre == 0, 1.0, abs(centre).clip(1e-3 * abs(centre).max()))
-        ends = np.array([centre - steps, centre + steps]).clip(*self._bounds or (-np.inf, np.inf))
+        ends = np.array([centre - steps, centre + steps]).clip(*self.bounds)
         value, gradient, point = at(centre), np.zeros(centre.size), centre.copy()
         for i, (low, high) in enumerate(ends.T):
             if low < high:

@@ -49,7 +49,7 @@ def specialise(
     **named: object,
 ) -> Function:
     """Return the code for a call with arguments of these Numba types."""
-    objective = read_objective(_constant("fun", fun), _constant("jac", jac), (), size=1)
+    objective = read_objective(_constant("fun", fun), _constant("jac", jac), ())
     drive, go_on = compile_driver(objective.fun, objective.jac), subroutine(take_over)
     settings = Settings(_constant("method", method), {})
     first, second = (

@@ -8,8 +8,7 @@ from fastada.backends.tiers import tiered
 from fastada.solvers.machine import RUN, Machine
 from fastada.solvers.state import TRIAL, TRIAL_G, Work
 from fastada.solvers.status import EVALUATE, ITERATED
-from fastada.tracing.interpreter import interpreter
-from fastada.tracing.record.replay import FRAME, Frame, kernels
+from fastada.tracing.record.replay import FRAME, Frame, replayer
 from fastada.tracing.recording import FIRST, Recording
 
 #: A guard failed at the trial, so the caller must evaluate there.
@@ -26,7 +25,7 @@ def links(solver: int, recording: Recording) -> Links:
 
 @tiered
 def driver() -> Entry:
-    kernels(), interpreter()  # So that one recipe builds all that a traced run needs.
+    replayer()  # So that one recipe builds all that a traced run needs.
     return entry(drive, (LINKS, FRAME, Array(RUN, 1), MATRIX, int))
 
 

@@ -123,7 +123,7 @@ class Session(Reader):
 
     def switch_to_differences(self) -> bool:
         """Start again from X, if there is one yet. Return whether any evaluations are left."""
-        self._problem = *self._problem[:2], None
+        self._source = None
         if self.runs["stage"][0] == FRESH:
             self.work[X] = self.work[TRIAL]
         return self._start_again(self.settings.control)

@@ -23,6 +23,7 @@ _OUTSIDE = {
     "sf": (1.0, 0.0),
     "logsf": (0.0, -math.inf),
 }
+_COMPILED_PDF = ("beta",)
 
 
 class Distribution:
@@ -51,6 +52,8 @@ def formula(family: Any, name: str, x: Any, *arguments: Any, **named: Any) -> An
         value = family._logpmf(z, *shapes)  # Many a `_pmf` is compiled.
         value = np.where(np.floor(z) == z, value, -math.inf)
         value = np.exp(value) if name == "pmf" else value
+    elif name == "pdf" and family.name in _COMPILED_PDF:
+        value = np.exp(family._logpdf(z, *shapes))
     else:
         value = getattr(family, f"_{name}")(z, *shapes)
     if name.endswith("pdf") and not is_standard:

@@ -32,16 +32,14 @@ from fastada.solvers.status import EVALUATE, LIMIT, NOISY, RAISED
 def solve_interpreted(batch: Batch, progress: Progress) -> None:
     fun, jac, args = batch.objective
     for row in map(int, np.flatnonzero(batch.status == EVALUATE)):
-        bounds = (batch.lower[row], batch.upper[row]) if batch.bounded else None
-        session = Session(batch.settings, batch.starts[row], bounds, batch.objective.source)
-        loop = interpreted_loop(Objective(fun, jac, args + rows_of(batch.batched, row)))
+        session = batch.new_session(row)
+        loop = interpreted_loop(Objective(fun, jac, args + batch.row(row)))
         try:
             status = session.solve(loop)
         except Exception as error:
             batch.fail(row, error)
         else:
-            store_row(as_machine(session.runs), session.work, status, batch.answers, row)
-            batch.annealed[row] = session.control == "anneal"
+            batch.finish(row, session, status)
         progress(1)
 
 

@@ -19,6 +19,8 @@ from fastada.optimize.kernels import solver_tier
 from fastada.optimize.many.batch import PASS_THE_MASK, Batch, Progress
 from fastada.optimize.many.cpu import solve_compiled, solve_interpreted
 from fastada.optimize.objective import as_arguments, describe_derivatives, read_objective, why_not_traced
+from fastada.optimize.many.traced import row_solver, solve_by_tracing
+from fastada.tracing.graph import Untraceable
 from fastada.optimize.observers import counting
 from fastada.optimize.settings import read_settings
 from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
@@ -103,7 +105,13 @@ def minimize_many(
 
 def _solve_on_cpu(batch: Batch, progress: Progress) -> None:
     control = batch.settings.control
-    with solver_tier(batch.settings.rule(control), control, batch.answers.x.size):
+    needs = () if batch.reason else [(row_solver,)]
+    with solver_tier(batch.settings.rule(control), control, batch.answers.x.size, *needs):
+        if not batch.reason:
+            try:
+                return solve_by_tracing(batch, progress)
+            except Untraceable as doubt:
+                batch.reason = str(doubt)
         is_fused = batch.objective.is_compiled and not is_plain()
         (solve_compiled if is_fused else solve_interpreted)(batch, progress)
 

@@ -19,7 +19,7 @@ from fastada.optimize.traced import DOUBTFUL, evaluate_trial, solve_traced
 from fastada.solvers.machine import RUN, Machine
 from fastada.solvers.rows import Results, load_row, store_row
 from fastada.solvers.state import Work
-from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, NOISY
+from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, ITERATED, NOISY
 from fastada.tracing.function import TracedFunction
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.record.replay import FRAME, Frame
@@ -36,6 +36,8 @@ def solve_by_tracing(batch: Batch, progress: Progress) -> None:
         raise Untraceable("batched_args holds something other than real numbers")
     function = TracedFunction(Signature(batch.objective.fun, batch.objective.args), threaded=False)
     rows = np.flatnonzero(batch.status == EVALUATE)
+    if not rows.size:
+        return
     sample = rows[np.unique(np.linspace(0, rows.size - 1, _CHECKED_ROWS).astype(int))]
     _check_starts(batch, function, sample)
     is_compiled = function.compiled_recording(batch.row(sample[0])) is not None
@@ -51,7 +53,7 @@ def solve_by_tracing(batch: Batch, progress: Progress) -> None:
             batch.fail(row, error)
         else:
             batch.finish(row, session, status)
-            batch.reason = batch.reason or reason
+            batch.reason = batch.reason or (reason if status == CONVERGED else None)
         progress(1)
 
 

@@ -6,6 +6,7 @@ solver's memory (see `optimize.memory`). Version 1 held that by the names in rel
 
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -162,6 +163,13 @@ class Checkpoint:
             f"{self._path} is the checkpoint of another problem, with different {changed}: "
             "give a new path, or delete the file"
         )
+
+
+def saved_with_gradient(path: archive.PathLike) -> bool | None:
+    """Whether the run in this file had a gradient. None if there is no such run."""
+    with suppress(OSError, ValueError, KeyError, TypeError):  # Loading it names any damage.
+        return archive.read(path, lambda header: None)["problem"]["jac"] is True
+    return None
 
 
 def _check_whole(saved: dict[str, Any], x0: FloatArray) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 
 from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from fastada.backends.tiers import compiled_tier
 from fastada.inputs.bounds import read_bounds
 from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.inputs.options import whole_number
-from fastada.optimize.objective import read_objective
+from fastada.optimize.objective import describe_derivatives, read_objective, why_not_traced
 from fastada.optimize.observers import Observer
 from fastada.optimize.session import Session
 from fastada.optimize.settings import read_settings
-from fastada.optimize.sums.checkpoint import Checkpoint
+from fastada.optimize.sums.checkpoint import Checkpoint, saved_with_gradient
+from fastada.optimize.sums.traced import TracedMean
 from fastada.optimize.sums.homogeneity import Copies
 from fastada.optimize.sums.job import Job, Progress, read_data
 from fastada.optimize.sums.mean import Mean
@@ -65,7 +67,7 @@ def minimize_sum(
         The rule, as for `minimize`.
     jac : callable or bool, optional
         The mean's gradient ``jac(x, *batch, *args)``, or True if `fun` returns
-        ``(value, gradient)``. By default, finite differences.
+        ``(value, gradient)``. By default `fun` is traced, as in `minimize`.
     batch_size : int, optional
         The most rows that `fun` is given at once. By default 256 for minibatch steps, and
         otherwise as many as fit in the processor's cache.
@@ -115,8 +117,8 @@ def minimize_sum(
     start = Session.read_start(x0)
     objective = read_objective(fun, jac, args)
     job_type, table = (LAZY.form_of(read_data) if is_lazy(data) else read_data)(data)
-    job = job_type(
-        mean=Mean(objective),
+    make_job = partial(
+        job_type,
         table=table,
         x0=start,
         bounds=read_bounds(bounds, start),
@@ -125,12 +127,27 @@ def minimize_sum(
         batch_size=None if batch_size is None else whole_number("batch_size", batch_size, 1),
         seed=int(np.random.default_rng(rng).integers(2**63)),
     )
-    if checkpoint is None:
-        return _run(job, begin(job), callback, lambda progress: None)
     seed = int(rng) if isinstance(rng, int | np.integer) else None
-    file = Checkpoint(checkpoint, job, seed, interval)
-    progress = file.load() or begin(job)
-    return _run(job, progress, callback, file.save_if_due, file.save)
+
+    def solve(job: Job) -> OptimizeResult:
+        if checkpoint is None:
+            return _run(job, begin(job), callback, lambda progress: None)
+        file = Checkpoint(checkpoint, job, seed, interval)
+        return _run(job, file.load() or begin(job), callback, file.save_if_due, file.save)
+
+    job, reason = make_job(mean=Mean(objective)), why_not_traced(objective, jac)
+    had_gradient = None if checkpoint is None else saved_with_gradient(checkpoint)
+    if had_gradient is False:
+        reason = reason or "the checkpoint is of a run that took differences"
+    if not reason:
+        gradient = TracedMean(job, may_change=callback is not None)
+        if gradient.confirm(start, is_start=True) or had_gradient:
+            result = solve(make_job(mean=Mean(gradient.objective)))
+            if gradient.reason or gradient.confirm(result.x, is_start=False):
+                return OptimizeResult(result, **describe_derivatives(objective, gradient.reason))
+            checkpoint = None  # It is of a run that followed another function.
+        reason = gradient.reason
+    return OptimizeResult(solve(job), **describe_derivatives(objective, reason))
 
 
 def _run(

@@ -188,6 +188,15 @@ class Array(StandIn):
 CONTENTS[Array] = TRACED
 
 
+class Empty(np.ndarray):
+    """An array with no elements, such as a mask can select. Any stand-in can be put into it."""
+
+    def _unchanged(self, *operands: object) -> "Empty":
+        return self
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __setitem__ = _unchanged  # type: ignore[assignment]
+
+
 def _is_everything(key: Any) -> bool:
     return key is ... or (type(key) is slice and key == slice(None))
 
@@ -242,7 +251,7 @@ def from_addresses(record: Record, addresses: Any, level: int, kind: str) -> Any
             return DTYPES[kind].type(record.value(int(addresses), 1)[0])
         return scalar(record, int(addresses), kind)
     if addresses.size == 0:
-        return np.empty(addresses.shape, DTYPES[kind])
+        return Empty(addresses.shape, DTYPES[kind])
     return _listed_array(record, addresses, level, kind)
 
 

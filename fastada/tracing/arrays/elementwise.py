@@ -12,6 +12,7 @@ from fastada.tracing.arrays.array import (
     DTYPES,
     Array,
     Buffer,
+    Empty,
     as_array,
     c_strides,
     common_kind,
@@ -51,6 +52,9 @@ class Data(np.ndarray):
         return array[()] if return_scalar else array if type(array) is Data else array.view(Data)
 
 
+_REAL_ARRAYS = frozenset([Data, np.ndarray, Empty])
+
+
 @cache
 def formula(name: str | float, arity: int) -> Expression:
     """Return a formula's expression. A number names the power to that exponent."""
@@ -71,7 +75,7 @@ def apply(name: Any, *operands: Any, summed: bool = False) -> Any:
             continue
         elif kind is Flag:
             all_floats = False
-        elif not ((kind is Data or kind is np.ndarray) and operand.dtype.kind in "biuf"):
+        elif not (kind in _REAL_ARRAYS and operand.dtype.kind in "biuf"):
             return apply(name, *map(_operand, operands), summed=summed)
         if operand.shape != shape:
             shape = _broadcast(shape, operand.shape) if shape else operand.shape
@@ -83,7 +87,7 @@ def apply(name: Any, *operands: Any, summed: bool = False) -> Any:
             result_kind = "i"
     size, expression = prod(shape), formula(name, len(operands))
     if not size:
-        return 0.0 if summed else np.empty(shape, DTYPES[result_kind])
+        return 0.0 if summed else Empty(shape, DTYPES[result_kind])
     roles, places = _locate(record, operands, shape, size)
     if not shape and (out := spell_out(record, expression, places)) is not None:  # type: ignore[arg-type]
         return scalar(record, out, result_kind)
@@ -100,7 +104,7 @@ _broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
 def _operand(value: Any) -> Any:
     kind = type(value)
     is_ready = kind in NUMBERS or kind is Scalar or kind is Flag
-    if is_ready or ((kind is Data or kind is np.ndarray) and value.dtype.kind in "biuf"):
+    if is_ready or (kind in _REAL_ARRAYS and value.dtype.kind in "biuf"):
         return value
     return as_array(value)
 

@@ -89,7 +89,9 @@ class Table(StandIn):
             return lambda other, axis=1: self._along(_OPERATORS[name], other, axis)
         if name in ("index", "columns"):
             return getattr(self.labels, name)
-        if name in ("dot", "cumsum", "cumprod", "any", "all") or name.startswith("_"):
+        if name == "dot":
+            return self.__matmul__
+        if name in ("cumsum", "cumprod", "any", "all") or name.startswith("_"):
             return StandIn.__getattr__(self, name)
         return Unknown(f"uses pandas' .{name} on a variable, which is not traced")
 

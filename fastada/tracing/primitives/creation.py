@@ -7,7 +7,7 @@ import numpy as np
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import ZERO, Array, Buffer, as_array, is_single
-from fastada.tracing.arrays.base import COMPLEX, RULES, call, contents, refuse, rule
+from fastada.tracing.arrays.base import COMPLEX, RULES, TRACED, call, contents, refuse, rule
 from fastada.tracing.arrays.complexes import Complex, join, shape_of, split
 from fastada.tracing.arrays.elementwise import apply, store
 from fastada.tracing.arrays.scalar import Scalar
@@ -161,8 +161,14 @@ def _polyval(p: Any, x: Any) -> Any:
     return total
 
 
+def _type_of(value: Any) -> Any:
+    return asarray(value).dtype if contents((value,)) & TRACED else value
+
+
 RULES.update(
     {
+        np.putmask: lambda a, mask, values: store(call(np.resize, values, a.shape), a, mask),
+        np.place: lambda a, mask, values: a.__setitem__(mask, call(np.resize, values, int(mask.sum()))),
         np.real: lambda val: asarray(val).real,
         np.imag: lambda val: asarray(val).imag,
         np.shape: lambda a: asarray(a).shape,
@@ -172,7 +178,7 @@ RULES.update(
         np.iterable: lambda a: not isinstance(a, np.generic),
         np.iscomplexobj: lambda a: type(asarray(a)) is Complex,
         np.isrealobj: lambda a: type(asarray(a)) is not Complex,
-        np.result_type: lambda *values: np.result_type(*(getattr(v, "dtype", v) for v in values)),
+        np.result_type: lambda *values: np.result_type(*map(_type_of, values)),
         np.flatnonzero: lambda a: _nonzero(call(np.ravel, a))[0],
         np.allclose: lambda *args, **options: call(np.all, _isclose(*args, **options)),
         np.array_equal: lambda a, b: shape_of(a) == shape_of(b) and call(np.equal, a, b).all(),

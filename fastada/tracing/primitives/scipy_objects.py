@@ -32,6 +32,8 @@ def find_rule(owner: Any, name: str, sandbox: Any) -> Function | None:
             return lambda x: call(sparse_product, x, owner)
         if name == "__rmatmul__" or (is_matrix and name == "__rmul__"):
             return lambda x: call(sparse_product, call(np.transpose, x), owner.T).T
+    if name.startswith("_") and not name.startswith("__"):
+        return None
     if _is_instance(owner, "scipy.stats", "rv_continuous", "rv_discrete"):
         return getattr(_distribution(sandbox, owner), name)
     if _is_instance(getattr(owner, "dist", None), "scipy.stats", "rv_continuous", "rv_discrete"):

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.linking import Function, marked
-from fastada.backends.python.intrinsics import array_at
 from fastada.tracing.interpreter import Floats
 from fastada.tracing.record.steps import LISTED, WALK_WORDS
 from fastada.tracing.scalar import chain
@@ -76,19 +75,10 @@ def links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out:
         out[i] = chain(a[i] if a_varies else first_a, b[i] if b_varies else first_b)
 
 
-def copy(count: int, source: Floats, target: Floats) -> None:
-    for i in range(count):
-        target[i] = source[i]
-
-
+@marked(elementwise=True)
 def clear(count: int, target: Floats) -> None:
     for i in range(count):
         target[i] = 0.0
-
-
-@marked(inline=True)
-def rows_at(scratch: Floats, start: int, rows: int, width: int) -> Floats:
-    return array_at(scratch[start:].ctypes.data, (np.intp(rows), np.intp(width)), scratch)
 
 
 @marked(reorder_sums=True)
@@ -157,7 +147,4 @@ NUMPY_FORMS: dict[str, Function] = {
     "links": _links,
     "add_product": _add_product,
     "total": lambda terms, count: terms[:count].sum(),
-    "copy": lambda count, source, target: np.copyto(target[:count], source[:count]),
-    "clear": lambda count, target: target[:count].fill(0.0),
-    "rows_at": lambda scratch, start, rows, width: scratch[start:][: rows * width].reshape(-1, width),
 }

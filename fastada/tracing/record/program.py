@@ -9,8 +9,8 @@ import numpy as np
 
 from fastada.backends.cpu.threads import map_ranges, thread_count
 from fastada.backends.tiers import is_plain
-from fastada.tracing.interpreter import Floats, interpreter, rare_operations
-from fastada.tracing.record.replay import Frame, kernels
+from fastada.tracing.interpreter import Floats, rare_operations
+from fastada.tracing.record.replay import Frame, replayer
 from fastada.tracing.record.steps import BLOCK, CALL, STEP_BYTES, THREADED
 
 Shape = tuple[int, ...]
@@ -50,7 +50,7 @@ class Program:
     """Runs `code`, which may grow between calls of `load`. One thread uses it at a time."""
 
     def __init__(self, code: Code) -> None:
-        self.code, self.kernels = code, kernels()
+        self.code, self.kernels = code, replayer()
         self.values = self.adjoints = self._scratch = np.empty(0)
         self._details = np.empty(0, np.int32)
         self._loaded = 0, 0, 0
@@ -77,7 +77,7 @@ class Program:
         self.steps = np.frombuffer(code.steps[first_step * STEP_BYTES :], np.int32).reshape(-1, 5)
         data = np.array([(a.ctypes.data, a.size) for a in code.data]) if code.data else _NO_DATA
         memory = self.values, self.adjoints, self._scratch
-        machine = interpreter().address, rare_operations() if code.has_rare else 0, self._block
+        machine = self.kernels.interpreter, rare_operations() if code.has_rare else 0, self._block
         self.frame: Frame = (self.steps, self._details, data, *memory, *machine)
 
     def forward(self) -> bool:

@@ -14,17 +14,15 @@ from fastada.backends.entries import VECTOR, Array, Entry, entry
 from fastada.backends.linking import marked
 from fastada.backends.python.intrinsics import array_at, call_at
 from fastada.backends.tiers import is_plain, tiered
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.interpreter import Floats, copy, interpreter
 from fastada.tracing.record.loops import (
     NUMPY_FORMS,
     Strided,
     Words,
     add_product,
     clear,
-    copy,
     gather,
     links,
-    rows_at,
     scatter,
     total,
     unsigned,
@@ -69,10 +67,12 @@ class Kernels(NamedTuple):
     forward: Entry
     reverse: Entry
     part: Entry
+    #: The address of the elementwise interpreter.
+    interpreter: int
 
 
 @tiered
-def kernels() -> Kernels:
+def replayer() -> Kernels:
     scalar = load(scalar_source())
     bindings = {"compute": scalar.compute, "pull_back": scalar.pull_back}
     bindings |= NUMPY_FORMS if is_plain() else {}
@@ -80,6 +80,7 @@ def kernels() -> Kernels:
         entry(forward, (FRAME, int), **bindings),
         entry(reverse, (FRAME, int), **bindings),
         entry(run_region, (FRAME, int, int, int), **bindings),
+        interpreter().address,
     )
 
 
@@ -140,20 +141,13 @@ def reverse(frame: Frame, last: int) -> int:
 @marked(inline=True)
 def _step(steps: Words, at: int) -> tuple[int, int, int, int, int]:
     row = steps[at]
-    return int(row[0]), int(row[1]), int(row[2]), int(row[3]), int(row[4])
-
-
-@marked(inline=True)
-def _source(frame: Frame, number: int) -> Floats:
-    if number < 0:
-        return frame[3]
-    return array_at(frame[2][number, 0], (frame[2][number, 1],), frame[3])
+    return np.intp(row[0]), np.intp(row[1]), np.intp(row[2]), np.intp(row[3]), np.intp(row[4])
 
 
 @marked(inline=True)
 def _walks(details: Words, at: int) -> int:
     lengths = 2 * details[at + OUTPUTS] + 2 * details[at + LITERALS] + details[at + WORDS]
-    return at + HEADER + int(lengths)
+    return at + HEADER + np.intp(lengths)
 
 
 def run_region(frame: Frame, step: int, first: int, last: int) -> int:
@@ -163,14 +157,15 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
     """
     details, values, scratch = frame[1], frame[3], frame[5]
     _, out, at, size, slopes = _step(frame[0], step)
-    outputs, rows, uniforms = int(details[at]), int(details[at + ROWS]), int(details[at + UNIFORMS])
+    outputs, rows, uniforms = np.intp(details[at]), np.intp(details[at + ROWS]), np.intp(details[at + UNIFORMS])
     walks, width = _walks(details, at), min(frame[8], (size + 7) // 8 * 8)
     words, kept = walks - details[at + WORDS], at + HEADER + 1
     parameters, start = scratch[outputs:], (outputs + uniforms + 7) // 8 * 8
-    x = rows_at(scratch, start, rows, width)
-    registers = rows_at(scratch, start + rows * width, details[at + REGISTERS], width)
+    x = array_at(scratch[start:].ctypes.data, (rows, width), scratch)
+    shape = np.intp(details[at + REGISTERS]), width
+    registers = array_at(scratch[start + rows * width :].ctypes.data, shape, scratch)
     literals = details[words - 2 * details[at + LITERALS] : words].view(np.float64)
-    varying = int(details[at + VARYING_WORDS])
+    varying = np.intp(details[at + VARYING_WORDS])
     program = details[words:walks], varying, literals, frame[7], literals, registers
     for k in range(uniforms):
         parameters[k] = values[details[walks + WALK_WORDS * rows + k]]
@@ -180,7 +175,7 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
         count = min(width, last - begin)
         for k in range(rows):
             walk = walks + WALK_WORDS * k
-            gather(_source(frame, details[walk]), details, walk, begin, count, x[k])
+            gather(_operand(frame, walk)[0], details, walk, begin, count, x[k])
         call_at(frame[6], (program, parameters, x, np.intp(0), count, begin == first, parameters))
         target = out
         for k in range(outputs):
@@ -227,17 +222,17 @@ def _forward_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
     details, values = frame[1], frame[3]
     if kind == SCATTER:
         clear(c, values[out:])
-        _move(frame, _source(frame, details[a]), a, values, a + WALK_WORDS, b)
+        _move(frame, _operand(frame, a)[0], a, values, a + WALK_WORDS, b)
     elif kind == PRODUCT:
-        m, k, n = int(details[a]), int(details[a + 1]), int(details[a + 2])
+        m, k, n = np.intp(details[a]), np.intp(details[a + 1]), np.intp(details[a + 2])
         clear(m * n, values[out:])
-        _multiply(m, k, n, _factor(frame, a + 3), _factor(frame, a + 8), (values, out, n, 1))
+        _multiply(m, k, n, _operand(frame, a + 3), _operand(frame, a + 8), (values, out, n, 1))
     elif kind == TAKE:
         for i in range(b):
             index = values[c + i]
             if not -details[a + 1] <= index < details[a + 1]:
                 return False
-            values[out + i] = values[details[a] + int(index) % details[a + 1]]
+            values[out + i] = values[details[a] + np.intp(index) % details[a + 1]]
     elif kind == SEARCH:
         table = values[details[a] : details[a] + details[a + 1]]
         for i in range(b):
@@ -267,8 +262,8 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
             _move(frame, adjoints, a + WALK_WORDS, adjoints, a, b)
         size = c
     elif kind == PRODUCT:
-        m, k, n = int(details[a]), int(details[a + 1]), int(details[a + 2])
-        left, right, g = _factor(frame, a + 3), _factor(frame, a + 8), (adjoints, out, n, 1)
+        m, k, n = np.intp(details[a]), np.intp(details[a + 1]), np.intp(details[a + 2])
+        left, right, g = _operand(frame, a + 3), _operand(frame, a + 8), (adjoints, out, n, 1)
         if details[a + 7]:
             _multiply(m, n, k, g, _transposed(right), (adjoints, left[1], left[2], left[3]))
         if details[a + 12]:
@@ -276,7 +271,7 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
         size = m * n
     elif kind == TAKE:
         for i in range(b):
-            adjoints[details[a] + int(values[c + i]) % details[a + 1]] += adjoints[out + i]
+            adjoints[details[a] + np.intp(values[c + i]) % details[a + 1]] += adjoints[out + i]
     elif kind == RUNNING_SUM:
         size = b * c
         for start in range(0, size, c):
@@ -286,7 +281,7 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
                 adjoints[unsigned(a + i)] += running
     elif kind == LARGEST:
         for i in range(b):
-            adjoints[a + i * c + int(values[out + b + i])] += adjoints[out + i]
+            adjoints[a + i * c + np.intp(values[out + b + i])] += adjoints[out + i]
     clear(size, adjoints[out:])
 
 
@@ -298,9 +293,12 @@ def _move(frame: Frame, source: Floats, read: int, sums: Floats, write: int, siz
 
 
 @marked(inline=True)
-def _factor(frame: Frame, at: int) -> Strided:
-    words = frame[1][at:]
-    return _source(frame, words[0]), int(words[1]), int(words[2]), int(words[3])
+def _operand(frame: Frame, at: int) -> Strided:
+    """Return the array that a `Walk` or a `Matrix` is in, and its next three words."""
+    words, data, array = frame[1][at:], frame[2], frame[3]
+    if words[0] >= 0:
+        array = array_at(data[words[0], 0], (data[words[0], 1],), array)
+    return array, np.intp(words[1]), np.intp(words[2]), np.intp(words[3])
 
 
 @marked(inline=True)

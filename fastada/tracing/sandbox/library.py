@@ -278,6 +278,8 @@ def adopt(result: Any, is_own: bool = True) -> Any:
 
 
 def _with_wrappers(function: Function, args: tuple, options: dict[str, Any]) -> Any:
+    if function not in RULES:
+        return _without_rule(function, args, options)
     args, options = unwrap(args), {name: unwrap(value) for name, value in options.items()}
     if function in (np.matmul, np.multiply) and scipy_objects.is_sparse(args[1]):
         return call(args[1].__rmatmul__ if function is np.matmul else args[1].__rmul__, args[0])

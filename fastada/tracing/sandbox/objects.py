@@ -166,6 +166,7 @@ class Withheld:
         self._unknown().refuse()
 
     __setattr__ = __getitem__ = __setitem__ = __next__ = __enter__ = _unknown
+    __truediv__ = __add__ = __sub__ = __rsub__ = _unknown  # Paths and times.
 
 
 class History(Withheld):
