@@ -171,7 +171,9 @@ def tracking_error(rng):
 def football_strengths(rng):
     skill = rng.normal(0, 0.3, 10)
     games = [(i, j) for i in range(10) for j in range(10) if i != j]
-    goals = [rng.poisson(np.exp([0.3 + skill[i] - skill[j], skill[j] - skill[i]])) for i, j in games]
+    goals = [
+        rng.poisson(np.exp([0.3 + skill[i] - skill[j], skill[j] - skill[i]])) for i, j in games
+    ]
     matches = [(i, j, int(a), int(b)) for (i, j), (a, b) in zip(games, goals, strict=True)]
 
     def nll(p):
@@ -190,7 +192,9 @@ def bradley_terry(rng):
     skill, pairs = rng.normal(size=30), rng.integers(0, 30, (600, 2))
     won = rng.random(600) < special.expit(skill[pairs[:, 0]] - skill[pairs[:, 1]])
     winners, losers = np.where(won, pairs.T, pairs.T[::-1])
-    return Case(lambda s: np.logaddexp(0, s[losers] - s[winners]).sum() + 0.01 * s @ s, np.zeros(30))
+    return Case(
+        lambda s: np.logaddexp(0, s[losers] - s[winners]).sum() + 0.01 * s @ s, np.zeros(30)
+    )
 
 
 @case
@@ -486,7 +490,9 @@ def spectrum_shift(rng):
     grid = np.linspace(0, 10, 300)
     template = np.exp(-((grid - 5) ** 2))
     seen = 1.4 * np.exp(-((grid - 5.3) ** 2)) + rng.normal(0, 0.02, 300)
-    return Case(lambda p: np.sum((p[0] * np.interp(grid - p[1], grid, template) - seen) ** 2), [1, 0])
+    return Case(
+        lambda p: np.sum((p[0] * np.interp(grid - p[1], grid, template) - seen) ** 2), [1, 0]
+    )
 
 
 @case
@@ -516,8 +522,13 @@ def option_prices(rng):
     def smile(p, strike):
         return max(p[0] + p[1] * (strike / 100 - 1) + p[2] * (strike / 100 - 1) ** 2, 1e-4)
 
-    quotes = {k: price(k, 0.5, smile([0.2, -0.1, 0.6], k)) + rng.normal(0, 0.02) for k in range(80, 125, 5)}
-    return Case(lambda p: sum((price(k, 0.5, smile(p, k)) - v) ** 2 for k, v in quotes.items()), [0.3, 0, 0])
+    quotes = {
+        k: price(k, 0.5, smile([0.2, -0.1, 0.6], k)) + rng.normal(0, 0.02)
+        for k in range(80, 125, 5)
+    }
+    return Case(
+        lambda p: sum((price(k, 0.5, smile(p, k)) - v) ** 2 for k, v in quotes.items()), [0.3, 0, 0]
+    )
 
 
 @case

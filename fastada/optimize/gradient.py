@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from fastada.backends.linking import Function
 from fastada.backends.tiers import choose_tier
-from fastada.tracing.record.replay import replayer
 from fastada.inputs.arrays import Array, FloatArray, as_numbers
 from fastada.inputs.bounds import Box
 from fastada.optimize.settings import require_few_enough
 from fastada.solvers.state import EPS
 from fastada.tracing.function import Inputs, TracedFunction
 from fastada.tracing.graph import Untraceable
+from fastada.tracing.record.replay import replayer
 from fastada.tracing.recording import Signature
 
 
@@ -75,7 +75,9 @@ class Gradient:
 
         centre = x.reshape(-1).view(np.float64)
         require_few_enough(centre.size)
-        steps = EPS ** (1 / 3) * np.where(centre == 0, 1.0, abs(centre).clip(1e-3 * abs(centre).max()))
+        steps = EPS ** (1 / 3) * np.where(
+            centre == 0, 1.0, abs(centre).clip(1e-3 * abs(centre).max())
+        )
         ends = np.array([centre - steps, centre + steps]).clip(*self.bounds)
         value, gradient, point = at(centre), np.zeros(centre.size), centre.copy()
         for i, (low, high) in enumerate(ends.T):

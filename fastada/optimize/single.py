@@ -14,17 +14,22 @@ from fastada.backends.devices import all_on_device, is_device_array
 from fastada.backends.jitted import once_numba_is_imported
 from fastada.inputs.bounds import read_bounds
 from fastada.optimize.interpreted import interpreted_loop
-from fastada.optimize.objective import Objective, describe_derivatives, read_objective, why_not_traced
+from fastada.optimize.objective import (
+    Objective,
+    describe_derivatives,
+    read_objective,
+    why_not_traced,
+)
 from fastada.optimize.observers import Observer
 from fastada.optimize.paused import read_paused
+from fastada.optimize.replay import driver
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
-from fastada.optimize.replay import driver
 from fastada.optimize.traced import solve_traced
-from fastada.tracing.function import TracedFunction
-from fastada.tracing.recording import Signature
 from fastada.solvers.state import X
 from fastada.solvers.status import BAD_START, MESSAGES
+from fastada.tracing.function import TracedFunction
+from fastada.tracing.recording import Signature
 
 
 def minimize(
@@ -128,7 +133,9 @@ def minimize(
     is_resumed = earlier is not None and "state" in earlier
     if is_resumed and earlier.get("derivatives") != "traced":
         reason = reason or earlier.get("reason") or "the run was paused while it took differences"
-    session = kind(settings, start, read_bounds(bounds, start), objective.source if reason else True)
+    session = kind(
+        settings, start, read_bounds(bounds, start), objective.source if reason else True
+    )
     if is_resumed:
         session.resume(read_paused(earlier.state))
     is_observed = callback is not None or settings.disp or settings.history

@@ -86,7 +86,9 @@ def _loop(function: TracedFunction, inputs: Inputs) -> Loop:
                 status = UNCOVERED
             else:
                 budget = 1 + _WORK // (recording.record.size + 100 * w.shape[1])
-                status = drive(links(solver.address, recording), recording.program.frame, runs, w, budget)
+                status = drive(
+                    links(solver.address, recording), recording.program.frame, runs, w, budget
+                )
             if status == UNCOVERED:
                 status = solver.advance(runs, w, evaluate_trial(function, inputs, session))
         return status

@@ -38,7 +38,9 @@ class TracedFunction:
         The calls of the real function so far.
     """
 
-    def __init__(self, signature: Signature, threaded: bool = True, may_change: bool = False) -> None:
+    def __init__(
+        self, signature: Signature, threaded: bool = True, may_change: bool = False
+    ) -> None:
         self.signature, self._threaded = signature, threaded
         self.recordings: list[Recording] = []
         self.watched, self.may_change, self.is_random = may_change, may_change, False
@@ -178,7 +180,9 @@ class TracedFunction:
             try:
                 output = trace(self.signature, x, inputs, sandbox)
                 record.finish(self._threaded)
-                recording = Recording(record, output, x.nbytes // 8, [(a.shape, a.dtype) for a in inputs])
+                recording = Recording(
+                    record, output, x.nbytes // 8, [(a.shape, a.dtype) for a in inputs]
+                )
                 if result := recording.replay(x.reshape(-1).view(np.float64), inputs):
                     self._keep(recording, sandbox)
                     return result, sandbox
@@ -205,7 +209,10 @@ class TracedFunction:
             raise Untraceable(f"{definition(self.signature.fun)} keeps results from earlier calls")
         self.watched |= self._has_state or recording.record.has_effects
         self.is_random |= sandbox.is_random
-        self.recordings[: _KEPT] = [recording, *self.recordings[: 0 if self.is_random else _KEPT - 1]]
+        self.recordings[:_KEPT] = [
+            recording,
+            *self.recordings[: 0 if self.is_random else _KEPT - 1],
+        ]
 
     def _agrees(self, real: float, result: tuple[float, Floats], x: Floats, inputs: Inputs) -> bool:
         value, gradient = result

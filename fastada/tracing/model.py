@@ -1,5 +1,6 @@
 """Trace a model. Do so on every fit: the numbers that it reads from outside may have changed."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -7,16 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from fastada.tracing import proxy_calls
+from fastada.tracing.arrays.base import Unknown
 from fastada.tracing.compiled import ScalarCode, scalar_code
 from fastada.tracing.derivatives import differentiate
 from fastada.tracing.graph import Expression, Graph, Node, Untraceable
 from fastada.tracing.interpreter import Floats, assemble, evaluate
 from fastada.tracing.proxy import Parameter, Proxy, Rows, position_of
-from fastada.tracing.unwrap import unwrapped
+from fastada.tracing.record.record import CURRENT, Record
+from fastada.tracing.sandbox.sandbox import Sandbox
 
 MAX_OPERATIONS = 2000
 MAX_CHECKED_POINTS = 256
 Model = Callable[..., Any]
+proxy_calls.register()
 
 
 class Trace(NamedTuple):
@@ -85,16 +90,30 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
         raise Untraceable(f"xdata has more than {MAX_OPERATIONS} rows")
     height = leading_shape[0] if leading_shape else 1
     graph = Graph(_leaves(height, count), MAX_OPERATIONS)
-    rows = [Proxy(graph, n) for n in range(height)]
-    parameters = [Parameter(graph, n) for n in range(height, height + count)]
+    sandbox, references = Sandbox(Record(), set()), sys.getrefcount(graph)
+    token = CURRENT.set(sandbox.record)
     try:
-        result = unwrapped(model)(Rows(rows) if leading_shape else rows[0], *parameters)
-        expression = graph.finish([position_of(graph, result)])
-        return Trace(expression, np.array(graph.constants, np.float64), height, count)
+        output = _output(sandbox.convert(model), graph, height, count, bool(leading_shape))
     except Untraceable:
         raise
     except Exception as error:
         raise Untraceable(_explain(error)) from error
+    finally:
+        CURRENT.reset(token)
+    if sandbox.is_random:
+        sandbox.rewind()
+        raise Untraceable("the model draws random numbers")
+    # Each proxy refers to the graph. A cache of the model's would go stale on the rows of a check.
+    if sys.getrefcount(graph) > references and sandbox.has_changed_state():
+        raise Untraceable("the model keeps values from one call to the next")
+    return Trace(graph.finish([output]), np.array(graph.constants, np.float64), height, count)
+
+
+def _output(model: Model, graph: Graph, height: int, count: int, has_rows: bool) -> int:
+    rows = [Proxy(graph, n) for n in range(height)]
+    parameters = [Parameter(graph, n) for n in range(height, height + count)]
+    result = model(Rows(rows) if has_rows else rows[0], *parameters)
+    return result.refuse() if type(result) is Unknown else position_of(graph, result)
 
 
 @lru_cache

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastada.tracing.graph import Graph, Untraceable
+from fastada.tracing.graph import Graph, Untraceable, dependents
 from fastada.tracing.operations import OPERATIONS
 from fastada.tracing.term import Term
 from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, polyval, spelled_out_power
@@ -41,7 +41,11 @@ def _call(graph: Graph, name: str, *operands: Any) -> "Proxy":
         return Proxy(graph, graph.add((name, position_of(graph, operands[0]))))
     if name not in FORMULAS:
         raise Untraceable(f"the model calls {name}, which is not traced")
-    if name == "power" and isinstance(operands[1], _NUMBERS) and operands[1] in SPELLED_OUT_POWERS:
+    if (
+        name == "power"
+        and issubclass(type(operands[1]), _NUMBERS)
+        and operands[1] in SPELLED_OUT_POWERS
+    ):
         power = spelled_out_power(_term(graph, operands[0]), float(operands[1]))
         return Proxy(graph, power.position)
     if name in _BOOLEAN_ARITHMETIC and all(type(a) in (Flags, bool, np.bool_) for a in operands):
@@ -98,6 +102,12 @@ class Proxy:
 
     def __init__(self, graph: Graph, position: int) -> None:
         self._graph, self._position = graph, position
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` would find for the real value."""
+        varying = dependents(tuple(self._graph.positions), set(), "row")
+        return np.ndarray if self._position in varying else np.float64
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
@@ -163,6 +173,7 @@ class Parameter(Proxy):
     """One of the model's parameters, which is known to be a number."""
 
     __slots__ = ()
+    __class__ = np.float64  # type: ignore[assignment]
 
 
 class Flags(Proxy):
@@ -178,6 +189,10 @@ class Rows:
 
     def __init__(self, rows: list[Proxy]) -> None:
         self._rows = rows
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -84,7 +84,10 @@ def trace(
     try:
         record.number(0.0)
         variables, rows = _variables(record, x), [_input(record, array) for array in inputs]
-        before, after = map(sandbox.convert, signature.before), map(sandbox.convert, signature.after)
+        before, after = (
+            map(sandbox.convert, signature.before),
+            map(sandbox.convert, signature.after),
+        )
         returned = sandbox.convert(signature.fun)(variables, *before, *rows, *after)
         output = returned.address if type(returned) is Scalar else _output(signature, returned)
     except Exception as error:

@@ -285,7 +285,9 @@ def test_a_random_objective_gets_the_gradient_of_its_own_draw(source):
 
 def test_a_random_objective_is_annealed_on_exact_gradients():
     rng = np.random.default_rng(0)
-    result = minimize(lambda x: np.mean((x - rng.normal(TARGET, 0.3, (20, 3))) ** 2), np.zeros(3), tol=0.05)
+    result = minimize(
+        lambda x: np.mean((x - rng.normal(TARGET, 0.3, (20, 3))) ** 2), np.zeros(3), tol=0.05
+    )
     assert (result.derivatives, result.control, result.success) == ("traced", "anneal", True)
     np.testing.assert_allclose(result.x, TARGET, atol=0.02)
 
@@ -304,7 +306,9 @@ def test_threads_trace_at_once():
 
     def solve(k):
         for _ in range(20):
-            results[k] = minimize(lambda x: sum(bowl(np.zeros(3) + x - k) for _ in range(9)), np.zeros(3))
+            results[k] = minimize(
+                lambda x: sum(bowl(np.zeros(3) + x - k) for _ in range(9)), np.zeros(3)
+            )
 
     threads = [threading.Thread(target=solve, args=(k,)) for k in range(4)]
     interval = sys.getswitchinterval()
@@ -322,7 +326,9 @@ def test_threads_trace_at_once():
 
 def test_a_paused_run_resumes_on_its_record():
     paused = minimize(optimize.rosen, [-1.2, 1], options={"maxiter": 5})
-    resumed = minimize(optimize.rosen, [0, 0], options={"resume": pickle.loads(pickle.dumps(paused))})
+    resumed = minimize(
+        optimize.rosen, [0, 0], options={"resume": pickle.loads(pickle.dumps(paused))}
+    )
     assert_solved(resumed, x=[1, 1])
     assert resumed.nfev == minimize(optimize.rosen, [-1.2, 1]).nfev
 
@@ -380,7 +386,9 @@ def test_many_objectives_end_as_each_does_alone(fun):
 
 def test_many_objectives_that_log_are_called_at_each_point():
     seen = []
-    result = minimize_many(lambda x, k: seen.append(k) or bowl(x - k), np.zeros((5, 3)), (), (range(5),))
+    result = minimize_many(
+        lambda x, k: seen.append(k) or bowl(x - k), np.zeros((5, 3)), (), (range(5),)
+    )
     np.testing.assert_allclose(result.x, TARGET + np.arange(5)[:, None], atol=1e-4)
     assert np.bincount(seen).tolist() == result.nfev.tolist()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.fft
-from scipy import integrate, interpolate, linalg, sparse, special, stats
+from scipy import integrate, interpolate, sparse, special, stats
 from scipy.spatial.distance import squareform
 
 from fastada import value_and_grad

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from fastada.inputs.arrays import FloatArray
 from fastada.inputs.bounds import Box
-from fastada.optimize.objective import Objective, Source
 from fastada.optimize.kernels import as_machine
+from fastada.optimize.objective import Objective, Source
 from fastada.optimize.session import Session
-from fastada.solvers.rows import store_row
 from fastada.optimize.settings import Settings
+from fastada.solvers.rows import store_row
 from fastada.solvers.status import BAD_START, EVALUATE, RAISED
 
 PASS_THE_MASK = "fill them, or pass the mask too"
@@ -63,7 +63,9 @@ class Batch:
 
     def new_run(self, control: str, source: Source = None) -> NDArray[np.void]:
         """Return the record that each problem starts from. `source` overrides the objective's."""
-        return self.settings.new_run(control, self.size, self.bounded, source or self.objective.source)
+        return self.settings.new_run(
+            control, self.size, self.bounded, source or self.objective.source
+        )
 
     def new_session(self, row: int, source: Source = None) -> Session:
         bounds = (self.lower[row], self.upper[row]) if self.bounded else None

@@ -20,7 +20,6 @@ from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.kernels import Runs, as_machine, cpu_solver
 from fastada.optimize.many.batch import NFEV, NIT, NJEV, STATUS, Answers, Batch, Progress
 from fastada.optimize.objective import Jac, Objective
-from fastada.optimize.session import Session
 from fastada.optimize.settings import copy_records
 from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.machine import take_over

@@ -18,12 +18,17 @@ from fastada.inputs.bounds import read_bounds
 from fastada.optimize.kernels import solver_tier
 from fastada.optimize.many.batch import PASS_THE_MASK, Batch, Progress
 from fastada.optimize.many.cpu import solve_compiled, solve_interpreted
-from fastada.optimize.objective import as_arguments, describe_derivatives, read_objective, why_not_traced
 from fastada.optimize.many.traced import row_solver, solve_by_tracing
-from fastada.tracing.graph import Untraceable
+from fastada.optimize.objective import (
+    as_arguments,
+    describe_derivatives,
+    read_objective,
+    why_not_traced,
+)
 from fastada.optimize.observers import counting
 from fastada.optimize.settings import read_settings
 from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
+from fastada.tracing.graph import Untraceable
 
 
 def minimize_many(

@@ -95,7 +95,11 @@ def _check_answers(
 def _solve_compiled(
     batch: Batch, function: TracedFunction, rows: NDArray[np.intp], progress: Progress
 ) -> None:
-    settings, size, template = batch.settings, batch.size, batch.new_run(batch.settings.control, True)
+    settings, size, template = (
+        batch.settings,
+        batch.size,
+        batch.new_run(batch.settings.control, True),
+    )
     solver = cpu_solver(settings.rule(settings.control), settings.control)
     solve, drive = row_solver().call, driver().address
     width = sum(array[0].size for array in batch.batched)

@@ -20,11 +20,11 @@ from fastada.optimize.observers import Observer
 from fastada.optimize.session import Session
 from fastada.optimize.settings import read_settings
 from fastada.optimize.sums.checkpoint import Checkpoint, saved_with_gradient
-from fastada.optimize.sums.traced import TracedMean
 from fastada.optimize.sums.homogeneity import Copies
 from fastada.optimize.sums.job import Job, Progress, read_data
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.stages import Stages, begin
+from fastada.optimize.sums.traced import TracedMean
 from fastada.optimizers.archive import PathLike
 from fastada.rules.options import NON_NEGATIVE
 from fastada.solvers.state import X

@@ -142,7 +142,12 @@ class Array(StandIn):
             source, level = value.address, ACTIVE
         else:
             value = as_array(value if self.kind == "f" else call(np.asarray, value, self.dtype))
-            if self.whole and value.shape == self.shape and _is_everything(key) and self._adopt(value):
+            if (
+                self.whole
+                and value.shape == self.shape
+                and _is_everything(key)
+                and self._adopt(value)
+            ):
                 return
             source, level = value.addresses, value.buffer.level
         self.addresses[key] = source
@@ -241,7 +246,9 @@ def strided(
 
 def fresh(record: Record, start: int, shape: Shape, level: int, kind: str = "f") -> Any:
     """Return the stand-in for the consecutive numbers that a step has written."""
-    return Array(record, Buffer(start, level), shape, kind) if shape else scalar(record, start, kind)
+    return (
+        Array(record, Buffer(start, level), shape, kind) if shape else scalar(record, start, kind)
+    )
 
 
 def from_addresses(record: Record, addresses: Any, level: int, kind: str) -> Any:

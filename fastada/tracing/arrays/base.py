@@ -15,8 +15,9 @@ from fastada.tracing.record.record import CURRENT
 F = TypeVar("F", bound=Function)
 
 #: What a call's arguments can hold: a stand-in; complex numbers; a pandas object or masked array;
-#: a library's object in its wrapper; something that could not be traced.
-TRACED, COMPLEX, TABLE, WRAPPED, UNKNOWN = 1, 2, 4, 8, 16
+#: a library's object in its wrapper; something that could not be traced; a fit's elementwise
+#: stand-in.
+TRACED, COMPLEX, TABLE, WRAPPED, UNKNOWN, PROXY = 1, 2, 4, 8, 16, 32
 NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
 #: By type. Stand-ins add themselves.
 CONTENTS: dict[type, int] = dict.fromkeys([*NUMBERS, str, type(None)], 0)
@@ -58,14 +59,16 @@ def contents(values: Iterable[Any]) -> int:
 def call(function: Function, *args: Any, **options: Any) -> Any:
     """Apply a function of NumPy's or SciPy's to arguments that may hold stand-ins."""
     found = contents(args) | (contents(options.values()) if options else 0)
-    return dispatch(found, function, args, options) if found & TRACED else function(*args, **options)
+    return (
+        dispatch(found, function, args, options) if found & TRACED else function(*args, **options)
+    )
 
 
 def dispatch(found: int, function: Function, args: tuple, options: dict[str, Any]) -> Any:
     if found > TRACED:
         if found & UNKNOWN:
             return _first_unknown((*args, *options.values()))
-        for content in TABLE, WRAPPED, COMPLEX:
+        for content in PROXY, TABLE, WRAPPED, COMPLEX:
             if found & content:
                 return HANDLERS[content](function, args, options)
     return by_rule(function, args, options)

@@ -96,7 +96,9 @@ def _sum(a: Any, b: Any, sign: int = 1) -> Any:
 
 
 def _product(multiply: Function, u: Pair, v: Pair) -> Complex:
-    (rr, ri), (ir, ii) = ([None if a is None or b is None else multiply(a, b) for b in v] for a in u)
+    (rr, ri), (ir, ii) = (
+        [None if a is None or b is None else multiply(a, b) for b in v] for a in u
+    )
     return join(_sum(rr, ii, -1), _sum(ri, ir))
 
 

@@ -34,8 +34,7 @@ _TESTS = ("less", "greater", "equal", "not_equal", "is", "logical_", "bitwise_",
 _IS_TEST = frozenset(name for name in FORMULAS if name.startswith(_TESTS))
 # These give integers for integers.
 _CLOSED = frozenset(
-    "add subtract multiply floor_divide remainder negative positive absolute square maximum minimum"
-    " clip select sign".split()
+    ["add", "subtract", "multiply", "floor_divide", "remainder", "negative", "positive", "absolute", "square", "maximum", "minimum", "clip", "select", "sign"]
 )
 # On booleans NumPy's sum is an "or", and its product an "and".
 _BOOLEAN_ARITHMETIC = {"add": "logical_or", "multiply": "logical_and"}

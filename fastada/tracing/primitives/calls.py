@@ -15,7 +15,9 @@ from fastada.tracing.record.regions import ACTIVE
 from fastada.tracing.record.steps import CALL
 
 
-def step(function: Function, *operands: Any, shapes: Sequence[Shape] = (), level: int = ACTIVE) -> Any:
+def step(
+    function: Function, *operands: Any, shapes: Sequence[Shape] = (), level: int = ACTIVE
+) -> Any:
     """Record a `Call`, and return its results.
 
     Unless their `shapes` are given, it is made at once, so that it raises where the real one would.

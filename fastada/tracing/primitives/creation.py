@@ -168,7 +168,9 @@ def _type_of(value: Any) -> Any:
 RULES.update(
     {
         np.putmask: lambda a, mask, values: store(call(np.resize, values, a.shape), a, mask),
-        np.place: lambda a, mask, values: a.__setitem__(mask, call(np.resize, values, int(mask.sum()))),
+        np.place: lambda a, mask, values: a.__setitem__(
+            mask, call(np.resize, values, int(mask.sum()))
+        ),
         np.real: lambda val: asarray(val).real,
         np.imag: lambda val: asarray(val).imag,
         np.shape: lambda a: asarray(a).shape,

@@ -71,7 +71,9 @@ LINEAR.update(_OF_ONE, _OF_SEQUENCE)
 @rule(np.block)
 def _block(arrays: Any) -> Any:
     if type(arrays[0]) is list:
-        return call(np.vstack, [call(np.hstack, [call(np.atleast_2d, a) for a in row]) for row in arrays])
+        return call(
+            np.vstack, [call(np.hstack, [call(np.atleast_2d, a) for a in row]) for row in arrays]
+        )
     return call(np.hstack, arrays)
 
 
@@ -90,7 +92,9 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
 @rule(np.ravel, kind=LINEAR)
 def ravel(a: Any, order: str = "C") -> Any:
     a = as_array(a)
-    return reshape(a, -1) if a.view is None and order == "C" else a.derived(a.addresses.ravel(order))  # type: ignore[arg-type]
+    return (
+        reshape(a, -1) if a.view is None and order == "C" else a.derived(a.addresses.ravel(order))
+    )  # type: ignore[arg-type]
 
 
 @rule(np.append)
@@ -147,4 +151,6 @@ def look_up(table: Array, indices: Any) -> Any:
     out = record.allocate(indices.size)
     record.add(TAKE, out, record.describe(details), indices.size, places)
     level = max(table.buffer.level, indices.buffer.level)
-    return fresh(record, out, indices.shape, level if table.buffer.level else min(level, 1), table.kind)
+    return fresh(
+        record, out, indices.shape, level if table.buffer.level else min(level, 1), table.kind
+    )

@@ -152,7 +152,9 @@ def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     inputs, arrow, output = subscripts.replace(" ", "").replace("...", ".").partition("->")
     arrays = [call(np.asarray, operand) for operand in operands]
     terms = inputs.split(",")
-    hidden = [a.ndim - len(term) + 1 if "." in term else 0 for a, term in zip(arrays, terms, strict=True)]
+    hidden = [
+        a.ndim - len(term) + 1 if "." in term else 0 for a, term in zip(arrays, terms, strict=True)
+    ]
     if not arrow:
         output = "." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
 

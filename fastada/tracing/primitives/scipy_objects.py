@@ -84,7 +84,11 @@ class _MultivariateNormal:
     def logpdf(self, x: Any, *args: Any, **named: Any) -> Any:
         mean, cov = (self(*args, **named) if args or named else self)._frozen
         size = (shape_of(cov) if mean is None else shape_of(mean) or (1,))[0]
-        cov = call(np.asarray, cov) if len(shape_of(cov)) == 2 else call(np.multiply, np.eye(size), cov)
+        cov = (
+            call(np.asarray, cov)
+            if len(shape_of(cov)) == 2
+            else call(np.multiply, np.eye(size), cov)
+        )
         residuals = call(np.subtract, x, 0.0 if mean is None else mean)
         factor, rows = call(np.linalg.cholesky, cov), call(np.reshape, residuals, (-1, size))
         squares = (call(np.matmul, rows, call(np.linalg.inv, factor).T) ** 2).sum(1)

@@ -62,7 +62,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     piece = call(np.clip, call(np.searchsorted, xp, x, "right") - 1, 0, len(xp) - 2)
     slopes = call(np.diff, fp) / call(np.diff, xp)
     start, height, slope = (call(np.take, a, piece) for a in (xp, fp, slopes))
-    inside = call(np.where, x < xp[0], fp[0] if left is None else left, height + slope * (x - start))
+    inside = call(
+        np.where, x < xp[0], fp[0] if left is None else left, height + slope * (x - start)
+    )
     return call(np.where, x > xp[-1], fp[-1] if right is None else right, inside)
 
 
@@ -97,7 +99,9 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     return call(np.convolve, a, call(np.conj, v)[::-1], mode)
 
 
-def _fourier(axes: tuple[int, ...], inverse: bool, real: Floats, imag: Floats | None = None) -> tuple:
+def _fourier(
+    axes: tuple[int, ...], inverse: bool, real: Floats, imag: Floats | None = None
+) -> tuple:
     def transform(z: Any, backward: bool) -> tuple[Floats, Floats]:
         w = np.fft.ifftn(z, None, axes, "forward") if backward else np.fft.fftn(z, None, axes)
         return w.real, w.imag

@@ -86,7 +86,9 @@ class Record(Code, Refusals):
         if values.size < LARGE:
             return VALUES, self.block(values), None
         # Only the function's caller can change an array that the function cannot.
-        in_place = values.dtype == np.float64 and values.flags.aligned and not values.flags.writeable
+        in_place = (
+            values.dtype == np.float64 and values.flags.aligned and not values.flags.writeable
+        )
         if not in_place or min(values.strides) < 0 or any(step % 8 for step in values.strides):
             self.data.append(np.array(values, np.float64, order="C").ravel())
             return len(self.data) - 1, 0, None
@@ -129,7 +131,9 @@ class Record(Code, Refusals):
         region = Region(expression, roles, operands, size, summed)
         region.step, region.out = len(self.steps), out
         self.regions.append(region)
-        self.add(REGION, out, self._place(expression, roles, operands, size, summed, False)[0], size)
+        self.add(
+            REGION, out, self._place(expression, roles, operands, size, summed, False)[0], size
+        )
         return out, template(expression, roles, summed).level, region
 
     def _place(

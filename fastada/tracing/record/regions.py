@@ -57,7 +57,9 @@ def template(expression: Expression, roles: Roles, summed: bool, slopes: bool = 
     """Compile an expression whose parameter k is operand k."""
     free = tuple(k for k, role in enumerate(roles) if slopes and role % VARIES == ACTIVE)
     nodes, (value, *derivatives) = differentiate(expression, free, 1)
-    needed = [(k, n) for k, n in zip(free, derivatives, strict=True) if nodes[n] != ("literal", 0.0)]
+    needed = [
+        (k, n) for k, n in zip(free, derivatives, strict=True) if nodes[n] != ("literal", 0.0)
+    ]
     rows = [k for k, role in enumerate(roles) if role >= VARIES]
     order = rows + [k for k, role in enumerate(roles) if role < VARIES]
     leaves = {

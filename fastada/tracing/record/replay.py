@@ -157,7 +157,11 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
     """
     details, values, scratch = frame[1], frame[3], frame[5]
     _, out, at, size, slopes = _step(frame[0], step)
-    outputs, rows, uniforms = np.intp(details[at]), np.intp(details[at + ROWS]), np.intp(details[at + UNIFORMS])
+    outputs, rows, uniforms = (
+        np.intp(details[at]),
+        np.intp(details[at + ROWS]),
+        np.intp(details[at + UNIFORMS]),
+    )
     walks, width = _walks(details, at), min(frame[8], (size + 7) // 8 * 8)
     words, kept = walks - details[at + WORDS], at + HEADER + 1
     parameters, start = scratch[outputs:], (outputs + uniforms + 7) // 8 * 8
@@ -206,7 +210,9 @@ def _reverse_region(frame: Frame, out: int, at: int, size: int, slopes: int) -> 
         for begin in range(0, length, frame[8]):
             count = min(frame[8], length - begin)
             slope = values[slopes + (0 if how == ONCE else begin) :]
-            links(slope, how != ONCE, adjoints[out + (begin if whole else 0) :], whole, count, terms)
+            links(
+                slope, how != ONCE, adjoints[out + (begin if whole else 0) :], whole, count, terms
+            )
             if operand < rows:
                 scatter(adjoints, details, walks + WALK_WORDS * operand, begin, count, terms)
             else:

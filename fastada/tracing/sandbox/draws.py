@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastada.tracing.arrays.base import TRACED, Unknown, contents
+from fastada.tracing.arrays.base import TRACED, contents
 from fastada.tracing.arrays.complexes import shape_of
 from fastada.tracing.arrays.elementwise import Data
 
@@ -46,12 +46,10 @@ class Draws:
 
     def _draw(self, name: str, *args: Any, **options: Any) -> Any:
         generator = self.note(seeding=name == "seed" and bool(args) and args[0] is not None)
-        if not contents((*args, *options.values())) & TRACED:
-            result = getattr(generator, name)(*args, **options)
-            return result.view(Data) if type(result) is np.ndarray else result
-        if name not in _REPARAMETERISED:
-            return Unknown(f"draws from {name} with a variable as its parameter")
-        return _REPARAMETERISED[name](generator, *args, **options)
+        if name in _REPARAMETERISED and contents((*args, *options.values())) & TRACED:
+            return _REPARAMETERISED[name](generator, *args, **options)
+        result = getattr(generator, name)(*args, **options)
+        return result.view(Data) if type(result) is np.ndarray else result
 
 
 def _size(size: Any, *parameters: Any) -> Any:

@@ -18,9 +18,11 @@ from fastada.tracing.arrays.base import (
     CONTENTS,
     HANDLERS,
     NUMBERS,
+    PROXY,
     RULES,
     TABLE,
     TRACED,
+    UNKNOWN,
     WRAPPED,
     Unknown,
     call,
@@ -103,12 +105,17 @@ class Routine:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         found = contents(args) | (contents(options.values()) if options else 0)
+        if found & PROXY and not (found & UNKNOWN or self._name in _ACTING):
+            return HANDLERS[PROXY](self.wrapped, args, options)
         if self._is_special:
             return self._special(args, options)
         if not found & TRACED:
             return self._real(found, args, options)
         try:
-            return dispatch(found, self.wrapped, args, options)
+            try:
+                return dispatch(found, self.wrapped, args, options)
+            except TypeError:  # An option that the rule does not take.
+                return by_source(self.wrapped, args, options)
         except Untraceable:
             raise
         except Exception as error:
@@ -133,7 +140,9 @@ class Routine:
             return seed if type(seed) is Draws else Draws(self.wrapped(*args, **options), None)
         if name == "rvs":
             source = options.get("random_state")
-            source = _sandbox().convert(self.wrapped.__self__.random_state) if source is None else source
+            source = (
+                _sandbox().convert(self.wrapped.__self__.random_state) if source is None else source
+            )
             options = options | {"random_state": source.note() if type(source) is Draws else source}
             if contents((*args, *options.values())) & TRACED:
                 return Unknown("draws from scipy.stats with a variable as its parameter")
@@ -279,15 +288,19 @@ def adopt(result: Any, is_own: bool = True) -> Any:
 
 def _with_wrappers(function: Function, args: tuple, options: dict[str, Any]) -> Any:
     if function not in RULES:
-        return _without_rule(function, args, options)
+        return by_source(function, args, options)
     args, options = unwrap(args), {name: unwrap(value) for name, value in options.items()}
     if function in (np.matmul, np.multiply) and scipy_objects.is_sparse(args[1]):
         return call(args[1].__rmatmul__ if function is np.matmul else args[1].__rmul__, args[0])
     return call(function, *args, **options)
 
 
-def _without_rule(function: Any, args: tuple, options: dict[str, Any]) -> Any:
-    name, owner, sandbox = getattr(function, "__name__", ""), getattr(function, "__self__", None), _sandbox()
+def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
+    name, owner, sandbox = (
+        getattr(function, "__name__", ""),
+        getattr(function, "__self__", None),
+        _sandbox(),
+    )
     module = getattr(function, "__module__", None) or type(owner).__module__
     if isinstance(owner, np.ufunc) and name == "outer":
         return outer(owner, *args)
@@ -314,4 +327,4 @@ def _without_rule(function: Any, args: tuple, options: dict[str, Any]) -> Any:
     return Unknown(deed)
 
 
-HANDLERS[WRAPPED], HANDLERS[TRACED] = _with_wrappers, _without_rule
+HANDLERS[WRAPPED], HANDLERS[TRACED] = _with_wrappers, by_source

@@ -180,5 +180,3 @@ class History(Withheld):
 
     def __iter__(self) -> Any:
         return map(self._sandbox.convert, self._original)
-
-

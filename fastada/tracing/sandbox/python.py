@@ -2,7 +2,6 @@
 
 import cmath
 import math
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -13,7 +12,6 @@ from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import Array
 from fastada.tracing.arrays.base import CONTENTS, RULES, TRACED, StandIn, call, contents
 from fastada.tracing.arrays.complexes import Complex, join
-from fastada.tracing.arrays.elementwise import apply
 from fastada.tracing.arrays.scalar import Flag, Scalar, unary
 from fastada.tracing.operations import COMMON
 from fastada.tracing.record.steps import FINITE
@@ -21,10 +19,16 @@ from fastada.tracing.sandbox.library import Routine, share
 
 #: Code that names one of these can tell a stand-in from an array.
 TESTS_IDENTITY = {"type", "id", "dir", "vars", "globals", "eval", "exec"}
-_MATH_NAMES = {"lgamma": special.gammaln, "pow": np.power}
+#: The ufunc for each function of `math`. NumPy's remainder is another function.
+UFUNCS: dict[Function, np.ufunc] = {
+    getattr(math, name): ufunc
+    for name in vars(math).keys() - {"remainder"}
+    for library in (special, np)
+    if isinstance(ufunc := getattr(library, name, None), np.ufunc)
+} | {math.lgamma: special.gammaln}
 # These raise rather than return infinity or NaN.
-_RAISING = {"sqrt", "log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "pow", "sinh", "cosh"}
-_RAISING |= {"acos", "asin", "acosh", "atanh", "gamma", "lgamma"}
+RAISING = {"sqrt", "log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "pow", "sinh", "cosh"}
+RAISING |= {"acos", "asin", "acosh", "atanh", "gamma", "lgamma"}
 
 
 def _single(value: Any) -> Any:
@@ -37,7 +41,7 @@ def _float(value: Any) -> Any:
 
 
 def _math(name: str, ufunc: np.ufunc) -> Function:
-    code, raises = COMMON.get(ufunc.__name__), name in _RAISING
+    code, raises = COMMON.get(ufunc.__name__), name in RAISING
 
     def function(*args: Any) -> Any:
         if name == "log" and len(args) == 2:
@@ -63,18 +67,16 @@ def _present_value(value: Any) -> float:
     return value.record.value(value.address, 1).item() if isinstance(value, Scalar) else value
 
 
-def _extreme(original: Callable[..., Any], beats: str, of_array: Function) -> Function:
+def _extreme(original: Function, of_two: np.ufunc, of_array: Function) -> Function:
     def better(best: Any, other: Any) -> Any:
-        if not contents((best, other)):
-            return original(best, other)
-        return apply("select", apply(beats, other, best), other, best)
+        return call(of_two, best, other) if contents((best, other)) else original(best, other)
 
     def extreme(*args: Any, **options: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Array and args[0].ndim == 1 and not options:
             return call(of_array, args[0])
         items = args if len(args) != 1 else list(args[0])
-        kinds = set(map(type, items))
-        if options or Scalar not in kinds or not all(kind in CONTENTS for kind in kinds):
+        is_flat = all(type(item) in CONTENTS for item in items)
+        if options or not is_flat or not contents(items) & TRACED:
             return original(items, **options)
         return reduce(better, items)
 
@@ -88,23 +90,21 @@ def _sum(values: Any, /, start: Any = 0) -> Any:
 
 
 def _hasattr(value: Any, name: str) -> bool:
-    is_stand_in = contents((value,)) & TRACED and isinstance(value, StandIn)
+    is_stand_in = CONTENTS.get(type(value), 0) & TRACED
     return hasattr(value.__class__ if is_stand_in else value, name)
 
 
-def _register() -> None:
-    for name in vars(math).keys() - {"remainder"}:  # NumPy's remainder is another function.
-        for library in (np, special):
-            if isinstance(ufunc := _MATH_NAMES.get(name, getattr(library, name, None)), np.ufunc):
-                RULES.setdefault(getattr(math, name), _math(name, ufunc))
-                if hasattr(cmath, name):
-                    RULES.setdefault(getattr(cmath, name), lambda z, f=ufunc: call(f, z + 0j))
-
-
-_register()
 RULES.update(
     {
-        **dict.fromkeys([float, np.float64], lambda v: v.astype(float) if v.size > 1 else _float(v)),
+        **{function: _math(function.__name__, ufunc) for function, ufunc in UFUNCS.items()},
+        **{
+            getattr(cmath, function.__name__): lambda z, ufunc=ufunc: call(ufunc, z + 0j)
+            for function, ufunc in UFUNCS.items()
+            if hasattr(cmath, function.__name__)
+        },
+        **dict.fromkeys(
+            [float, np.float64], lambda v: v.astype(float) if v.size > 1 else _float(v)
+        ),
         **dict.fromkeys([complex, np.complex128], lambda real, imag=0.0: real + join(0.0, imag)),
         math.fsum: _sum,
         math.prod: lambda values, start=1: start * call(np.prod, values, 0),
@@ -119,8 +119,12 @@ RULES.update(
 class _Float(Routine):
     def __call__(self, value: Any = 0.0, /) -> Any:  # type: ignore[override]
         kind = type(value)
-        return value if kind is Scalar else _float(value) if isinstance(value, StandIn) else (
-            value if CONTENTS.get(kind, 0) & TRACED else float(value)
+        return (
+            value
+            if kind is Scalar
+            else _float(value)
+            if isinstance(value, StandIn)
+            else (value if CONTENTS.get(kind, 0) & TRACED else float(value))
         )
 
 
@@ -136,8 +140,8 @@ share(math.prod, _Iterating(math.prod))
 BUILTINS: dict[str, Any] = {
     "float": share(float, _Float(float)),
     "complex": share(complex, Routine(complex)),
-    "max": _extreme(max, "greater", np.max),
-    "min": _extreme(min, "less", np.min),
+    "max": _extreme(max, np.maximum, np.max),
+    "min": _extreme(min, np.minimum, np.min),
     "sum": _sum,
     "hasattr": _hasattr,
 }

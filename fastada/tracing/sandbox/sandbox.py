@@ -108,7 +108,9 @@ class Sandbox:
         if isinstance(value, list | dict | set | deque | tuple):
             return self._container(value)
         if kind is partial:
-            return partial(self.convert(value.func), *self.convert(value.args), **self.convert(value.keywords))
+            return partial(
+                self.convert(value.func), *self.convert(value.args), **self.convert(value.keywords)
+            )
         if isinstance(value, GENERATORS):
             return Draws(value, self)
         if callable(value) and (original := python_original(value)):
@@ -195,7 +197,13 @@ class Sandbox:
                 return library.stand_in(method)
             name = method.__name__
             is_builtin = owner is builtins and name in _BUILTINS
-            return _BUILTINS[name] if is_builtin else method if source == PURE else Withheld(method, self)
+            return (
+                _BUILTINS[name]
+                if is_builtin
+                else method
+                if source == PURE
+                else Withheld(method, self)
+            )
         stand_in = self.convert(owner)
         function = getattr(method, "__func__", None)
         if type(function) is FunctionType and origin(function.__module__) == USERS:
@@ -237,7 +245,11 @@ class Sandbox:
         if callable(value) and origin(getattr(value, "__module__", None)) == LIBRARY:
             source = LIBRARY  # Cython's functions and SciPy's ufuncs.
         if source == LIBRARY:
-            return library.stand_in(value) if library.is_function(value) else library.wrap(value, False)
+            return (
+                library.stand_in(value)
+                if library.is_function(value)
+                else library.wrap(value, False)
+            )
         if source == USERS or type(value) is SimpleNamespace:
             return Shadow(value, self)
         # What can be hashed by value cannot change.
@@ -253,7 +265,9 @@ def _is_base(value: object) -> bool:
     )
 
 
-def _import(name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
+def _import(
+    name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
+) -> Any:
     if type(scope) is not Scope:  # Compiled code imports through its caller's builtins.
         return __import__(name, scope, local, names, level)
     module = __import__(name, scope.original, None, names, level)
