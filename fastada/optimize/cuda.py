@@ -14,6 +14,7 @@ from fastada.backends.cuda.kernels import Kernel
 from fastada.backends.cuda.memory import DeviceArray
 from fastada.backends.cuda.package import cuda
 from fastada.backends.cuda.vectors import Work, on_host
+from fastada.backends.stamps import Recipe
 from fastada.backends.tiers import Tier, compiled_tier
 from fastada.backends.vectors import lanes, vector_op
 from fastada.inputs.arrays import MAX_VARIABLES, FloatArray
@@ -63,7 +64,7 @@ class DeviceSession(Session):
             raise ValueError(f"x0 has {start.size} elements; the limit is {MAX_VARIABLES}")
         return start if start.ndim else start.recast((1,))
 
-    def choose_tier(self) -> Tier:
+    def choose_tier(self, *needs: Recipe) -> Tier:
         return compiled_tier()
 
     @property

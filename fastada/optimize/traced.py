@@ -80,7 +80,7 @@ def _loop(function: TracedFunction, inputs: Inputs) -> Loop:
         if watch or session.varies or not solver.address:
             return in_python(session, watch)
         drive, runs, w = driver().call, session.runs, session.work
-        while status == EVALUATE or status == ITERATED:
+        while status in (EVALUATE, ITERATED):
             recording = function.compiled_recording(inputs)
             if recording is None:
                 status = UNCOVERED

@@ -12,6 +12,7 @@ from fastada.tracing.blame import definition
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.interpreter import Floats
 from fastada.tracing.record.record import Record
+from fastada.tracing.record.replay import replayer
 from fastada.tracing.recording import Recording, Signature, Undefined, trace
 from fastada.tracing.sandbox.sandbox import Sandbox
 
@@ -81,6 +82,8 @@ class TracedFunction:
         recording = self.recordings[0]
         if recording.record.leaves_kernel or recording.record.holds_here_only:
             return None
+        if recording.program.kernels is not replayer():  # It is of the other tier.
+            return None
         recording.load(inputs)
         return recording
 
@@ -124,7 +127,9 @@ class TracedFunction:
         finally:
             self.may_change = True
 
-    def confirm(self, x: np.ndarray, lower: Floats, upper: Floats, inputs: Inputs = ()) -> float:
+    def confirm(
+        self, x: np.ndarray, lower: Floats | float, upper: Floats | float, inputs: Inputs = ()
+    ) -> float:
         """Compare with the real function at `x` and nearby, and so in a directional derivative.
 
         Return the real value at `x`.

@@ -173,7 +173,7 @@ class Parameter(Proxy):
     """One of the model's parameters, which is known to be a number."""
 
     __slots__ = ()
-    __class__ = np.float64  # type: ignore[assignment]
+    __class__ = np.float64
 
 
 class Flags(Proxy):

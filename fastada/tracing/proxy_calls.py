@@ -1,4 +1,4 @@
-"""The calls in a sandbox that are given a fit's proxies. Most reach them by NumPy's own protocols."""
+"""Calls in a sandbox that are given a fit's proxies. Most reach them by NumPy's own protocols."""
 
 import sys
 from traceback import walk_stack

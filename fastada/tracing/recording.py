@@ -42,9 +42,7 @@ class Recording:
         #: The shape and type of each input.
         self.forms = forms
         self.digest = hash(bytes(record.steps))
-        self.program = Program(record)
-        self.program.adjoints = np.zeros(record.size)
-        self.program.load()
+        self.program = Program(record, is_finished=True)
 
     def copy(self) -> "Recording":
         """Return one with its own memory, for another thread."""
@@ -58,27 +56,34 @@ class Recording:
 
     def replay(self, x: Floats, inputs: Sequence[np.ndarray]) -> tuple[float, Floats] | None:
         """Return the value and gradient at a flat `x`, or None if the record does not hold."""
-        program, end = self.program, FIRST + self.size
-        values, adjoints = program.values, program.adjoints
-        values[FIRST:end] = x
+        program = self.program
+        program.values[FIRST : FIRST + self.size] = x
         if inputs:
             self.load(inputs)
+        if not self.record.calls:
+            return self._run()
         try:
-            if not program.forward():
-                return None
-            adjoints[FIRST:end] = 0.0
-            adjoints[self.output] = 1.0
-            program.reverse()
+            with np.errstate(all="ignore"):
+                return self._run()
         except (np.linalg.LinAlgError, ValueError):
-            adjoints.fill(0.0)
+            program.adjoints.fill(0.0)
             return None
-        return values.item(self.output), adjoints[FIRST:end].copy()
+
+    def _run(self) -> tuple[float, Floats] | None:
+        program = self.program
+        if not program.forward():
+            return None
+        gradient = program.adjoints[FIRST : FIRST + self.size]
+        gradient.fill(0.0)
+        program.adjoints[self.output] = 1.0
+        program.reverse()
+        return program.values.item(self.output), gradient.copy()
 
 
 def trace(
     signature: Signature, x: np.ndarray, inputs: Sequence[np.ndarray], sandbox: Sandbox
 ) -> int:
-    """Run the function on stand-ins, and return the address of its value in the sandbox's record."""
+    """Run the function on stand-ins, and return the address of its value."""
     record = sandbox.record
     token = CURRENT.set(record)
     try:

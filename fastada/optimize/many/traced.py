@@ -140,7 +140,7 @@ def _step_in_python(batch: Batch, function: TracedFunction, session: Session, ro
         while status == UNCOVERED:
             value = evaluate_trial(function, batch.row(row), session)
             status = session.solver.advance(session.runs, session.work, value)
-            if status == EVALUATE or status == ITERATED:
+            if status in (EVALUATE, ITERATED):
                 status = EVALUATE if function.compiled_recording(()) else UNCOVERED
     except Exception:  # The loop in Python meets it again, and knows what to do.
         return BAD_START

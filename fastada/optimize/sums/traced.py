@@ -33,7 +33,7 @@ class TracedMean(Gradient):
             if is_start:
                 function.prepare(x, inputs)
             if function.is_replayed_alone:
-                function.confirm(x, *self.bounds, inputs)
+                function.confirm(x, self.bounds[0], self.bounds[1], inputs)
         except Untraceable as doubt:
             self.reason = str(doubt)
         return self.reason is None

@@ -110,17 +110,17 @@ class Array(StandIn):
 
     def walk(self, shape: Shape) -> Walk:
         """Return how to read the array, broadcast to `shape`."""
-        if layout := self.layout():
-            if walk := strided(VALUES, layout[0], self.shape, layout[1], shape):
-                return walk
+        layout = self.layout()
+        if layout and (walk := strided(VALUES, layout[0], self.shape, layout[1], shape)):
+            return walk
         addresses = self.addresses
         return self.record.listed(addresses if shape == self.shape else spread(addresses, shape))
 
     def derived(self, addresses: Any) -> Any:
         """Return the stand-in for what NumPy made from this array's addresses."""
-        if type(addresses) is np.ndarray and addresses.base is self.buffer.addresses:
-            if addresses.size and addresses.ndim:
-                return Array(self.record, self.buffer, addresses.shape, self.kind, addresses)
+        is_view = type(addresses) is np.ndarray and addresses.base is self.buffer.addresses
+        if is_view and addresses.size and addresses.ndim:
+            return Array(self.record, self.buffer, addresses.shape, self.kind, addresses)
         return from_addresses(self.record, addresses, self.buffer.level, self.kind)
 
     def __getitem__(self, key: Any) -> Any:

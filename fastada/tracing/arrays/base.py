@@ -119,7 +119,8 @@ class Unknown:
         pass
 
     __bool__ = __index__ = __len__ = __iter__ = __hash__ = __array__ = __complex__ = refuse
-    __call__ = __enter__ = __next__ = __getitem__ = __setitem__ = __setattr__ = __round__ = _itself
+    __call__ = __enter__ = __next__ = __getitem__ = __setitem__ = __round__ = _itself
+    __setattr__ = _itself  # type: ignore[assignment, misc]
 
 
 def _first_unknown(values: Iterable[Any]) -> Unknown:
@@ -138,8 +139,8 @@ _BINARY_OP = opmap["BINARY_OP"]
 _METHODS = {
     name: getattr(np, name)
     for names in (
-        "all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean min",
-        "nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var",
+        "all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean",
+        "min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var",
     )
     for name in names.split()
 }
@@ -162,6 +163,12 @@ class StandIn:
     # NumPy and pandas then leave mixed arithmetic to our reflected methods.
     __array_ufunc__, __pandas_priority__ = None, 10_000
     shape: tuple[int, ...]
+    # These and the other operators are set below.
+    __neg__: Function
+    __mul__: Function
+    __rmul__: Function
+    __truediv__: Function
+    __rtruediv__: Function
 
     @property
     def ndim(self) -> int:

@@ -33,9 +33,10 @@ from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, spelled_out
 _TESTS = ("less", "greater", "equal", "not_equal", "is", "logical_", "bitwise_", "invert")
 _IS_TEST = frozenset(name for name in FORMULAS if name.startswith(_TESTS))
 # These give integers for integers.
-_CLOSED = frozenset(
-    ["add", "subtract", "multiply", "floor_divide", "remainder", "negative", "positive", "absolute", "square", "maximum", "minimum", "clip", "select", "sign"]
-)
+_CLOSED = {
+    *("add", "subtract", "multiply", "floor_divide", "remainder", "negative", "positive"),
+    *("absolute", "square", "maximum", "minimum", "clip", "select", "sign"),
+}
 # On booleans NumPy's sum is an "or", and its product an "and".
 _BOOLEAN_ARITHMETIC = {"add": "logical_or", "multiply": "logical_and"}
 _NEEDS_CARE = _IS_TEST | {"power"}
@@ -159,7 +160,7 @@ def constant_walk(record: Record, values: np.ndarray, shape: Shape, size: int) -
     if walk := strided(source, offset, values.shape, strides or c_strides(values.shape), shape):
         return walk
     if values.size < LARGE:
-        addresses = np.arange(offset, offset + values.size).reshape(values.shape)
+        addresses = np.arange(offset, offset + values.size, dtype=np.int32).reshape(values.shape)
         return record.listed(spread(addresses, shape))
     return as_array(values).walk(shape)
 

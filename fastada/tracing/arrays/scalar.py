@@ -74,7 +74,7 @@ class Scalar(StandIn):
         return call(np.reshape, self, 1)[(0, *key) if type(key) is tuple else (0, key)]
 
     def __bool__(self) -> bool:
-        truth = bool(self.record.value(self.address, 1)[0])
+        truth = self.record.compute().values.item(self.address) != 0
         self.record.add(BRANCH, self.address, truth)
         return truth
 

@@ -27,7 +27,8 @@ def step(
     if not shapes:
         program = record.compute()
         try:
-            shapes = list(map(np.shape, program.results_of(made)[:-1]))
+            with np.errstate(all="ignore"):
+                shapes = list(map(np.shape, program.results_of(made)[:-1]))
         except Exception:
             record.holds_here_only = True
             raise

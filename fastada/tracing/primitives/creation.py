@@ -171,6 +171,7 @@ RULES.update(
         np.place: lambda a, mask, values: a.__setitem__(
             mask, call(np.resize, values, int(mask.sum()))
         ),
+        **dict.fromkeys([np.round, np.around, np.rint], lambda a, *_, **__: round(asarray(a))),
         np.real: lambda val: asarray(val).real,
         np.imag: lambda val: asarray(val).imag,
         np.shape: lambda a: asarray(a).shape,

@@ -1,11 +1,12 @@
 """Factorisations. The rules are those of Giles, "Collected matrix derivative results" (2008)."""
 
-from functools import partial
+from collections import namedtuple
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg.lapack import dpotrs, dtrtrs
+from scipy.linalg.lapack import dgesdd, dgesv, dgetrs, dpotrf, dpotrs, dtrtri, dtrtrs
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import COMPLEX, RULES, Unknown, call, contents, rule
@@ -16,6 +17,9 @@ from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.creation import asarray
 from fastada.tracing.primitives.reductions import Axis, total
 from fastada.tracing.record.record import CURRENT
+
+SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
+EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 
 
 def _embedded(a: Any) -> Any:
@@ -33,10 +37,15 @@ def _from_embedded(function: Function, *matrices: Any) -> Any:
 
 def _solve(a: Floats, b: Floats) -> tuple:
     def pull_back(g: Floats) -> tuple:
-        share = np.linalg.solve(a.mT, g)
+        share = dgetrs(factors, pivots, g, trans=1)[0] if a.ndim == 2 else np.linalg.solve(a.mT, g)
         return -share @ x.mT, share
 
-    x = np.linalg.solve(a, b)
+    if a.ndim > 2:
+        x = np.linalg.solve(a, b)
+        return x, pull_back
+    factors, pivots, x, singular_at = dgesv(a, b)
+    if singular_at:
+        raise np.linalg.LinAlgError("singular matrix")
     return x, pull_back
 
 
@@ -87,27 +96,35 @@ def _log_determinant(a: Floats) -> tuple:
 
 @rule(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
-    return type(np.linalg.slogdet(np.eye(1)))(*step(_log_determinant, a))
+    return SlogdetResult(*step(_log_determinant, a))
 
 
 def _folded(symmetric: Floats) -> Floats:
     """Turn the adjoint of a symmetric matrix into that of the lower triangle that holds it."""
-    return np.tril(symmetric + symmetric.mT) - symmetric * np.eye(symmetric.shape[-1])
+    return (symmetric + symmetric.mT) * _triangle(symmetric.shape[-1], 0.5)
+
+
+@lru_cache(maxsize=8)
+def _triangle(size: int, diagonal: float = 1.0) -> Floats:
+    """Return ones below the diagonal. Multiplying by this is far faster than `np.tril`."""
+    return np.tri(size, k=-1) + diagonal * np.eye(size)
 
 
 def _cholesky(a: Floats) -> tuple:
     def pull_back(g: Floats) -> tuple:
         # Murray, "Differentiation of the Cholesky decomposition" (2016).
-        inner, inverse = factor.mT @ np.tril(g), _inverse_of_lower(factor)
-        inner = np.tril(inner) - 0.5 * inner * np.eye(a.shape[-1])
+        size, inverse = a.shape[-1], _inverse_of_lower(factor)
+        inner = factor.mT @ (g * _triangle(size)) * _triangle(size, 0.5)
         return (_folded(inverse.mT @ inner @ inverse),)
 
-    factor = np.linalg.cholesky(a)
+    factor, fails_at = dpotrf(a, lower=1) if a.ndim == 2 else (np.linalg.cholesky(a), 0)
+    if fails_at:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
     return factor, pull_back
 
 
-def _inverse_of_lower(factor: Floats) -> Floats:
-    return linalg.lapack.dtrtri(factor, lower=1)[0] if factor.ndim == 2 else np.linalg.inv(factor)
+def _inverse_of_lower(factor: np.ndarray) -> np.ndarray:
+    return dtrtri(factor, lower=1)[0] if factor.ndim == 2 else np.linalg.inv(factor)
 
 
 @rule(np.linalg.cholesky)
@@ -121,7 +138,7 @@ def _triangular(lower: bool, transposed: bool, a: Floats, b: Floats) -> tuple:
     def pull_back(g: Floats) -> tuple:
         share = dtrtrs(a, g, lower, not transposed)[0]
         product = -x @ share.T if transposed else -share @ x.T
-        return np.tril(product) if lower else np.triu(product), share
+        return product * (_triangle(len(a)) if lower else _triangle(len(a)).T), share
 
     x, singular_at = dtrtrs(a, b, lower, transposed)
     if singular_at:
@@ -138,8 +155,9 @@ def solve_triangular(
 
 def _by_factor(factor: Floats, b: Floats) -> tuple:
     def pull_back(g: Floats) -> tuple:
-        share, triangle = dpotrs(factor, g, lower=1)[0], np.tril(factor)
-        return -np.tril(share @ (x.T @ triangle) + x @ (share.T @ triangle)), share
+        share, triangle = dpotrs(factor, g, lower=1)[0], factor * _triangle(len(factor))
+        both = np.hstack([share, x]) @ (np.vstack([x.T, share.T]) @ triangle)
+        return -both * _triangle(len(factor)), share
 
     x = dpotrs(factor, b, lower=1)[0]
     return x, pull_back
@@ -154,18 +172,23 @@ def _cho_solve(c_and_lower: Any, b: Any, **_: Any) -> Any:
 def _least_squares(rcond: Any, a: Floats, b: Floats) -> tuple:
     def pull_back(g: Floats, *_: Floats) -> tuple:
         # Golub and Pereyra (1973), for a constant rank.
-        inverse = np.linalg.pinv(a, rtol=rcond)
         share, beyond = inverse.T @ g, g - inverse @ (a @ g)
         return (b - a @ x) @ (inverse @ share).T - share @ x.T + inverse.T @ x @ beyond.T, share
 
-    x, _, rank, _ = np.linalg.lstsq(a, b, rcond)
+    u, s, vt, failed = dgesdd(a, full_matrices=0)
+    if failed:
+        raise np.linalg.LinAlgError("the singular value decomposition did not converge")
+    rank = np.count_nonzero(s > rcond * s[0])
+    inverse = vt[:rank].T / s[:rank] @ u[:, :rank].T
+    x = vt[:rank].T @ (u[:, :rank].T @ b / s[:rank, None])
     return x, float(rank), pull_back
 
 
 @rule(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple:
     a, b = call(np.asarray, a), call(np.asarray, b)
-    rcond = np.finfo(float).eps if rcond is not None and rcond < 0 else rcond
+    eps = np.finfo(float).eps
+    rcond = eps * max(a.shape) if rcond is None else eps if rcond < 0 else rcond
     x, rank = step(partial(_least_squares, rcond), a, b.reshape(len(b), -1))
     rank, squares = int(rank), np.empty(0)
     if rank == a.shape[1] < len(a):
@@ -199,7 +222,7 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
     if contents((a,)) & COMPLEX:
         return eigvalsh(a), Unknown("uses complex eigenvectors, which are not traced")
     a = call(np.matrix_transpose, a) if UPLO == "U" else a
-    return type(np.linalg.eigh(np.eye(1)))(*step(partial(_eigen, np.linalg.eigh), a))
+    return EighResult(*step(partial(_eigen, np.linalg.eigh), a))
 
 
 @rule(linalg.eigh)

@@ -86,7 +86,7 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
             shape = tuple(a.size // -prod(shape) if n == -1 else n for n in shape)
         if shape and prod(shape) == a.size and min(shape) > 0:
             return Array(a.record, a.buffer, shape, a.kind)
-    return a.derived(a.addresses.reshape(shape, order=order))  # type: ignore[call-overload]
+    return a.derived(a.addresses.reshape(shape, order=order))
 
 
 @rule(np.ravel, kind=LINEAR)
@@ -94,7 +94,7 @@ def ravel(a: Any, order: str = "C") -> Any:
     a = as_array(a)
     return (
         reshape(a, -1) if a.view is None and order == "C" else a.derived(a.addresses.ravel(order))
-    )  # type: ignore[arg-type]
+    )
 
 
 @rule(np.append)

@@ -93,7 +93,8 @@ def _stacked(a: Any, b: Any) -> Any:
     shape = (*stack, a.shape[-2], b.shape[-1])
     if prod(shape) * a.shape[-1] <= _MOST_PRODUCTS // 10:
         return total(a[..., :, :, None] * b[..., None, :, :], -2)
-    return _by_blas(*(call(np.broadcast_to, f, stack + f.shape[-2:]) for f in (a, b)), shape)
+    a, b = (call(np.broadcast_to, f, stack + f.shape[-2:]) for f in (a, b))
+    return _by_blas(a, b, shape)
 
 
 @rule(np.dot, kind=BILINEAR)

@@ -1,5 +1,6 @@
 """Sums, extremes and order statistics, along any axes."""
 
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -263,37 +264,34 @@ def _last_axis(function: Function) -> Function:
     return lambda a, axis=-1, *args, **options: function(a, axis)
 
 
-RULES.update(
-    {
-        np.std: lambda *args, **options: _var(*args, **options) ** 0.5,
-        np.nanstd: lambda *args, **options: _nanvar(*args, **options) ** 0.5,
-        np.ptp: lambda *args, **options: largest(*args, **options) - smallest(*args, **options),
-        np.any: lambda *args, **options: _count_nonzero(*args, **options) > 0,
-        np.argmax: lambda a, axis=None, keepdims=False: _largest(a, axis, keepdims)[1],
-        np.argmin: lambda a, axis=None, keepdims=False: _largest(-as_array(a), axis, keepdims)[1],
-        np.nansum: _skipping(total, 0.0),
-        np.nanprod: _skipping(_prod, 1.0),
-        np.nanmax: _skipping(largest, -np.inf),
-        np.nanmin: _skipping(smallest, np.inf),
-        np.cumsum: _along_last(_running_sums),
-        np.cumprod: _scan(np.multiply),
-        np.sort: _last_axis(_along_last(_sorted)),
-        np.argsort: _last_axis(_along_last(_order)),
-        np.percentile: lambda a, q, *args, **named: _quantile(a, np.divide(q, 100), *args, **named),
-        np.median: lambda a, *args, **options: _quantile(a, 0.5, *args, **options),
-        np.trace: lambda a, *args, **options: call(np.diagonal, a, *args, **options).sum(-1),
-        np.add.reduce: _first_axis(np.sum),
-        np.multiply.reduce: _first_axis(np.prod),
-        np.maximum.reduce: _first_axis(np.max),
-        np.minimum.reduce: _first_axis(np.min),
-        np.logical_and.reduce: _first_axis(np.all),
-        np.logical_or.reduce: _first_axis(np.any),
-        np.logaddexp.reduce: _first_axis(special.logsumexp),
-        np.add.accumulate: _first_axis(np.cumsum),
-        **{
-            ufunc.accumulate: lambda a, axis=0, scan=_scan(ufunc): scan(a, axis)
-            for ufunc in (np.multiply, np.maximum, np.minimum, np.logaddexp)
-        },
-    }
-)
+_MORE: dict[object, Function] = {
+    np.std: lambda *args, **options: _var(*args, **options) ** 0.5,
+    np.nanstd: lambda *args, **options: _nanvar(*args, **options) ** 0.5,
+    np.ptp: lambda *args, **options: largest(*args, **options) - smallest(*args, **options),
+    np.any: lambda *args, **options: _count_nonzero(*args, **options) > 0,
+    np.argmax: lambda a, axis=None, keepdims=False: _largest(a, axis, keepdims)[1],
+    np.argmin: lambda a, axis=None, keepdims=False: _largest(-as_array(a), axis, keepdims)[1],
+    np.nansum: _skipping(total, 0.0),
+    np.nanprod: _skipping(_prod, 1.0),
+    np.nanmax: _skipping(largest, -np.inf),
+    np.nanmin: _skipping(smallest, np.inf),
+    np.cumsum: _along_last(_running_sums),
+    np.cumprod: _scan(np.multiply),
+    np.sort: _last_axis(_along_last(_sorted)),
+    np.argsort: _last_axis(_along_last(_order)),
+    np.percentile: lambda a, q, *args, **named: _quantile(a, np.divide(q, 100), *args, **named),
+    np.median: lambda a, *args, **options: _quantile(a, 0.5, *args, **options),
+    np.trace: lambda a, *args, **options: call(np.diagonal, a, *args, **options).sum(-1),
+    np.add.reduce: _first_axis(np.sum),
+    np.multiply.reduce: _first_axis(np.prod),
+    np.maximum.reduce: _first_axis(np.max),
+    np.minimum.reduce: _first_axis(np.min),
+    np.logical_and.reduce: _first_axis(np.all),
+    np.logical_or.reduce: _first_axis(np.any),
+    np.logaddexp.reduce: _first_axis(special.logsumexp),
+    np.add.accumulate: _first_axis(np.cumsum),
+}
+RULES.update(_MORE)
+for _ufunc in np.multiply, np.maximum, np.minimum, np.logaddexp:
+    RULES[_ufunc.accumulate] = partial(_scan(_ufunc), axis=0)
 LINEAR.add(np.cumsum)

@@ -1,5 +1,7 @@
 """The inner loops of a replay. `NUMPY_FORMS` take their places where nothing is compiled."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -107,7 +109,7 @@ def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: S
             c[c_at + i * c_down + j * c_across] += dot
 
 
-def _addresses(details: Words, walk: int, first: int, count: int) -> slice | NDArray[np.integer]:
+def _addresses(details: Words, walk: int, first: int, count: int) -> Any:
     source, offset, columns, down, across = details[walk : walk + WALK_WORDS].tolist()
     if source == LISTED:
         return details[offset + first : offset + first + count]

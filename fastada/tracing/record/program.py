@@ -11,13 +11,14 @@ from fastada.backends.cpu.threads import map_ranges, thread_count
 from fastada.backends.tiers import is_plain
 from fastada.tracing.interpreter import Floats, rare_operations
 from fastada.tracing.record.replay import Frame, replayer
-from fastada.tracing.record.steps import BLOCK, CALL, STEP_BYTES, THREADED
+from fastada.tracing.record.steps import BLOCK, CALL, THREADED
 
 Shape = tuple[int, ...]
 #: Takes the adjoints of a call's results, and returns those of its operands, or None for zero.
 Pullback = Callable[..., Sequence[Floats | None]]
 _PLAIN_BLOCK = 2048  # NumPy's cost is in its calls.
-_NO_DATA = np.empty((0, 2), np.int64)
+_NO_DATA, _NOTHING = np.empty((0, 2), np.int64), np.empty(0)
+_STEP = np.dtype((np.int32, 5))
 
 
 class Call(NamedTuple):
@@ -44,41 +45,61 @@ class Code:
         self.blocks: list[tuple[int, Floats]] = []
         self.data: list[Floats] = []
         self.scratch_rows, self.scratch_numbers, self.has_rare = 1, 0, False
+        #: Whether it has fused regions; whether a replay needs Python.
+        self.is_large = self.leaves_kernel = False
 
 
 class Program:
     """Runs `code`, which may grow between calls of `load`. One thread uses it at a time."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, is_finished: bool) -> None:
         self.code, self.kernels = code, replayer()
-        self.values = self.adjoints = self._scratch = np.empty(0)
-        self._details = np.empty(0, np.int32)
-        self._loaded = 0, 0, 0
         self._block = _PLAIN_BLOCK if is_plain() else BLOCK
         self._pullbacks: dict[int, Pullback] = {}
         self._other_frames: list[Frame] = []
+        self.values = np.empty(code.size)
+        self.adjoints = np.zeros(code.size if is_finished else 0)
+        self._details, self._scratch = np.array(code.details, np.int32), _NOTHING
+        self._numbers = self._blocks = self._steps = 0
+        self._form: tuple[int, ...] = len(code.details), -1
+        self.load()
 
-    def load(self, first_step: int = 0, room: int = 1) -> None:
-        """Take in what was added to the code. Memory that must grow gets `room` times its need."""
-        code, (numbers, blocks, details) = self.code, self._loaded
+    def load(self) -> None:
+        """Take in what was added to the code. Only its new steps will be run."""
+        code = self.code
+        if (
+            self._form != (len(code.details), len(code.blocks), len(code.data))
+            or len(self.values) < code.size
+        ):
+            self._make_room()
+        if (count := len(code.numbers) - self._numbers) > 8:
+            self.values.put(code.slots[-count:], code.numbers[-count:])
+        else:
+            for k in range(-count, 0):
+                self.values[code.slots[k]] = code.numbers[k]
+        self.steps = np.frombuffer(code.steps[self._steps :], _STEP)
+        self._numbers, self._steps = len(code.numbers), len(code.steps)
+        self.frame: Frame = (self.steps, *self._rest)  # type: ignore[assignment]
+
+    def _make_room(self) -> None:
+        code, described = self.code, self._form[0]
         if len(self.values) < code.size:
-            self.values = _grown(self.values, room * code.size)
+            self.values = _grown(self.values, 2 * code.size)
         if len(self._details) < len(code.details):
-            self._details = _grown(self._details, room * len(code.details))
-        if details < len(code.details):
-            self._details[details : len(code.details)] = code.details[details:]
-        if numbers < len(code.numbers):
-            self.values.put(code.slots[numbers:], code.numbers[numbers:])
-        for address, block in code.blocks[blocks:]:
+            self._details = _grown(self._details, 2 * len(code.details))
+        if described < len(code.details):
+            self._details[described : len(code.details)] = code.details[described:]
+        for address, block in code.blocks[self._blocks :]:
             self.values[address : address + len(block)] = block
-        self._loaded = len(code.numbers), len(code.blocks), len(code.details)
+        self._blocks, self._form = (
+            len(code.blocks),
+            (len(code.details), len(code.blocks), len(code.data)),
+        )
         if len(self._scratch) < (needed := code.scratch_rows * self._block + code.scratch_numbers):
-            self._scratch = _aligned(room * needed)
-        self.steps = np.frombuffer(code.steps[first_step * STEP_BYTES :], np.int32).reshape(-1, 5)
+            self._scratch = _aligned(needed) if code.is_large else np.empty(needed)
         data = np.array([(a.ctypes.data, a.size) for a in code.data]) if code.data else _NO_DATA
-        memory = self.values, self.adjoints, self._scratch
         machine = self.kernels.interpreter, rare_operations() if code.has_rare else 0, self._block
-        self.frame: Frame = (self.steps, self._details, data, *memory, *machine)
+        self._rest = self._details, data, self.values, self.adjoints, self._scratch, *machine
 
     def forward(self) -> bool:
         """Compute the values. Return whether the guards held."""
@@ -100,18 +121,17 @@ class Program:
             number = self.steps[at, 2]
             call = self.code.calls[number]
             results = [_view(self.adjoints, *place) for place in call.results]
-            with np.errstate(all="ignore"):
-                shares = self._pullbacks.pop(number)(*results)
-                for operand, share in zip(call.operands, shares, strict=True):
-                    if share is not None and isinstance(operand, tuple):
-                        _view(self.adjoints, *operand)[...] += share
+            shares = self._pullbacks.pop(number)(*results)
+            for operand, share in zip(call.operands, shares, strict=True):
+                if share is not None and isinstance(operand, tuple):
+                    target = _view(self.adjoints, *operand)
+                    target += share
             for result in results:
                 result.fill(0.0)
 
     def results_of(self, call: Call) -> tuple:
         operands = [_view(self.values, *a) if isinstance(a, tuple) else a for a in call.operands]
-        with np.errstate(all="ignore"):
-            return call.function(*operands)
+        return call.function(*operands)
 
     def _make_call(self, number: int) -> None:
         call = self.code.calls[number]

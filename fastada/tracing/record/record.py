@@ -58,7 +58,6 @@ class Record(Code, Refusals):
         self.left_domain = self.is_hopeless = False
         self._known: dict[int, tuple[Floats, int, int]] = {}
         self._program: Program | None = None
-        self._computed = 0
 
     def allocate(self, count: int) -> int:
         address = self.size
@@ -167,9 +166,10 @@ class Record(Code, Refusals):
 
     def compute(self) -> Program:
         """Return a program that holds every value so far."""
-        program = self._program = self._program or Program(self)
-        program.load(self._computed, room=2)
-        self._computed = len(self.steps) // STEP_BYTES
+        if program := self._program:
+            program.load()
+        else:
+            program = self._program = Program(self, is_finished=False)
         try:
             holds = program.forward()
         except (np.linalg.LinAlgError, ValueError):
@@ -186,7 +186,7 @@ class Record(Code, Refusals):
         """Fuse the large regions. Nothing may be added after this."""
         for region in self.regions:
             self.steps[region.step : region.step + STEP_BYTES] = pack_step(SKIP, 0, 0, 0, 0)
-        for region in fuse(self.regions):
+        for region in fuse(self.regions) if self.regions else ():
             at, slopes, _, words = self._place(
                 region.expression, region.roles, region.operands, region.size, region.summed, True
             )
@@ -195,7 +195,5 @@ class Record(Code, Refusals):
             self.steps[region.step : region.step + STEP_BYTES] = step
             self.leaves_kernel |= kind == THREADED
         self.leaves_kernel |= bool(self.calls)
+        self.is_large = bool(self.regions)
         self.regions, self._program, self._known = [], None, {}
-
-    #: Whether a replay needs Python.
-    leaves_kernel = False

@@ -5,7 +5,8 @@ pass clears each adjoint that it uses, which leaves the array ready for the next
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,8 @@ from fastada.tracing.store import load
 #: adjoints; scratch space; the interpreter, its rare operations, and the length of a block.
 Frame = tuple[Words, Words, NDArray[np.int64], Floats, Floats, Floats, int, int, int]
 FRAME = Array(np.int32, 2), Array(np.int32, 1), Array(np.int64, 2), *[VECTOR] * 3, int, int, int
+# A word as a full integer. With one type for all, each function is compiled once.
+wide: Callable[[Any], int] = np.intp  # type: ignore[assignment]
 
 
 class Kernels(NamedTuple):
@@ -109,7 +112,7 @@ def forward(frame: Frame, first: int) -> int:
             if not math.isfinite(values[out]):
                 return at
         elif kind == REGION:
-            run_region(frame, at, np.intp(0), b)
+            run_region(frame, at, wide(0), b)
         elif kind != SKIP and not _forward_step(frame, kind, out, a, b, c):
             return at
     return len(steps)
@@ -141,13 +144,13 @@ def reverse(frame: Frame, last: int) -> int:
 @marked(inline=True)
 def _step(steps: Words, at: int) -> tuple[int, int, int, int, int]:
     row = steps[at]
-    return np.intp(row[0]), np.intp(row[1]), np.intp(row[2]), np.intp(row[3]), np.intp(row[4])
+    return wide(row[0]), wide(row[1]), wide(row[2]), wide(row[3]), wide(row[4])
 
 
 @marked(inline=True)
 def _walks(details: Words, at: int) -> int:
     lengths = 2 * details[at + OUTPUTS] + 2 * details[at + LITERALS] + details[at + WORDS]
-    return at + HEADER + np.intp(lengths)
+    return at + HEADER + wide(lengths)
 
 
 def run_region(frame: Frame, step: int, first: int, last: int) -> int:
@@ -158,18 +161,18 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
     details, values, scratch = frame[1], frame[3], frame[5]
     _, out, at, size, slopes = _step(frame[0], step)
     outputs, rows, uniforms = (
-        np.intp(details[at]),
-        np.intp(details[at + ROWS]),
-        np.intp(details[at + UNIFORMS]),
+        wide(details[at]),
+        wide(details[at + ROWS]),
+        wide(details[at + UNIFORMS]),
     )
     walks, width = _walks(details, at), min(frame[8], (size + 7) // 8 * 8)
     words, kept = walks - details[at + WORDS], at + HEADER + 1
     parameters, start = scratch[outputs:], (outputs + uniforms + 7) // 8 * 8
     x = array_at(scratch[start:].ctypes.data, (rows, width), scratch)
-    shape = np.intp(details[at + REGISTERS]), width
+    shape = wide(details[at + REGISTERS]), width
     registers = array_at(scratch[start + rows * width :].ctypes.data, shape, scratch)
     literals = details[words - 2 * details[at + LITERALS] : words].view(np.float64)
-    varying = np.intp(details[at + VARYING_WORDS])
+    varying = wide(details[at + VARYING_WORDS])
     program = details[words:walks], varying, literals, frame[7], literals, registers
     for k in range(uniforms):
         parameters[k] = values[details[walks + WALK_WORDS * rows + k]]
@@ -180,7 +183,7 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
         for k in range(rows):
             walk = walks + WALK_WORDS * k
             gather(_operand(frame, walk)[0], details, walk, begin, count, x[k])
-        call_at(frame[6], (program, parameters, x, np.intp(0), count, begin == first, parameters))
+        call_at(frame[6], (program, parameters, x, wide(0), count, begin == first, parameters))
         target = out
         for k in range(outputs):
             how = details[kept + 2 * k]
@@ -230,7 +233,7 @@ def _forward_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
         clear(c, values[out:])
         _move(frame, _operand(frame, a)[0], a, values, a + WALK_WORDS, b)
     elif kind == PRODUCT:
-        m, k, n = np.intp(details[a]), np.intp(details[a + 1]), np.intp(details[a + 2])
+        m, k, n = wide(details[a]), wide(details[a + 1]), wide(details[a + 2])
         clear(m * n, values[out:])
         _multiply(m, k, n, _operand(frame, a + 3), _operand(frame, a + 8), (values, out, n, 1))
     elif kind == TAKE:
@@ -238,7 +241,7 @@ def _forward_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
             index = values[c + i]
             if not -details[a + 1] <= index < details[a + 1]:
                 return False
-            values[out + i] = values[details[a] + np.intp(index) % details[a + 1]]
+            values[out + i] = values[details[a] + wide(index) % details[a + 1]]
     elif kind == SEARCH:
         table = values[details[a] : details[a] + details[a + 1]]
         for i in range(b):
@@ -268,7 +271,7 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
             _move(frame, adjoints, a + WALK_WORDS, adjoints, a, b)
         size = c
     elif kind == PRODUCT:
-        m, k, n = np.intp(details[a]), np.intp(details[a + 1]), np.intp(details[a + 2])
+        m, k, n = wide(details[a]), wide(details[a + 1]), wide(details[a + 2])
         left, right, g = _operand(frame, a + 3), _operand(frame, a + 8), (adjoints, out, n, 1)
         if details[a + 7]:
             _multiply(m, n, k, g, _transposed(right), (adjoints, left[1], left[2], left[3]))
@@ -277,7 +280,7 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
         size = m * n
     elif kind == TAKE:
         for i in range(b):
-            adjoints[details[a] + np.intp(values[c + i]) % details[a + 1]] += adjoints[out + i]
+            adjoints[details[a] + wide(values[c + i]) % details[a + 1]] += adjoints[out + i]
     elif kind == RUNNING_SUM:
         size = b * c
         for start in range(0, size, c):
@@ -287,7 +290,7 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
                 adjoints[unsigned(a + i)] += running
     elif kind == LARGEST:
         for i in range(b):
-            adjoints[a + i * c + np.intp(values[out + b + i])] += adjoints[out + i]
+            adjoints[a + i * c + wide(values[out + b + i])] += adjoints[out + i]
     clear(size, adjoints[out:])
 
 
@@ -304,7 +307,7 @@ def _operand(frame: Frame, at: int) -> Strided:
     words, data, array = frame[1][at:], frame[2], frame[3]
     if words[0] >= 0:
         array = array_at(data[words[0], 0], (data[words[0], 1],), array)
-    return array, np.intp(words[1]), np.intp(words[2]), np.intp(words[3])
+    return array, wide(words[1]), wide(words[2]), wide(words[3])
 
 
 @marked(inline=True)

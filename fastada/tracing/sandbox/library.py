@@ -46,8 +46,10 @@ ATOMS = frozenset([*NUMBERS, complex, str, bytes, type(None), range, slice, froz
 SHARED: dict[int, tuple[object, Any]] = {}
 
 # Tracing an iterative solver would give the slope of its steps, not that of its solution.
-_ITERATIVE = ("scipy.optimize", "scipy.integrate._ivp", "scipy.integrate._ode", "scipy.sparse")
-_ITERATIVE += ("scipy.integrate._quadpack", "pandas")
+_ITERATIVE = (
+    *("scipy.optimize", "scipy.sparse", "pandas"),
+    *("scipy.integrate._ivp", "scipy.integrate._ode", "scipy.integrate._quadpack"),
+)
 # These write files, draw, or change the object that they belong to.
 _ACTING = {
     *("save", "savez", "savez_compressed", "savetxt", "savemat", "tofile", "seterr", "plot"),
@@ -214,13 +216,13 @@ class Wrapped:
     def _change(self, name: str, args: tuple, options: dict[str, Any], found: int) -> Any:
         """Keep a new column to one side. Change nothing else, unless the function made this."""
         CURRENT.get().has_effects |= not self._is_own
-        if name == "__setitem__" and type(args[0]) is str and hasattr(self.wrapped, "columns"):
-            if found & TRACED or not self._is_own:
-                self._columns[args[0]] = column = args[1]
-                if not found & TABLE:
-                    zeros = sys.modules["pandas"].Series(0.0, self.wrapped.index)
-                    self._columns[args[0]] = WrappedTable(zeros, True) + column
-                return None
+        is_column = (
+            name == "__setitem__" and type(args[0]) is str and hasattr(self.wrapped, "columns")
+        )
+        if is_column and (found & TRACED or not self._is_own):
+            zeros = WrappedTable(sys.modules["pandas"].Series(0.0, self.wrapped.index), True)
+            self._columns[args[0]] = args[1] if found & TABLE else Routine(np.add)(zeros, args[1])
+            return None
         if found & TRACED or not self._is_own:
             return Unknown(f"changes a {type(self.wrapped).__name__} in place")
         return getattr(self.wrapped, name)(*unwrap(args), **options)
@@ -311,7 +313,8 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
     source = inspect.unwrap(getattr(function, "__func__", function))
     is_readable = not module.startswith(_ITERATIVE) or name.startswith("rosen")
     record, deed = CURRENT.get(), f"calls {name}, which is not traced"
-    if is_readable and not record.refusal:
+    if is_readable and not record.refusal and sandbox.reading.count(source) < 2:
+        sandbox.reading.append(source)
         try:
             if isinstance(source, type):
                 return ClassShadow(source, sandbox)(*args, **options)
@@ -323,6 +326,8 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
         except Exception:
             if record.holds_here_only:
                 raise
+        finally:
+            sandbox.reading.pop()
         record.refusal = None
     return Unknown(deed)
 

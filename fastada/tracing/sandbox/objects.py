@@ -54,7 +54,7 @@ class Shadow:
         if type(member) is property and type(member.fget) is FunctionType:
             return sandbox.rebuilt(member.fget)(self)
         if type(member) is FunctionType:
-            value = MethodType(sandbox.rebuilt(member), self)
+            value: Any = MethodType(sandbox.rebuilt(member), self)
         elif type(member) is cached_property:
             value = sandbox.rebuilt(member.func)(self)
         else:

@@ -1,4 +1,4 @@
-"""Stand-ins for Python's own functions, which would turn a stand-in into a float or loop over it."""
+"""Python's own functions, where they would turn a stand-in into a float or loop over it."""
 
 import cmath
 import math
@@ -117,7 +117,7 @@ RULES.update(
 
 
 class _Float(Routine):
-    def __call__(self, value: Any = 0.0, /) -> Any:  # type: ignore[override]
+    def __call__(self, value: Any = 0.0, /) -> Any:
         kind = type(value)
         return (
             value
@@ -131,7 +131,7 @@ class _Float(Routine):
 class _Iterating(Routine):
     """A function that may be given a generator of stand-ins."""
 
-    def __call__(self, values: Any, /, **options: Any) -> Any:  # type: ignore[override]
+    def __call__(self, values: Any, /, **options: Any) -> Any:
         return super().__call__(values if hasattr(values, "__len__") else list(values), **options)
 
 

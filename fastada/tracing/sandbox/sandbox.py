@@ -64,6 +64,8 @@ class Sandbox:
         #: For each generator that was drawn from, how to put it back as it was.
         self.rewinds: dict[int, Callable[[], object]] = {}
         self.is_random = False
+        #: The libraries' functions that are being traced through their source.
+        self.reading: list[object] = []
         self._copies: dict[int, tuple[object, Any]] = {}
         self._scopes: dict[int, Scope] = {}
         self._changes: list[Callable[[], bool]] = []
