@@ -30,7 +30,7 @@ class Gradient:
     """
 
     def __init__(self, fun: Function, bounds: Box | None = None, may_change: bool = False) -> None:
-        self.fun, self.bounds, self._may_change = fun, bounds or (-np.inf, np.inf), may_change
+        self.fun, self.bounds, self._may_change = fun, bounds, may_change
         self.reason: str | None = None
         self._own = threading.local()
 
@@ -78,7 +78,7 @@ class Gradient:
         steps = EPS ** (1 / 3) * np.where(
             centre == 0, 1.0, abs(centre).clip(1e-3 * abs(centre).max())
         )
-        ends = np.array([centre - steps, centre + steps]).clip(*self.bounds)
+        ends = np.array([centre - steps, centre + steps]).clip(*self.bounds or (-np.inf, np.inf))
         value, gradient, point = at(centre), np.zeros(centre.size), centre.copy()
         for i, (low, high) in enumerate(ends.T):
             if low < high:

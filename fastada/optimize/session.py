@@ -46,7 +46,7 @@ class Session(Reader):
         self.settings, self.control = settings, settings.control
         self.shape, self.dtype = x0.shape, np.dtype("c16" if x0.dtype.kind == "c" else "f8")
         self.size = size = x0.size * self.dtype.itemsize // 8
-        self._is_bounded, self._source = bounds is not None, source
+        self.bounds, self._source = bounds, source
         #: The iterations and evaluations from which the limits count.
         self._nit_before = self._nfev_before = 0
         self.runs = self._new_run()
@@ -60,7 +60,7 @@ class Session(Reader):
         return start
 
     def _new_run(self) -> NDArray[Any]:
-        runs = self.settings.new_run(self.control, self.size, self._is_bounded, self._source)
+        runs = self.settings.new_run(self.control, self.size, self.bounds is not None, self._source)
         if self._nfev_before:
             runs["maxiter"] += self._nit_before
             runs["maxfun"] += self._nfev_before
@@ -179,7 +179,7 @@ class Session(Reader):
         return np.resize(self.work, (rows, self.work.shape[1]))
 
     def _description(self) -> tuple[tuple[int, ...], bool, bool, bool | str | None]:
-        return self.shape, self.dtype.kind == "c", self._is_bounded, self._source
+        return self.shape, self.dtype.kind == "c", self.bounds is not None, self._source
 
     def _paused(self) -> Paused:
         return {

@@ -9,7 +9,7 @@ from fastada.optimize.objective import Objective
 from fastada.optimize.replay import UNCOVERED, driver, links
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.undefined import counts_as_nan
-from fastada.solvers.state import LOWER, TRIAL, TRIAL_G, UPPER, X
+from fastada.solvers.state import TRIAL, TRIAL_G, X
 from fastada.solvers.status import EVALUATE, FLAT, ITERATED, LIMIT, NOT_FINITE, WRONG_GRADIENT
 from fastada.tracing.blame import definition
 from fastada.tracing.function import Inputs, TracedFunction
@@ -48,17 +48,18 @@ def _solve(
     inputs: Inputs,
     observe: Callable[[Session], bool] | None,
 ) -> int:
-    start, lower, upper = session.view(TRIAL).copy(), session.work[LOWER], session.work[UPPER]
+    start, bounds = session.view(TRIAL).copy(), session.bounds
     function.prepare(start, inputs)
     if function.is_replayed_alone:
-        function.confirm(start, lower, upper, inputs)
-    session.runs["thorough"] |= function.is_random  # Its noise then shows at once.
+        function.confirm(start, bounds, inputs)
+    if function.is_random:
+        session.runs["thorough"] = True  # Its noise then shows at once.
     status = session.solve(_loop(function, inputs), observe)
     if status in DOUBTFUL and start.size <= _MOST_RETRIED:
         raise Untraceable(f"{definition(function.signature.fun)} has steps or infinite slopes")
     if not function.watched:
         try:
-            value = function.confirm(session.view(X), lower, upper, inputs)
+            value = function.confirm(session.view(X), bounds, inputs)
         except Untraceable:
             session.view(X)[...] = start  # The run followed another function.
             raise

@@ -44,6 +44,8 @@ class Distribution:
 
 def formula(family: Any, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
     """Return ``family.name(x, ...)``, where the family's own methods accept stand-ins."""
+    if name not in _OUTSIDE:
+        raise NotImplementedError(f"scipy.stats.{family.name}.{name} has no formula here")
     below, above = _OUTSIDE[name]
     shapes, loc, scale = family._parse_args(*arguments, **named)
     is_standard = type(loc) is int and type(scale) is int and (loc, scale) == (0, 1)

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from fastada.inputs.bounds import Box
 from fastada.tracing.blame import definition
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.interpreter import Floats
@@ -40,9 +41,9 @@ class TracedFunction:
     """
 
     def __init__(
-        self, signature: Signature, threaded: bool = True, may_change: bool = False
+        self, signature: Signature, is_reused: bool = False, may_change: bool = False
     ) -> None:
-        self.signature, self._threaded = signature, threaded
+        self.signature, self._is_reused = signature, is_reused
         self.recordings: list[Recording] = []
         self.watched, self.may_change, self.is_random = may_change, may_change, False
         self.calls = self.traces = 0
@@ -127,9 +128,7 @@ class TracedFunction:
         finally:
             self.may_change = True
 
-    def confirm(
-        self, x: np.ndarray, lower: Floats | float, upper: Floats | float, inputs: Inputs = ()
-    ) -> float:
+    def confirm(self, x: np.ndarray, bounds: Box | None, inputs: Inputs = ()) -> float:
         """Compare with the real function at `x` and nearby, and so in a directional derivative.
 
         Return the real value at `x`.
@@ -139,10 +138,12 @@ class TracedFunction:
             return self.evaluate(x, inputs)[0]
         value, flat = self.real(x, inputs), x.reshape(-1).view(np.float64)
         self.evaluate(x, inputs, real=value)
-        step = _direction(flat.size) * (abs(flat) + (flat == 0))
-        nearby = flat + _NEARBY * step
-        if (outside := (nearby < lower) | (nearby > upper)).any():
-            nearby = np.where(outside, flat - _NEARBY * step, nearby).clip(lower, upper)
+        nearby = flat + (step := _step(flat, _NEARBY))
+        if bounds:
+            is_inside = (nearby >= bounds[0]) & (nearby <= bounds[1])
+            nearby = np.where(
+                is_inside, nearby, np.maximum(np.minimum(flat - step, bounds[1]), bounds[0])
+            )
         nearby = nearby.view(x.dtype).reshape(x.shape)
         try:
             real = self.real(nearby, inputs)
@@ -180,11 +181,11 @@ class TracedFunction:
         """Trace in the cheapest way that works, and replay at the same point."""
         self.traces += 1
         while True:
-            record = Record(self._careful, self._thorough)
+            record = Record(self._careful, self._thorough, self._is_reused)
             sandbox, failure = Sandbox(record, self._logs), None
             try:
                 output = trace(self.signature, x, inputs, sandbox)
-                record.finish(self._threaded)
+                record.finish()
                 recording = Recording(
                     record, output, x.nbytes // 8, [(a.shape, a.dtype) for a in inputs]
                 )
@@ -212,7 +213,7 @@ class TracedFunction:
         self._tests_equality |= recording.record.tests_equality
         if self._has_state and self._tests_equality:
             raise Untraceable(f"{definition(self.signature.fun)} keeps results from earlier calls")
-        self.watched |= self._has_state or recording.record.has_effects
+        self.watched |= self._has_state or recording.record.has_effects or sandbox.tests_identity
         self.is_random |= sandbox.is_random
         self.recordings[:_KEPT] = [
             recording,
@@ -226,7 +227,7 @@ class TracedFunction:
             return True
         # Where terms cancel, rounding is far above that. Steps too short to matter show its size.
         for size in 1e-14, -3e-14, 1e-13, -3e-13, 1e-12, -1e-11:
-            step = size * _direction(x.size) * (abs(x) + (x == 0))
+            step = _step(x, size)
             if nearby := self.recordings[0].replay(x + step, inputs):
                 with np.errstate(all="ignore"):
                     if gap <= 100 * abs(nearby[0] - value - gradient @ step):
@@ -238,8 +239,13 @@ class TracedFunction:
         return Untraceable(f"{place} gives other values on real arrays than when it is traced")
 
 
-@lru_cache(maxsize=8)
-def _direction(size: int) -> Floats:
-    """Return elements from 0.5 to 1.5 in size, no two alike, of mixed signs."""
+def _step(x: Floats, length: float) -> Floats:
+    """Return a step whose elements are about `length` times those of `x`, or of 1 for zeros."""
+    return _direction(x.size, length) * (x if np.count_nonzero(x) == x.size else x + (x == 0))
+
+
+@lru_cache(maxsize=16)
+def _direction(size: int, length: float) -> Floats:
+    """Return elements from 0.5 to 1.5 times `length` in size, no two alike, of mixed signs."""
     shares = np.arange(1, size + 1) * ((5**0.5 - 1) / 2) % 1
-    return (0.5 + shares) * np.where(shares * 7 % 1 < 0.5, 1.0, -1.0)
+    return (0.5 + shares) * np.where(shares * 7 % 1 < 0.5, length, -length)

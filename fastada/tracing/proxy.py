@@ -7,6 +7,7 @@ import numpy as np
 
 from fastada.tracing.graph import Graph, Untraceable, dependents
 from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.record.record import CURRENT
 from fastada.tracing.term import Term
 from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, polyval, spelled_out_power
 
@@ -17,19 +18,26 @@ _TESTS = ("less", "greater", "equal", "not_equal", "is", "logical_", "bitwise_",
 _BOOLEAN_ARITHMETIC = {"add": "logical_or", "multiply": "logical_and"}
 
 
+def refusal(reason: str) -> Untraceable:
+    """Return an error that ends the trace even if the model catches it."""
+    record = CURRENT.get()
+    record.refusal = record.refusal or Untraceable(reason)
+    return record.refusal
+
+
 def position_of(graph: Graph, value: Any) -> int:
     """Return the node for anything that a model computes with."""
     if isinstance(value, Proxy):
         if value._graph is not graph:
-            raise Untraceable("the model keeps values from an earlier call")
+            raise refusal("the model keeps values from an earlier call")
         return value._position
     if isinstance(value, _NUMBERS):
         return graph.capture(value)
     if isinstance(value, np.ndarray) and value.size == 1:
         return position_of(graph, value.item())
     if isinstance(value, np.ndarray | list | tuple):
-        raise Untraceable("the model uses an array that is not a row of xdata")
-    raise Untraceable(f"the model computes with a value of type {type(value).__name__}")
+        raise refusal("the model uses an array that is not a row of xdata")
+    raise refusal(f"the model computes with a value of type {type(value).__name__}")
 
 
 def _term(graph: Graph, value: Any) -> Term:
@@ -40,7 +48,7 @@ def _call(graph: Graph, name: str, *operands: Any) -> "Proxy":
     if name in _PLAIN_UNARY:  # A short cut for most of the calls that models make.
         return Proxy(graph, graph.add((name, position_of(graph, operands[0]))))
     if name not in FORMULAS:
-        raise Untraceable(f"the model calls {name}, which is not traced")
+        raise refusal(f"the model calls {name}, which is not traced")
     if (
         name == "power"
         and issubclass(type(operands[1]), _NUMBERS)
@@ -88,9 +96,9 @@ def _in_place(name: str) -> Callable[..., Any]:
     return update
 
 
-def _refusal(reason: str) -> Callable[..., Any]:
+def _refusing(reason: str) -> Callable[..., Any]:
     def refuse(*args: Any) -> NoReturn:
-        raise Untraceable(f"the model {reason}")
+        raise refusal(f"the model {reason}")
 
     return refuse
 
@@ -106,29 +114,32 @@ class Proxy:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` would find for the real value."""
-        varying = dependents(tuple(self._graph.positions), set(), "row")
-        return np.ndarray if self._position in varying else np.float64
+        return np.ndarray if self.ndim else np.float64
+
+    @property
+    def ndim(self) -> int:
+        return int(self._position in dependents(tuple(self._graph.positions), set(), "row"))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
-            raise Untraceable(f"the model calls {ufunc.__name__}.{method}, which is not traced")
+            raise refusal(f"the model calls {ufunc.__name__}.{method}, which is not traced")
         if options:
-            raise Untraceable(f"the model passes {', '.join(options)} to {ufunc.__name__}")
+            raise refusal(f"the model passes {', '.join(options)} to {ufunc.__name__}")
         return _call(self._graph, ufunc.__name__, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in _ARRAY_FUNCTIONS:
-            raise Untraceable(f"the model calls {function.__name__}, which is not traced")
+            raise refusal(f"the model calls {function.__name__}, which is not traced")
         return _ARRAY_FUNCTIONS[function](self._graph, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name in FORMULAS:  # In an array of proxies, NumPy computes exp(p) as p.exp().
             return _method(name).__get__(self)
         if name == "_position":
-            raise Untraceable("the model changes an array in place that has another name")
+            raise refusal("the model changes an array in place that has another name")
         if name.startswith("_"):
             raise AttributeError(name)
-        raise Untraceable(f"the model uses .{name} of an array, which is not traced")
+        raise refusal(f"the model uses .{name} of an array, which is not traced")
 
     def copy(self) -> "Proxy":
         return type(self)(self._graph, self._position)
@@ -140,7 +151,7 @@ class Proxy:
 
     def astype(self, dtype: Any) -> "Proxy":
         if np.dtype(dtype) != np.float64:
-            raise Untraceable(f"the model converts values to {np.dtype(dtype)}")
+            raise refusal(f"the model converts values to {np.dtype(dtype)}")
         return Proxy(self._graph, self._position)
 
     __add__, __radd__ = _arithmetic("add")
@@ -163,10 +174,10 @@ class Proxy:
     __eq__, __ne__ = _method("equal"), _method("not_equal")
     __neg__, __pos__ = _method("negative"), _method("positive")
     __abs__, __invert__ = _method("absolute"), _method("logical_not")
-    __bool__ = _refusal("branches on a parameter or on the data; np.where can be traced")
-    __float__ = __index__ = _refusal("converts a parameter or the data to a plain number")
-    __setitem__ = _refusal("assigns to part of an array; np.where can be traced")
-    __iter__ = _refusal("loops over the data")
+    __bool__ = _refusing("branches on a parameter or on the data; np.where can be traced")
+    __float__ = __index__ = _refusing("converts a parameter or the data to a plain number")
+    __setitem__ = _refusing("assigns to part of an array; np.where can be traced")
+    __iter__ = _refusing("loops over the data")
 
 
 class Parameter(Proxy):
@@ -203,7 +214,7 @@ class Rows:
     def __getitem__(self, key: Any) -> Any:
         row, *rest = key if isinstance(key, tuple) else (key,)
         if rest not in ([], [slice(None)], [...]):
-            raise Untraceable("the model indexes xdata other than by row")
+            raise refusal("the model indexes xdata other than by row")
         return Rows(self._rows[row]) if isinstance(row, slice) else self._rows[row]
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import CONTENTS, HANDLERS, PROXY, TRACED
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.proxy import Flags, Parameter, Proxy, Rows
+from fastada.tracing.proxy import Flags, Parameter, Proxy, Rows, refusal
 from fastada.tracing.sandbox.library import by_source, unwrap
 from fastada.tracing.sandbox.python import RAISING, UFUNCS
 from fastada.tracing.sandbox.sandbox import Scope
@@ -22,7 +21,7 @@ def _apply(function: Any, args: tuple, options: dict[str, Any]) -> Any:
         return function(*args, **options)
     if function in UFUNCS:
         if function.__name__ in RAISING and _may_catch():
-            raise Untraceable(f"the model may catch an error from math.{function.__name__}")
+            raise refusal(f"the model may catch an error from math.{function.__name__}")
         return UFUNCS[function](*args)
     owner = getattr(function, "__self__", function)
     if (getattr(owner, "__module__", None) or "").startswith(("scipy.stats", "scipy._")):

@@ -106,7 +106,7 @@ def test_an_exception_propagates_unchanged(error):
         ({"x0": ["a", "b"]}, "x0 must hold numbers"),
         ({"x0": np.ma.array([1, 2], mask=[0, 1])}, "masked"),
         ({"x0": np.broadcast_to(0.0, 2**31)}, "limit"),
-        ({"x0": np.zeros(10**6 + 1)}, "pass jac"),
+        ({"x0": np.zeros(10**6 + 1), "jac": "2-point"}, "pass jac"),
         ({"fun": 3}, "callable"),
         ({"fun": lambda x: x}, "one number"),
         ({"fun": lambda x: None}, "must hold numbers"),

@@ -8,6 +8,7 @@ from scipy import special
 
 from fastada import curve_fit
 from fastada.tracing import Untraceable
+from fastada.tracing.proxy import Proxy
 from tests.tracing.checked import trace
 
 X, P = np.linspace(0.5, 3, 7), (1.5, 0.7)
@@ -59,6 +60,8 @@ def values(model, x, parameters=P):
         lambda x, a, b: np.where(np.array(x, dtype=float) > 1, a, np.atleast_1d(x)),
         lambda x, a, b: x / max(1e-15, a) + min(a, b, 3) * max([1, 2]),
         lambda x, a, b: np.exp(np.array([a, b])).sum() * x,
+        lambda x, a, b: float(a) * x,
+        lambda x, a, b: a * x if isinstance(b * x, np.ndarray) and np.isscalar(a + b) else x,
         lambda x, a, b: a,
         lambda x, a, b: 4,
     ],
@@ -106,7 +109,7 @@ def endless(x, a, b):
         (lambda x, a, b: special.gammainc(a, x), "calls gammainc"),
         (lambda x, a, b: x if a > 0 else -x, "branches"),
         (lambda x, a, b: a * X, "array that is not a row"),
-        (lambda x, a, b: float(a) * x, "plain number"),
+        (lambda x, a, b: int(a) * x, "plain number"),
         (lambda x, a, b: np.asarray(x, np.float32), "plain number"),
         (lambda x, a, b: a * max(x), "loops"),
         (lambda x, a, b: [a * t for t in x], "loops"),
@@ -116,10 +119,11 @@ def endless(x, a, b):
         (lambda x, a, b: None, "NoneType"),
         (assigns, "assigns to part"),
         (endless, "more than 2000 operations"),
-        (swallows_errors, "other values"),
-        (lambda x, a, b: a * x if isinstance(x, np.ndarray) else b * x, "other values"),
-        (lambda x, a, b: x + RNG.normal(), "other values"),
-        (lambda x, a, b: x + (a - 1.5) * isinstance(x, np.ndarray), "other values"),
+        (swallows_errors, "the model (branches|uses|converts)"),
+        (lambda x, a, b: a * x if isinstance(x, Proxy) else b * x, "other values"),
+        (lambda x, a, b: a * x if type(x) is np.ndarray else b * x, "tell a stand-in"),
+        (lambda x, a, b: x + RNG.normal(), "random numbers"),
+        (lambda x, a, b: x + (a - 1.5) * isinstance(x, Proxy), "other values"),
         (numba.njit(lambda x, a, b: a * x / np.max(x)), "calls max"),
     ],
 )
@@ -130,7 +134,7 @@ def test_refusals_give_the_reason(model, reason):
 
 def test_one_huge_value_does_not_hide_a_difference():
     def model(x, a):
-        return np.exp(a * x) + isinstance(x, np.ndarray)
+        return np.exp(a * x) + isinstance(x, Proxy)
 
     with pytest.raises(Untraceable, match="other values"):
         trace(model, [0, 1, 2, 3, 100], [1])
@@ -188,7 +192,7 @@ def test_the_check_reads_a_bounded_sample():
     sizes = []
 
     def model(x, a, b):
-        sizes.append(len(x) if isinstance(x, np.ndarray) else 0)
+        sizes.append(0 if isinstance(x, Proxy) else len(x))
         return a * x + b
 
     curve_fit(model, np.arange(10**5), np.arange(10**5) % 7)
@@ -203,3 +207,39 @@ def test_wrong_shapes_never_reach_the_kernel():
         traced.evaluator([X, X])([1.0])
     with pytest.raises(ValueError, match="free"):
         traced.differentiated([2])
+
+
+def test_a_saturating_model_is_not_traced_as_its_scalar_form():
+    def clipped(x, a):
+        y = a * np.exp(-(((x - 5.02) / 0.008) ** 2))
+        if isinstance(y, np.ndarray):
+            y[y > 100] = 100
+        return y
+
+    x = np.linspace(0, 10, 5000)
+    np.testing.assert_allclose(curve_fit(clipped, x, clipped(x, 200.0), [120])[0], [200], 1e-6)
+
+
+def test_a_handler_for_a_domain_error_is_followed():
+    def model(x, a):
+        try:
+            return x * math.sqrt(a)
+        except ValueError:
+            return -x * math.sqrt(-a)
+
+    np.testing.assert_allclose(curve_fit(model, X, -2 * X, [-1])[0], [-4], 1e-6)
+    assert "math.sqrt" in curve_fit(model, X, 2 * X, [1], full_output=True)[2]["reason"]
+
+
+def test_a_model_that_caches_keeps_only_real_values_of_all_the_points():
+    class Basis:
+        shape = None
+
+        def __call__(self, x, a):
+            if self.shape is None:
+                self.shape = np.exp(-x)
+            return a * self.shape
+
+    x, model = np.linspace(0, 4, 1000), Basis()
+    np.testing.assert_allclose(curve_fit(model, x, 3 * np.exp(-x), [1])[0], [3], 1e-6)
+    np.testing.assert_array_equal(model.shape, np.exp(-x))

@@ -69,7 +69,7 @@ def run(x, steps):
 def test_random_programs(seed, fused, monkeypatch):
     if fused:
         monkeypatch.setattr(record, "LARGE", 2)
-        monkeypatch.setattr(record, "_WORTH_THREADS", 1000)
+        monkeypatch.setattr(record, "_WORTH_THREADS", 4000)
     rng = np.random.default_rng(seed)
     for _ in range(25):
         steps = np.c_[rng.integers(0, 12, 14), rng.integers(0, 120, (14, 3))].tolist()

@@ -67,9 +67,13 @@ class Batch:
             control, self.size, self.bounded, source or self.objective.source
         )
 
+    def bounds_of(self, row: int) -> Box | None:
+        return (self.lower[row], self.upper[row]) if self.bounded else None
+
     def new_session(self, row: int, source: Source = None) -> Session:
-        bounds = (self.lower[row], self.upper[row]) if self.bounded else None
-        return Session(self.settings, self.starts[row], bounds, source or self.objective.source)
+        return Session(
+            self.settings, self.starts[row], self.bounds_of(row), source or self.objective.source
+        )
 
     def row(self, row: int) -> tuple[Any, ...]:
         return tuple([array[row] for array in self.batched])

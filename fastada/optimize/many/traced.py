@@ -34,7 +34,7 @@ def solve_by_tracing(batch: Batch, progress: Progress) -> None:
     """Solve the rows that are waiting. Raise `Untraceable`, with none solved, if none can be."""
     if any(array.dtype.kind not in "biuf" for array in batch.batched):
         raise Untraceable("batched_args holds something other than real numbers")
-    function = TracedFunction(Signature(batch.objective.fun, batch.objective.args), threaded=False)
+    function = TracedFunction(Signature(batch.objective.fun, batch.objective.args), is_reused=True)
     rows = np.flatnonzero(batch.status == EVALUATE)
     if not rows.size:
         return
@@ -71,7 +71,7 @@ def _check_starts(batch: Batch, function: TracedFunction, sample: NDArray[np.int
             continue
         if not function.is_replayed_alone:
             return
-        function.confirm(x, batch.lower[row], batch.upper[row], batch.row(row))
+        function.confirm(x, batch.bounds_of(row), batch.row(row))
     if doubt and not function.recordings:
         raise doubt
 
@@ -84,7 +84,7 @@ def _check_answers(
     try:
         for row in np.setdiff1d(sample, again):
             x = batch.point(batch.answers.x[row], row)
-            function.confirm(x, batch.lower[row], batch.upper[row], batch.row(row))
+            function.confirm(x, batch.bounds_of(row), batch.row(row))
     except Untraceable:
         again = rows
         raise

@@ -28,12 +28,13 @@ class TracedMean(Gradient):
     def confirm(self, x: Array, is_start: bool) -> bool:
         """Return whether the record agrees with the real function at `x`, on some of the rows."""
         inputs, function = self._bind(self._batch), self.function
-        x = x.reshape(-1).view(np.float64).clip(*self.bounds).view(x.dtype).reshape(x.shape)
+        if self.bounds:
+            x = x.reshape(-1).view(np.float64).clip(*self.bounds).view(x.dtype).reshape(x.shape)
         try:
             if is_start:
                 function.prepare(x, inputs)
             if function.is_replayed_alone:
-                function.confirm(x, self.bounds[0], self.bounds[1], inputs)
+                function.confirm(x, self.bounds, inputs)
         except Untraceable as doubt:
             self.reason = str(doubt)
         return self.reason is None

@@ -30,6 +30,7 @@ from fastada.tracing.record.steps import SAME, VALUES, Walk
 
 Addresses = NDArray[np.int32]
 DTYPES = {"f": np.dtype(float), "i": np.dtype(int), "b": np.dtype(bool)}
+_KINDS = {float: "f", int: "i", bool: "b"}
 #: Holds zero in every record, so that NumPy's own padding with zeros is right for addresses too.
 ZERO = 0
 
@@ -314,8 +315,8 @@ def _nested_addresses(record: Record, items: Any, levels: set[int], kinds: set[s
 
 def kind_of(value: Any) -> str:
     """Return "f", "i" or "b"."""
-    kind = getattr(value, "dtype", None) or np.dtype(type(value))
-    return "i" if kind.kind == "u" else kind.kind
+    kind = _KINDS.get(type(value)) or value.dtype.kind
+    return "i" if kind == "u" else kind
 
 
 def common_kind(kinds: set[str]) -> str:

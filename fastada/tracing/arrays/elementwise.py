@@ -20,12 +20,30 @@ from fastada.tracing.arrays.array import (
     spread,
     strided,
 )
-from fastada.tracing.arrays.base import BINARY, NUMBERS, RULES, call, refuse
-from fastada.tracing.arrays.scalar import Flag, Scalar, scalar, spell_out
+from fastada.tracing.arrays.base import BINARY, COMPARISONS, NUMBERS, RULES, call, refuse
+from fastada.tracing.arrays.scalar import (
+    Flag,
+    Scalar,
+    Steps,
+    scalar,
+    scalar_steps,
+    spell_out,
+    unary,
+)
 from fastada.tracing.graph import Expression, Graph
+from fastada.tracing.operations import COMMON
 from fastada.tracing.record.program import Shape
 from fastada.tracing.record.record import CURRENT, LARGE, Record
-from fastada.tracing.record.regions import ACTIVE, CONSTANT, DATA, VARIES, Operands
+from fastada.tracing.record.regions import (
+    ACTIVE,
+    CONSTANT,
+    DATA,
+    VARIES,
+    Operands,
+    Roles,
+    Template,
+    template,
+)
 from fastada.tracing.record.steps import VALUES, Walk
 from fastada.tracing.term import Term
 from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, spelled_out_power
@@ -39,6 +57,7 @@ _CLOSED = {
 }
 # On booleans NumPy's sum is an "or", and its product an "and".
 _BOOLEAN_ARITHMETIC = {"add": "logical_or", "multiply": "logical_and"}
+_ORDERINGS = {"less", "less_equal", "greater", "greater_equal"}
 _NEEDS_CARE = _IS_TEST | {"power"}
 
 
@@ -64,6 +83,11 @@ def formula(name: str | float, arity: int) -> Expression:
     return graph.finish([result.position])
 
 
+@cache
+def _template(name: str | float, roles: Roles, summed: bool) -> Template:
+    return template(formula(name, len(roles)), roles, summed)
+
+
 def apply(name: Any, *operands: Any, summed: bool = False) -> Any:
     """Apply a formula to real operands, of which one is a stand-in, and sum it if `summed`."""
     shape, all_floats = (), True
@@ -85,17 +109,22 @@ def apply(name: Any, *operands: Any, summed: bool = False) -> Any:
         name, operands, result_kind = _particulars(record, name, operands)
         if summed and result_kind == "b":
             result_kind = "i"
-    size, expression = prod(shape), formula(name, len(operands))
-    if not size:
+    if not (size := prod(shape)):
         return 0.0 if summed else Empty(shape, DTYPES[result_kind])
     roles, places = _locate(record, operands, shape, size)
-    if not shape and (out := spell_out(record, expression, places)) is not None:  # type: ignore[arg-type]
-        return scalar(record, out, result_kind)
-    out, level, region = record.elementwise(expression, roles, places, size, summed)
+    if not shape and (steps := _scalar_steps(name, len(places))):
+        return spell_out(record, steps, places, result_kind)  # type: ignore[arg-type]
+    made = _template(name, roles, summed)
+    out, region = record.elementwise(made, places, size)
     if summed or not shape:
         return scalar(record, out, result_kind)
-    level = level if result_kind == "f" else min(level, DATA)
+    level = made.level if result_kind == "f" else min(made.level, DATA)
     return Array(record, Buffer(out, level, region), shape, result_kind)
+
+
+@cache
+def _scalar_steps(name: str | float, arity: int) -> Steps | None:
+    return scalar_steps(formula(name, arity), arity)
 
 
 _broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
@@ -113,6 +142,8 @@ def _particulars(record: Record, name: str, operands: tuple) -> tuple[Any, tuple
     """Return the formula, its operands and the result's kind, where they depend on the types."""
     if name == "power" and type(operands[1]) in NUMBERS and operands[1] in SPELLED_OUT_POWERS:
         return float(operands[1]), operands[:1], "f"
+    if name == "power" or name in _ORDERINGS:
+        return name, operands, "f" if name == "power" else "b"
     kind = common_kind(set(map(kind_of, operands[1:] if name == "select" else operands)))
     if name in ("equal", "not_equal") and kind == "f" and operands[0] is not operands[1]:
         record.tests_equality |= not any(type(operand) is int for operand in operands)
@@ -126,7 +157,8 @@ def _particulars(record: Record, name: str, operands: tuple) -> tuple[Any, tuple
 def _locate(
     record: Record, operands: tuple, shape: Shape, size: int
 ) -> tuple[tuple[int, ...], Operands]:
-    roles, places = [], Operands()
+    roles = []
+    places: Operands = []
     for operand in operands:
         kind = type(operand)
         if kind is Array:
@@ -197,12 +229,22 @@ def _operator(name: str, ufunc: np.ufunc, swap: bool) -> Function:
     return operate
 
 
+def _scalar_power(self: Scalar, exponent: Any) -> Any:
+    if type(exponent) not in NUMBERS:
+        return call(np.power, self, exponent)
+    return unary(COMMON["square"], self) if exponent == 2 else apply("power", self, exponent)
+
+
 def _register() -> None:
     for name in FORMULAS:
         for library in (special, np):
             if isinstance(ufunc := getattr(library, name, None), np.ufunc):
                 RULES[ufunc] = _ufunc_rule(name, ufunc.nin)
     RULES[np.sinc] = _ufunc_rule("sinc", 1)
+    for short, ufunc in COMPARISONS.items():
+        setattr(Array, f"__{short}__", _operator(ufunc.__name__, ufunc, swap=False))
+    Array.__neg__ = lambda self: apply("negative", self)
+    Scalar.__pow__ = _scalar_power  # type: ignore[operator]
     for short in "add", "sub", "mul", "truediv", "pow":
         ufunc = BINARY[short]
         setattr(Array, f"__{short}__", _operator(ufunc.__name__, ufunc, swap=False))

@@ -88,11 +88,6 @@ class Scalar(StandIn):
     def __int__(self) -> int:
         return call(np.trunc, self).__index__()
 
-    def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) in NUMBERS and exponent == 2:
-            return unary(_SQUARE, self)
-        return call(np.power, self, exponent)
-
     def __neg__(self) -> "Scalar":
         return unary(_NEGATIVE, self)
 
@@ -118,7 +113,7 @@ class Flag(Scalar):
     kind, dtype = "b", np.dtype(bool)
 
 
-_SQUARE, _NEGATIVE, _ABSOLUTE = COMMON["square"], COMMON["negative"], COMMON["absolute"]
+_NEGATIVE, _ABSOLUTE = COMMON["negative"], COMMON["absolute"]
 CONTENTS[Scalar] = CONTENTS[Flag] = TRACED
 
 
@@ -128,18 +123,28 @@ def scalar(record: Record, address: int, kind: str = "f") -> Scalar:
     return result
 
 
-def spell_out(record: Record, expression: Expression, operands: list[int]) -> int | None:
-    """Apply an expression to single numbers, step by step, if its operations are all common."""
-    addresses: list[int] = []
-    for name, *arguments in expression.nodes:
-        if name == "parameter":
-            addresses.append(operands[arguments[0]])
-        elif name == "literal":
-            addresses.append(record.number(arguments[0]))
-        elif name in COMMON:
-            out = record.allocate(1)
-            record.add(COMMON[name], out, *[addresses[n] for n in arguments])
-            addresses.append(out)
-        else:
-            return None
-    return addresses[expression.outputs[0]]
+#: A formula's literals; its steps, as a code and three places; and the place of its result. The
+#: places are those of the operands, then of the literals, then of the steps.
+Steps = tuple[list[float], list[tuple[int, ...]], int]
+
+
+def scalar_steps(expression: Expression, arity: int) -> Steps | None:
+    """Prepare an expression for `spell_out`, if all of its operations are common."""
+    nodes = expression.nodes
+    literals = [n for n, node in enumerate(nodes) if node[0] == "literal"]
+    computed = [n for n in range(arity, len(nodes)) if n not in literals]
+    if any(nodes[n][0] not in COMMON for n in computed):
+        return None
+    place = [*range(arity), *literals, *computed].index
+    steps = [(COMMON[nodes[n][0]], *map(place, nodes[n][1:]), 0, 0)[:4] for n in computed]
+    return [nodes[n][1] for n in literals], steps, place(expression.outputs[0])
+
+
+def spell_out(record: Record, plan: Steps, places: list[int], kind: str) -> Scalar:
+    """Apply a formula to the single numbers at `places`."""
+    literals, steps, result = plan
+    places += map(record.number, literals)
+    places += range(record.allocate(len(steps)), record.size)
+    for out, (code, a, b, c) in enumerate(steps, record.size - len(steps)):
+        record.add(code, out, places[a], places[b], places[c])
+    return scalar(record, places[result], kind)

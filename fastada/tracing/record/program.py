@@ -44,7 +44,7 @@ class Code:
         self.slots: list[int] = []
         self.blocks: list[tuple[int, Floats]] = []
         self.data: list[Floats] = []
-        self.scratch_rows, self.scratch_numbers, self.has_rare = 1, 0, False
+        self.scratch, self.has_rare = 1, False
         #: Whether it has fused regions; whether a replay needs Python.
         self.is_large = self.leaves_kernel = False
 
@@ -95,7 +95,7 @@ class Program:
             len(code.blocks),
             (len(code.details), len(code.blocks), len(code.data)),
         )
-        if len(self._scratch) < (needed := code.scratch_rows * self._block + code.scratch_numbers):
+        if len(self._scratch) < (needed := code.scratch * self._block):
             self._scratch = _aligned(needed) if code.is_large else np.empty(needed)
         data = np.array([(a.ctypes.data, a.size) for a in code.data]) if code.data else _NO_DATA
         machine = self.kernels.interpreter, rare_operations() if code.has_rare else 0, self._block

@@ -7,11 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastada.tracing.blame import Refusals
-from fastada.tracing.graph import Expression
 from fastada.tracing.interpreter import Floats
 from fastada.tracing.record.fusion import fuse
 from fastada.tracing.record.program import Code, Program
-from fastada.tracing.record.regions import Operands, Region, Roles, template
+from fastada.tracing.record.regions import Operands, Region, Template, template
 from fastada.tracing.record.steps import (
     LISTED,
     REGION,
@@ -29,6 +28,7 @@ MAX_BYTES = MAX_STEPS * STEP_BYTES
 LARGE = 4096
 _WORTH_THREADS = 1_500_000  # Elements times the words of their instructions: about 50 us.
 
+Place = tuple[int, int, Sequence[int] | None]
 #: The record that this thread is making, for calls that are given no stand-in.
 CURRENT: ContextVar["Record"] = ContextVar("record")
 
@@ -38,15 +38,19 @@ class Record(Code, Refusals):
 
     A `careful` record computes each result of `math`, to raise as that would. In a `thorough` one
     every array of floats is a stand-in, so that any can be assigned to. Both cost time, so they
-    are only tried when a plain one has failed.
+    are only tried when a plain one has failed. One that `is_reused` for many problems repays the
+    fusion of its small regions too.
     """
 
     #: Where the function runs.
     sandbox: Any
 
-    def __init__(self, careful: bool = False, thorough: bool = False) -> None:
+    def __init__(
+        self, careful: bool = False, thorough: bool = False, is_reused: bool = False
+    ) -> None:
         Code.__init__(self)
         self.careful, self.thorough = careful, thorough
+        self._is_reused, self._fused_from = is_reused, 2 if is_reused else LARGE
         self.regions: list[Region] = []
         #: An exception was raised where no guard can tell whether it would be again.
         self.holds_here_only = False
@@ -56,7 +60,7 @@ class Record(Code, Refusals):
         self.has_effects = False
         #: Why it was refused: a careful record might not be, or not even a thorough one would do.
         self.left_domain = self.is_hopeless = False
-        self._known: dict[int, tuple[Floats, int, int]] = {}
+        self._known: dict[int, tuple[Floats, Place]] = {}
         self._program: Program | None = None
 
     def allocate(self, count: int) -> int:
@@ -80,11 +84,19 @@ class Record(Code, Refusals):
         self.blocks.append((address, np.array(values, np.float64, order="C").ravel()))
         return address
 
-    def locate(self, values: Floats) -> tuple[int, int, Sequence[int] | None]:
+    def locate(self, values: Floats) -> Place:
         """Return the source and offset of a constant array, and its strides unless in C order."""
+        # Only the function's caller can change an array that the function cannot.
+        if known := self._known.get(id(values)):
+            return known[1]
+        place = self._locate(values)
+        if not values.flags.writeable:
+            self._known[id(values)] = values, place
+        return place
+
+    def _locate(self, values: Floats) -> Place:
         if values.size < LARGE:
             return VALUES, self.block(values), None
-        # Only the function's caller can change an array that the function cannot.
         in_place = (
             values.dtype == np.float64 and values.flags.aligned and not values.flags.writeable
         )
@@ -92,11 +104,9 @@ class Record(Code, Refusals):
             self.data.append(np.array(values, np.float64, order="C").ravel())
             return len(self.data) - 1, 0, None
         strides = [step // 8 for step in values.strides]
-        if id(values) not in self._known:
-            extent = 1 + sum((n - 1) * step for n, step in zip(values.shape, strides, strict=True))
-            self.data.append(np.lib.stride_tricks.as_strided(values, (extent,), (8,), subok=False))
-            self._known[id(values)] = values, len(self.data) - 1, 0
-        return *self._known[id(values)][1:], strides
+        extent = 1 + sum((n - 1) * step for n, step in zip(values.shape, strides, strict=True))
+        self.data.append(np.lib.stride_tricks.as_strided(values, (extent,), (8,), subok=False))
+        return len(self.data) - 1, 0, strides
 
     def describe(self, words: Sequence[int]) -> int:
         at = len(self.details)
@@ -118,51 +128,39 @@ class Record(Code, Refusals):
         self.refuse(f"takes more than {MAX_STEPS:,} steps")
 
     def elementwise(
-        self, expression: Expression, roles: Roles, operands: Operands, size: int, summed: bool
-    ) -> tuple[int, int, Region | None]:
-        """Apply an expression. Return the result's address and level, and its region if large."""
-        out = self.allocate(1 if summed else size)
-        if size < LARGE:
-            at, slopes, level, _ = self._place(expression, roles, operands, size, summed, True)
-            self.add(REGION, out, at, size, slopes)
-            return out, level, None
-        # Until it is fused, it serves only to find the values that guards need.
-        region = Region(expression, roles, operands, size, summed)
+        self, made: Template, operands: Operands, size: int
+    ) -> tuple[int, Region | None]:
+        """Apply an expression. Return the result's address, and its region if that may be fused."""
+        out = self.size
+        self.size += 1 if made.summed else size
+        if size < self._fused_from:
+            self.add(REGION, out, len(self.details), size, self._place(made, operands, size))
+            return out, None
+        region = Region(made.expression, made.roles, operands, size, made.summed)
         region.step, region.out = len(self.steps), out
         self.regions.append(region)
-        self.add(
-            REGION, out, self._place(expression, roles, operands, size, summed, False)[0], size
-        )
-        return out, template(expression, roles, summed).level, region
+        # Until it is fused, it serves only to find the values that guards need.
+        self.add(REGION, out, len(self.details), size)
+        self._place(template(made.expression, made.roles, made.summed, False), operands, size)
+        return out, region
 
-    def _place(
-        self,
-        expression: Expression,
-        roles: Roles,
-        operands: Operands,
-        size: int,
-        summed: bool,
-        slopes: bool,
-    ) -> tuple[int, int, int, int]:
-        """Write a region's details. Return their place and length, its slopes' and its level."""
-        made, details = template(expression, roles, summed, slopes), self.details
-        at, uniforms = len(details), []
-        details += made.details
+    def _place(self, made: Template, operands: Operands, size: int) -> int:
+        """Write a region's details, and return the address of its slopes."""
+        walks: list[int] = []
+        uniforms = []
         for operand in operands:
-            if isinstance(operand, tuple):
-                details.extend(operand)
-            elif isinstance(operand, int):
-                uniforms.append(operand)
+            if type(operand) is tuple:
+                walks += operand
+            elif isinstance(operand, Region):
+                walks += VALUES, operand.out, size, 0, 1
             else:
-                details.extend((VALUES, operand.out, size, 0, 1))
-        details.fromlist(uniforms)
-        if made.rows > self.scratch_rows:
-            self.scratch_rows = made.rows
-        if made.numbers > self.scratch_numbers:
-            self.scratch_numbers = made.numbers
+                uniforms.append(operand)
+        self.details += made.details
+        self.details.fromlist(walks + uniforms)  # type: ignore[operator]
+        if made.scratch > self.scratch:
+            self.scratch = made.scratch
         self.has_rare |= made.has_rare
-        room = self.allocate(made.whole_slopes * size + made.single_slopes)
-        return at, room, made.level, len(made.details)
+        return self.allocate(made.whole_slopes * size + made.single_slopes)
 
     def compute(self) -> Program:
         """Return a program that holds every value so far."""
@@ -182,15 +180,15 @@ class Record(Code, Refusals):
     def value(self, address: int, count: int) -> Floats:
         return self.compute().values[address : address + count]
 
-    def finish(self, threaded: bool) -> None:
+    def finish(self) -> None:
         """Fuse the large regions. Nothing may be added after this."""
         for region in self.regions:
             self.steps[region.step : region.step + STEP_BYTES] = pack_step(SKIP, 0, 0, 0, 0)
         for region in fuse(self.regions) if self.regions else ():
-            at, slopes, _, words = self._place(
-                region.expression, region.roles, region.operands, region.size, region.summed, True
-            )
-            kind = THREADED if threaded and words * region.size > _WORTH_THREADS else REGION
+            made, at = template(region.expression, region.roles, region.summed), len(self.details)
+            slopes = self._place(made, region.operands, region.size)
+            work = len(made.details) * region.size
+            kind = THREADED if work > _WORTH_THREADS and not self._is_reused else REGION
             step = pack_step(kind, region.out, at, region.size, slopes)
             self.steps[region.step : region.step + STEP_BYTES] = step
             self.leaves_kernel |= kind == THREADED

@@ -9,7 +9,7 @@ import numpy as np
 from fastada.tracing.derivatives import differentiate
 from fastada.tracing.graph import Expression
 from fastada.tracing.interpreter import assemble
-from fastada.tracing.record.steps import ONCE, SUMMED, WHOLE, Walk
+from fastada.tracing.record.steps import BLOCK, ONCE, SUMMED, WHOLE, Walk
 
 #: What a number depends on: nothing; the inputs, but with no slope; the variables.
 CONSTANT, DATA, ACTIVE = range(3)
@@ -22,13 +22,15 @@ Roles = tuple[int, ...]
 class Template(NamedTuple):
     """All that is the same wherever an expression is applied to operands in the same roles."""
 
+    expression: Expression
+    roles: Roles
+    summed: bool
     details: "array[int]"
     whole_slopes: int
     single_slopes: int
     level: int
-    #: The scratch space that it needs: so many rows of a block, and so many numbers.
-    rows: int
-    numbers: int
+    #: The scratch space that it needs, in blocks.
+    scratch: int
     has_rare: bool
 
 
@@ -79,5 +81,8 @@ def template(expression: Expression, roles: Roles, summed: bool, slopes: bool = 
     details.frombytes(np.asarray(tape.literals, np.float64).tobytes() + tape.instructions.tobytes())
     whole = kept[3::2].count(WHOLE)
     level = ACTIVE if needed else min(max(role % VARIES for role in roles), DATA)
-    scratch = len(rows) + tape.registers, len(outputs) + len(roles) + 8
-    return Template(details, whole, len(needed) - whole, level, *scratch, tape.has_rare)
+    scratch = len(rows) + tape.registers + (len(outputs) + len(roles) + 8) // BLOCK + 1
+    slope_counts = whole, len(needed) - whole
+    return Template(
+        expression, roles, summed, details, *slope_counts, level, scratch, tape.has_rare
+    )

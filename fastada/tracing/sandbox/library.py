@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.linking import Function
-from fastada.tracing.arrays.array import as_array
+from fastada.tracing.arrays.array import Array, as_array
 from fastada.tracing.arrays.base import (
     CONTENTS,
     HANDLERS,
@@ -29,13 +29,16 @@ from fastada.tracing.arrays.base import (
     contents,
     dispatch,
 )
-from fastada.tracing.arrays.elementwise import Data
+from fastada.tracing.arrays.elementwise import Data, apply
+from fastada.tracing.arrays.scalar import Scalar, unary
 from fastada.tracing.arrays.tables import as_table
 from fastada.tracing.graph import Untraceable
+from fastada.tracing.operations import COMMON
 from fastada.tracing.primitives import scipy_objects
 from fastada.tracing.primitives.creation import BUFFERS
 from fastada.tracing.primitives.products import outer
 from fastada.tracing.primitives.signals import FOURIER
+from fastada.tracing.proxy import Proxy
 from fastada.tracing.record.record import CURRENT
 from fastada.tracing.sandbox.draws import GENERATORS, Draws
 from fastada.tracing.sandbox.objects import SPECIAL, ClassShadow
@@ -77,7 +80,8 @@ def stand_in(value: Any) -> Any:
         return value
     if getattr(value, "__closure__", None) and "<locals>" in value.__qualname__:
         return Routine(value)
-    return share(value, Routine(value))
+    is_unary = type(value) is np.ufunc and value.nin == 1 and value in RULES
+    return share(value, Unary(value) if is_unary else Routine(value))
 
 
 def _sandbox() -> Any:
@@ -174,6 +178,24 @@ class Routine:
     __ror__ = __or__
 
 
+class Unary(Routine):
+    """A function of one number, with short cuts past the general dispatch."""
+
+    def __init__(self, wrapped: Any) -> None:
+        super().__init__(wrapped)
+        self._code = COMMON.get(self._name)
+
+    def __call__(self, x: Any, /, *others: Any, **options: Any) -> Any:
+        kind = type(x)
+        if others or options:
+            return super().__call__(x, *others, **options)
+        if kind is Scalar and self._code is not None:
+            return unary(self._code, x)
+        if kind is Array:
+            return apply(self._name, x)
+        return self.wrapped(x) if kind in NUMBERS or kind is Proxy else super().__call__(x)
+
+
 class Wrapped:
     """An object of a library's, such as a sparse matrix or a distribution."""
 
@@ -255,7 +277,7 @@ class WrappedTable(Wrapped):
 
 for _name in SPECIAL:
     setattr(Wrapped, _name, lambda self, *a, _name=_name, **named: self._call(_name, *a, **named))
-CONTENTS.update(dict.fromkeys([Routine, Wrapped, Namespace, Draws, ClassShadow], WRAPPED))
+CONTENTS.update(dict.fromkeys([Routine, Unary, Wrapped, Namespace, Draws, ClassShadow], WRAPPED))
 CONTENTS[WrappedTable] = WRAPPED | TABLE
 
 

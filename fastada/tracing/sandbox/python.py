@@ -10,8 +10,9 @@ from scipy import special
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import Array
-from fastada.tracing.arrays.base import CONTENTS, RULES, TRACED, StandIn, call, contents
+from fastada.tracing.arrays.base import CONTENTS, NUMBERS, RULES, TRACED, StandIn, call, contents
 from fastada.tracing.arrays.complexes import Complex, join
+from fastada.tracing.arrays.elementwise import apply
 from fastada.tracing.arrays.scalar import Flag, Scalar, unary
 from fastada.tracing.operations import COMMON
 from fastada.tracing.record.steps import FINITE
@@ -69,7 +70,10 @@ def _present_value(value: Any) -> float:
 
 def _extreme(original: Function, of_two: np.ufunc, of_array: Function) -> Function:
     def better(best: Any, other: Any) -> Any:
-        return call(of_two, best, other) if contents((best, other)) else original(best, other)
+        found = contents((best, other))
+        if found == TRACED:
+            return apply(of_two.__name__, best, other)
+        return call(of_two, best, other) if found else original(best, other)
 
     def extreme(*args: Any, **options: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Array and args[0].ndim == 1 and not options:
@@ -135,6 +139,18 @@ class _Iterating(Routine):
         return super().__call__(values if hasattr(values, "__len__") else list(values), **options)
 
 
+class _Math(Routine):
+    """Loops call these often, so one number takes a short cut past the general dispatch."""
+
+    def __call__(self, *args: Any) -> Any:
+        kind = type(args[0]) if len(args) == 1 else None
+        if kind is Scalar:
+            return RULES[self.wrapped](*args)
+        return self.wrapped(*args) if kind in NUMBERS else super().__call__(*args)
+
+
+for _function in UFUNCS:
+    share(_function, _Math(_function))
 share(math.fsum, _Iterating(math.fsum))
 share(math.prod, _Iterating(math.prod))
 BUILTINS: dict[str, Any] = {
@@ -145,5 +161,5 @@ BUILTINS: dict[str, Any] = {
     "sum": _sum,
     "hasattr": _hasattr,
 }
-for _kind in _Float, _Iterating:
+for _kind in _Float, _Iterating, _Math:
     CONTENTS[_kind] = CONTENTS[Routine]

@@ -51,7 +51,7 @@ class Scope(dict):
 
     def __missing__(self, name: str) -> Any:
         if name not in self.original and name in TESTS_IDENTITY:
-            self.sandbox.record.has_effects |= origin(self["__name__"]) == USERS
+            self.sandbox.tests_identity |= origin(self["__name__"]) == USERS
         value = self[name] = self.given[name] = self.sandbox.convert(self.original[name])
         return value
 
@@ -63,7 +63,7 @@ class Sandbox:
         self.record, self.logs, record.sandbox = record, logs, self
         #: For each generator that was drawn from, how to put it back as it was.
         self.rewinds: dict[int, Callable[[], object]] = {}
-        self.is_random = False
+        self.is_random = self.tests_identity = False
         #: The libraries' functions that are being traced through their source.
         self.reading: list[object] = []
         self._copies: dict[int, tuple[object, Any]] = {}
