@@ -15,6 +15,7 @@ from fastada.tracing.interpreter import Floats
 from fastada.tracing.record.record import Record
 from fastada.tracing.record.replay import replayer
 from fastada.tracing.recording import Recording, Signature, Undefined, trace
+from fastada.tracing.sandbox.readings import Readings
 from fastada.tracing.sandbox.sandbox import Sandbox
 
 Inputs = Sequence[np.ndarray]
@@ -50,6 +51,8 @@ class TracedFunction:
         self._careful = self._thorough = self._has_state = self._tests_equality = False
         self._checked: set[int] = set()
         self._logs: set[int] = set()
+        self._readings: Readings | None = None
+        self._is_rebound = False
 
     @property
     def is_replayed_alone(self) -> bool:
@@ -62,13 +65,19 @@ class TracedFunction:
         return twin
 
     def rebind(self, signature: Signature) -> None:
-        """Take other arguments, and trust no earlier recording."""
-        self.signature = signature
-        self.recordings.clear()
+        """Take these arguments. Keep the latest recording only if nothing that it read has changed."""
+        old, new = ((*s.before, *s.after) for s in (self.signature, signature))
+        is_same = len(old) == len(new) and all(map(_is_same, old, new))
+        if not (
+            is_same and self.is_replayed_alone and self._readings and self._readings.still_hold()
+        ):
+            self.recordings.clear()
+        del self.recordings[1:]
+        self.signature, self._is_rebound = signature, True
 
     def prepare(self, x: np.ndarray, inputs: Inputs = ()) -> None:
         """Have a recording for the start, leaving the function's world as it was."""
-        result = self._replay(x.reshape(-1).view(np.float64), inputs)
+        result = self._replay(x, inputs)
         if result is None:
             with suppress(Undefined):
                 result, sandbox = self._trace(x, inputs)
@@ -96,7 +105,7 @@ class TracedFunction:
         `real` is the real function's value there, if the caller has it.
         """
         flat, is_new = x.reshape(-1).view(np.float64), False
-        result = None if self.is_random else self._replay(flat, inputs)
+        result = None if self.is_random else self._replay(x, inputs)
         if result is None:
             try:
                 result, sandbox = self._trace(x, inputs)
@@ -166,8 +175,8 @@ class TracedFunction:
             raise Untraceable(f"{definition(fun)} does not return a real number")
         return float(array.real.item())
 
-    def _replay(self, x: Floats, inputs: Inputs) -> tuple[float, Floats] | None:
-        forms = [(array.shape, array.dtype) for array in inputs]
+    def _replay(self, x: np.ndarray, inputs: Inputs) -> tuple[float, Floats] | None:
+        forms, x = _forms(x, inputs), x.reshape(-1).view(np.float64)
         for recording in self.recordings:
             may_hold = recording.forms == forms and not recording.record.holds_here_only
             if may_hold and (result := recording.replay(x, inputs)):
@@ -182,13 +191,14 @@ class TracedFunction:
         self.traces += 1
         while True:
             record = Record(self._careful, self._thorough, self._is_reused)
-            sandbox, failure = Sandbox(record, self._logs), None
+            sandbox, failure = (
+                Sandbox(record, self._logs, Readings() if self._is_rebound else None),
+                None,
+            )
             try:
                 output = trace(self.signature, x, inputs, sandbox)
                 record.finish()
-                recording = Recording(
-                    record, output, x.nbytes // 8, [(a.shape, a.dtype) for a in inputs]
-                )
+                recording = Recording(record, output, x.nbytes // 8, _forms(x, inputs))
                 if result := recording.replay(x.reshape(-1).view(np.float64), inputs):
                     self._keep(recording, sandbox)
                     return result, sandbox
@@ -214,6 +224,7 @@ class TracedFunction:
         if self._has_state and self._tests_equality:
             raise Untraceable(f"{definition(self.signature.fun)} keeps results from earlier calls")
         self.watched |= self._has_state or recording.record.has_effects or sandbox.tests_identity
+        self._readings = sandbox.readings
         self.is_random |= sandbox.is_random
         self.recordings[:_KEPT] = [
             recording,
@@ -237,6 +248,14 @@ class TracedFunction:
     def _disagreement(self) -> Untraceable:
         place = definition(self.signature.fun)
         return Untraceable(f"{place} gives other values on real arrays than when it is traced")
+
+
+def _forms(x: np.ndarray, inputs: Inputs) -> list[object]:
+    return [(array.shape, array.dtype) for array in (x, *inputs)]
+
+
+def _is_same(old: object, new: object) -> bool:
+    return old is new or (type(old) is type(new) in (float, int) and old == new)
 
 
 def _step(x: Floats, length: float) -> Floats:

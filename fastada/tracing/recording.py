@@ -39,7 +39,7 @@ class Recording:
 
     def __init__(self, record: Record, output: int, size: int, forms: Sequence[object]) -> None:
         self.record, self.output, self.size = record, output, size
-        #: The shape and type of each input.
+        #: The shape and type of x and of each input.
         self.forms = forms
         self.digest = hash(bytes(record.steps))
         self.program = Program(record, is_finished=True)

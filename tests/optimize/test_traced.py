@@ -338,14 +338,27 @@ def test_complex_variables():
     assert_solved(minimize(lambda z: np.sum(abs(z - goal) ** 2), 0j * goal), x=goal)
 
 
-def test_value_and_grad_sees_every_change():
-    data, scale = np.ones(5000), [1.0]
-    gradient = value_and_grad(lambda x, power: scale[0] * np.sum(np.sqrt(data) * x[0, 0] ** power))
-    assert gradient([[2]], 2) == (20000.0, [[20000.0]])
+@pytest.mark.parametrize("size", [5000, 200_000])
+def test_value_and_grad_sees_every_change(size):
+    data, scale, model = np.ones(size), [1.0], SimpleNamespace(shift=0.0)
+
+    def fun(x, power):
+        return scale[0] * np.sum(np.sqrt(data) * x[0, 0] ** power) + model.shift * x.sum() + extra
+
+    gradient, extra = value_and_grad(fun), 0.0
+    for _ in range(3):
+        assert gradient([[2]], 2) == (4.0 * size, [[4.0 * size]])
+    assert gradient.function.traces == (1 if size < 10**5 else 3)
     data[1:] = 0
     assert gradient([[2]], 2) == (4.0, [[4.0]])
     scale[0] = 2.0
+    assert gradient([[2]], 2) == (8.0, [[8.0]])
     assert gradient([[2]], 3) == (16.0, [[24.0]])
+    model.shift = 1.0
+    assert gradient([[2]], 3) == (18.0, [[25.0]])
+    extra = 1.0
+    assert gradient([[2]], 3) == (19.0, [[25.0]])
+    assert gradient([[2, 1]], 3)[0] == 20.0
     assert (gradient.derivatives, gradient.reason) == ("traced", None)
 
 

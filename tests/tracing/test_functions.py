@@ -160,6 +160,7 @@ linalg.expm(square(x) / 3); np.linalg.inv(x.reshape(3, 2, 2) + np.eye(2))
 np.linalg.det(x.reshape(3, 2, 2))
 np.linalg.cholesky(np.stack([definite(x), definite(x**2)]))
 np.linalg.det(np.outer(x[:2], x[2:4]) * [1, 0] + x[4] * np.diag([1, 0]))
+special.ellipk(np.zeros(12)) * x; special.comb(5, x > 1) * x
 np.diff(x, 2); np.diff(M(x), axis=0, prepend=0); np.trapezoid(x, V); np.trapezoid(M(x), dx=0.1)
 integrate.trapezoid(x, V)
 integrate.cumulative_trapezoid(x, initial=0); integrate.simpson(x[:9], x=GRID)

@@ -40,6 +40,7 @@ from fastada.tracing.primitives.products import outer
 from fastada.tracing.primitives.signals import FOURIER
 from fastada.tracing.proxy import Proxy
 from fastada.tracing.record.record import CURRENT
+from fastada.tracing.record.regions import ACTIVE, CONSTANT
 from fastada.tracing.sandbox.draws import GENERATORS, Draws
 from fastada.tracing.sandbox.objects import SPECIAL, ClassShadow
 from fastada.tracing.sandbox.origins import LIBRARY, origin
@@ -335,6 +336,8 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
     source = inspect.unwrap(getattr(function, "__func__", function))
     is_readable = not module.startswith(_ITERATIVE) or name.startswith("rosen")
     record, deed = CURRENT.get(), f"calls {name}, which is not traced"
+    level = max(map(_level, (*args, *options.values())))
+    is_readable &= level > CONSTANT
     if is_readable and not record.refusal and sandbox.reading.count(source) < 2:
         sandbox.reading.append(source)
         try:
@@ -351,7 +354,25 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
         finally:
             sandbox.reading.pop()
         record.refusal = None
-    return Unknown(deed)
+    if level == ACTIVE:
+        return Unknown(deed)
+    # No slope is lost by the real call. Guards check that its operands stay the same.
+    named = {name: _present(value) for name, value in options.items()}
+    return adopt(function(*map(_present, args), **named))
+
+
+def _level(value: Any) -> int:
+    if type(value) is list or type(value) is tuple:
+        return max(map(_level, value), default=CONSTANT)
+    if type(value) is Array:
+        return value.buffer.level
+    return ACTIVE if contents((value,)) & TRACED else CONSTANT
+
+
+def _present(value: Any) -> Any:
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(_present, value))
+    return np.asarray(value) if type(value) is Array else unwrap(value)
 
 
 HANDLERS[WRAPPED], HANDLERS[TRACED] = _with_wrappers, by_source

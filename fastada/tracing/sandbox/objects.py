@@ -58,7 +58,7 @@ class Shadow:
         elif type(member) is cached_property:
             value = sandbox.rebuilt(member.func)(self)
         else:
-            value = getattr(original, name)
+            value = sandbox.attribute(original, name)
             is_compiled = callable(member) and getattr(value, "__self__", None) is original
             value = Withheld(value, sandbox) if is_compiled else sandbox.convert(value)
         vars(self)[name] = self.__given[name] = value
@@ -125,7 +125,7 @@ class ClassShadow:
         return instance
 
     def __getattr__(self, name: str) -> Any:
-        return self.__sandbox.convert(getattr(self.wrapped, name))
+        return self.__sandbox.convert(self.__sandbox.attribute(self.wrapped, name))
 
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, self.wrapped)
@@ -141,7 +141,7 @@ class Withheld:
         vars(self).update(_original=original, _sandbox=sandbox)
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._original, name)
+        value = self._sandbox.attribute(self._original, name)
         if name.startswith("__") and name != "__name__":
             raise AttributeError(name)
         is_method = getattr(value, "__self__", None) is self._original

@@ -36,6 +36,7 @@ from fastada.tracing.sandbox.draws import GENERATORS, Draws
 from fastada.tracing.sandbox.objects import ClassShadow, History, Shadow, Withheld, changed_since
 from fastada.tracing.sandbox.origins import ACTING, LIBRARY, PURE, USERS, origin
 from fastada.tracing.sandbox.python import BUILTINS, TESTS_IDENTITY
+from fastada.tracing.sandbox.readings import Readings
 
 _LONG = 64  # A list that has grown past this is a log, and is not copied for each trace.
 _PASSED = {*library.ATOMS, type(Ellipsis), property, staticmethod, classmethod}
@@ -52,6 +53,8 @@ class Scope(dict):
     def __missing__(self, name: str) -> Any:
         if name not in self.original and name in TESTS_IDENTITY:
             self.sandbox.tests_identity |= origin(self["__name__"]) == USERS
+        if readings := self.sandbox.readings:
+            readings.note(partial(self.original.get, name), self.original.get(name))
         value = self[name] = self.given[name] = self.sandbox.convert(self.original[name])
         return value
 
@@ -59,7 +62,8 @@ class Scope(dict):
 class Sandbox:
     """`logs` holds the identities of the lists that grew in earlier traces of the same function."""
 
-    def __init__(self, record: Record, logs: set[int]) -> None:
+    def __init__(self, record: Record, logs: set[int], readings: Readings | None = None) -> None:
+        self.readings = readings
         self.record, self.logs, record.sandbox = record, logs, self
         #: For each generator that was drawn from, how to put it back as it was.
         self.rewinds: dict[int, Callable[[], object]] = {}
@@ -77,6 +81,13 @@ class Sandbox:
     def rewind(self) -> None:
         for rewind in self.rewinds.values():
             rewind()
+
+    def attribute(self, owner: object, name: str) -> Any:
+        """Return an attribute of one of the user's objects, not yet converted."""
+        value = getattr(owner, name)
+        if self.readings and not isinstance(value, MethodType | BuiltinFunctionType):
+            self.readings.note(partial(getattr, owner, name, None), value)
+        return value
 
     def watch(self, changed: Callable[[], bool]) -> None:
         self._changes.append(changed)
@@ -122,6 +133,8 @@ class Sandbox:
         return self._instance(value, origin(kind.__module__))
 
     def array(self, value: np.ndarray) -> Any:
+        if self.readings:
+            self.readings.note_array(value)
         if self.record.thorough and value.dtype == np.float64 and value.size and value.ndim:
             array = as_array(value)
             array.buffer.is_callers = True
@@ -147,6 +160,8 @@ class Sandbox:
             self._keep(function, rebuilt)
         for cell, original in zip(cells or (), function.__closure__ or (), strict=True):
             self._fill(cell, original)
+        if self.readings:
+            self.readings.note_items(partial(_parts, function))
         if function.__defaults__:
             rebuilt.__defaults__ = tuple(map(self.convert, function.__defaults__))
         if function.__kwdefaults__:
@@ -163,7 +178,7 @@ class Sandbox:
     def _fill(self, cell: CellType, original: CellType) -> None:
         if cell.cell_contents is _UNFILLED:
             cell.cell_contents = None  # A function can be in its own closure.
-            value = original.cell_contents if original != _EMPTY else None
+            value = original.cell_contents if _is_filled(original) else None
             # `super()` looks for its class here.
             given = cell.cell_contents = value if _is_base(value) else self.convert(value)
             self.watch(lambda: cell.cell_contents is not given)
@@ -219,6 +234,8 @@ class Sandbox:
             return tuple.__new__(type(value), map(self.convert, value))
         if id(value) in self.logs and len(value) > _LONG:
             return History(value, self)
+        if self.readings:
+            self.readings.note_items(partial(_items, value))
         own = self._keep(value, copy.copy(value))
         is_dict = isinstance(value, dict)
         items = own.values if is_dict else own.__iter__
@@ -247,6 +264,8 @@ class Sandbox:
         if callable(value) and origin(getattr(value, "__module__", None)) == LIBRARY:
             source = LIBRARY  # Cython's functions and SciPy's ufuncs.
         if source == LIBRARY:
+            if self.readings and not type(value).__module__.startswith("scipy.stats"):
+                self.readings.are_complete &= library.is_function(value)
             return (
                 library.stand_in(value)
                 if library.is_function(value)
@@ -257,6 +276,24 @@ class Sandbox:
         # What can be hashed by value cannot change.
         is_fixed = source == PURE and type(value).__hash__ not in (None, object.__hash__)
         return value if is_fixed else Withheld(value, self)
+
+
+def _parts(function: FunctionType) -> list[object]:
+    cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
+    settings = function.__code__, function.__defaults__, function.__kwdefaults__
+    return [*settings, *cells, *vars(function).values()]
+
+
+def _is_filled(cell: CellType) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
+
+
+def _items(container: Any) -> list[object]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 def _is_base(value: object) -> bool:
@@ -280,6 +317,6 @@ def _acts(name: str) -> Function:
     return lambda *args, **options: Unknown(f"uses the result of {name}()")
 
 
-_UNFILLED, _EMPTY = object(), CellType()
+_UNFILLED = object()
 _BUILTINS = vars(builtins) | BUILTINS | {"__import__": _import}
 _BUILTINS |= {name: _acts(name) for name in ("print", "open", "input", "breakpoint")}
