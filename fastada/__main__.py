@@ -52,15 +52,21 @@ def _bowl(x: Floats) -> tuple[float, Floats]:
     return np.cosh(x).sum(), np.sinh(x)
 
 
+def _bowl_alone(x: Floats) -> float:
+    return np.cosh(x).sum()
+
+
 def _minimize() -> None:
     for size in _SMALL, _LARGE:
         fastada.minimize(_bowl, np.linspace(0, 1, size), jac=True)
+    fastada.minimize(_bowl_alone, np.ones(_SMALL))
     # A noisy objective is handed to this control.
     fastada.minimize(_bowl, np.ones(_SMALL), jac=True, options={"control": "anneal", "maxiter": 9})
 
 
 def _minimize_many() -> None:
     fastada.minimize_many(numba.njit(lambda x: (x[0] - 1) ** 2), np.zeros((_SMALL, 1)))
+    fastada.minimize_many(_bowl_alone, np.ones((_SMALL, 1)))
 
 
 def _minimize_sum() -> None:

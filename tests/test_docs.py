@@ -59,4 +59,4 @@ def modules_with_examples():
 def test_docstrings(name):
     if "torch" in name:
         pytest.importorskip("torch")
-    assert doctest.testmod(import_module(name)).failed == 0
+    assert doctest.testmod(import_module(name), extraglobs={"__name__": "__main__"}).failed == 0

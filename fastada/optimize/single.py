@@ -131,7 +131,10 @@ def minimize(
         _warn_of_scipys_eps(settings)
     reason = why_not_traced(objective, jac) or (None if kind is Session else "x0 is on a GPU")
     is_resumed = earlier is not None and "state" in earlier
-    if is_resumed and earlier.get("derivatives") != "traced":
+    was_traced = is_resumed and earlier.get("derivatives") == "traced"
+    if was_traced and reason:
+        raise ValueError("resume needs the same kind of jac")
+    if is_resumed and not was_traced:
         reason = reason or earlier.get("reason") or "the run was paused while it took differences"
     session = kind(
         settings, start, read_bounds(bounds, start), objective.source if reason else True

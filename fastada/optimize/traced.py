@@ -10,7 +10,15 @@ from fastada.optimize.replay import UNCOVERED, driver, links
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.state import TRIAL, TRIAL_G, X
-from fastada.solvers.status import EVALUATE, FLAT, ITERATED, LIMIT, NOT_FINITE, WRONG_GRADIENT
+from fastada.solvers.status import (
+    BAD_START,
+    EVALUATE,
+    FLAT,
+    ITERATED,
+    LIMIT,
+    NOT_FINITE,
+    WRONG_GRADIENT,
+)
 from fastada.tracing.blame import definition
 from fastada.tracing.function import Inputs, TracedFunction
 from fastada.tracing.graph import Untraceable
@@ -29,33 +37,40 @@ def solve_traced(
 ) -> tuple[int, str | None]:
     """Run a session that expects gradients. Return the status, and any reason for differences."""
     calls, before = function.calls, session.runs["nfev"][0]
+    start = session.view(TRIAL).copy()
     try:
-        return _solve(session, function, inputs, observe), None
+        return _solve(session, function, start, inputs, observe), None
     except Untraceable as doubt:
         reason = str(doubt)
     if function.watched:  # The caller can count them.
         session.runs["nfev"] = max(session.runs["nfev"][0], before + function.calls - calls)
-    if not session.switch_to_differences():
-        return LIMIT, reason
     fun, first, last = function.signature
     loop = interpreted_loop(Objective(fun, None, (*first, *inputs, *last)))
-    return session.solve(loop, observe), reason
+    while session.switch_to_differences():
+        status = session.solve(loop, observe)
+        if status != BAD_START or (session.view(X) == start).all():
+            return status, reason
+        session.view(X)[...] = start  # Where it had got to, there is no room for a difference.
+    return LIMIT, reason
 
 
 def _solve(
     session: Session,
     function: TracedFunction,
+    start: Array,
     inputs: Inputs,
     observe: Callable[[Session], bool] | None,
 ) -> int:
-    start, bounds = session.view(TRIAL).copy(), session.bounds
+    bounds = session.bounds
     function.prepare(start, inputs)
     if function.is_replayed_alone:
         function.confirm(start, bounds, inputs)
     if function.is_random:
         session.runs["thorough"] = True  # Its noise then shows at once.
     status = session.solve(_loop(function, inputs), observe)
-    if status in DOUBTFUL and start.size <= _MOST_RETRIED:
+    has_left_plateau = status == FLAT and session.runs["nit"][0]
+    if status in DOUBTFUL and not has_left_plateau and start.size <= _MOST_RETRIED:
+        session.view(X)[...] = start
         raise Untraceable(f"{definition(function.signature.fun)} has steps or infinite slopes")
     if not function.watched:
         try:

@@ -65,7 +65,7 @@ class TracedFunction:
         return twin
 
     def rebind(self, signature: Signature) -> None:
-        """Take these arguments. Keep the latest recording only if nothing that it read has changed."""
+        """Take these arguments. Keep the latest recording only if all that it read is the same."""
         old, new = ((*s.before, *s.after) for s in (self.signature, signature))
         is_same = len(old) == len(new) and all(map(_is_same, old, new))
         if not (
@@ -81,7 +81,7 @@ class TracedFunction:
         if result is None:
             with suppress(Undefined):
                 result, sandbox = self._trace(x, inputs)
-                sandbox.rewind()
+                sandbox.chance.rewind()
         if result is None or not math.isfinite(result[0] + result[1].sum()):
             raise Untraceable(f"{definition(self.signature.fun)} has no finite slope at the start")
 
@@ -116,7 +116,7 @@ class TracedFunction:
                 return real, flat * math.nan
             is_new = self.recordings[0].digest not in self._checked
             if is_new or self.watched:
-                sandbox.rewind()  # The real call is to make the same draws.
+                sandbox.chance.rewind()  # The real call is to make the same draws.
         if real is None:
             if not (is_new or self.watched):
                 return result
@@ -208,7 +208,7 @@ class TracedFunction:
                 failure = Untraceable(f"{definition(self.signature.fun)} needs too much memory")
             finally:
                 del record.sandbox
-            sandbox.rewind()
+            sandbox.chance.rewind()
             if isinstance(failure, Undefined):
                 raise failure
             if not self._careful and (failure is None or record.left_domain):
@@ -225,7 +225,7 @@ class TracedFunction:
             raise Untraceable(f"{definition(self.signature.fun)} keeps results from earlier calls")
         self.watched |= self._has_state or recording.record.has_effects or sandbox.tests_identity
         self._readings = sandbox.readings
-        self.is_random |= sandbox.is_random
+        self.is_random |= sandbox.chance.is_random
         self.recordings[:_KEPT] = [
             recording,
             *self.recordings[: 0 if self.is_random else _KEPT - 1],

@@ -100,12 +100,12 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
         raise Untraceable(_explain(error)) from error
     finally:
         CURRENT.reset(token)
-        sandbox.rewind()
+        sandbox.chance.rewind()
     if sandbox.record.refusal:
         raise sandbox.record.refusal
     if sandbox.tests_identity:
         raise Untraceable("the model may tell a stand-in from an array, as by type()")
-    if sandbox.is_random:
+    if sandbox.chance.is_random:
         raise Untraceable("the model draws random numbers")
     # Each proxy refers to the graph. A cache of the model's would go stale on the rows of a check.
     if sys.getrefcount(graph) > references and sandbox.has_changed_state():

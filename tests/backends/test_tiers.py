@@ -224,7 +224,8 @@ def test_a_long_fit_begins_again_and_gives_the_compiled_digits(cold, monkeypatch
 
 def test_a_call_keeps_its_tier_when_the_child_finishes(cold):
     def finish(x):
-        stamps.note_cached(cold[0])
+        for recipe in cold:
+            stamps.note_cached(recipe)
 
     assert all(tiers_seen(rosen, [0, 0], callback=finish))
     assert not any(tiers_seen(rosen, [0, 0]))

@@ -42,7 +42,7 @@ def touchy(x, a):
     return (x[0] - a) ** 2 if a < 100 else -x[0]
 
 
-FORMS = [(valley, None), (valley, valley_gradient), (valley_with_gradient, True)]
+FORMS = [(valley, "2-point"), (valley, valley_gradient), (valley_with_gradient, True)]
 
 
 @pytest.mark.parametrize(("fun", "jac"), FORMS)

@@ -111,7 +111,7 @@ def test_bounds_are_never_left(solve, jac, bounds):
 
 
 def test_all_variables_fixed():
-    result = minimize(rosen, START, bounds=[(2, 2), (3, 3)])
+    result = minimize(rosen, START, jac="2-point", bounds=[(2, 2), (3, 3)])
     assert result.success
     assert (list(result.x), result.fun) == ([2, 3], rosen([2, 3]))
     assert np.isnan(result.jac).all()

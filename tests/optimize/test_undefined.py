@@ -61,6 +61,6 @@ def compiled(x):
 
 def test_from_a_compiled_objective():
     one, many = minimize(compiled, [30.0]), minimize_many(compiled, [30.0, 0.0, 30.0])
-    assert one.success and one.nfev == minimize(compiled.py_func, [30.0]).nfev
+    assert one.success and one.nfev == minimize(compiled.py_func, [30.0], jac="2-point").nfev
     assert many.status.tolist() == [0, 9, 0]
     assert many.x[0] == many.x[2] == one.x and many.nfev[2] == one.nfev

@@ -12,6 +12,8 @@ from fastada import methods, minimize
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 either_gradient = pytest.mark.parametrize("exact", [True, False], ids=["jac", "differences"])
 
+pytestmark = pytest.mark.parametrize("gradients", ["differences", "traced"], indirect=True)
+
 
 def solve(fun, x0, exact, **keywords):
     return minimize(fun if exact else lambda x: fun(x)[0], x0, jac=exact or "2-point", **keywords)

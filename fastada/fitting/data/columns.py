@@ -12,6 +12,7 @@ from fastada.fitting.data.points import Floats, is_finite
 from fastada.inputs.arrays import as_real_array
 from fastada.tracing import Untraceable
 from fastada.tracing.model import record
+from fastada.tracing.sandbox.objects import Adapted
 
 
 class Columns(Mapping[Hashable, Any]):
@@ -50,11 +51,12 @@ def read_table(logpdf: Model, table: Any, start: Floats) -> tuple[Model, Floats]
         wanted |= {name for name in names if _is_harmless(table, name)}
     chosen = [name for name in names if name in wanted]
     rows = np.array([_column(table, name) for name in chosen] or [np.zeros(len(table))], float)
-    return partial(_by_name, logpdf, names, {name: k for k, name in enumerate(chosen)}), rows
+    places = {name: k for k, name in enumerate(chosen)}
+    return Adapted(partial(_by_name, names, places), logpdf), rows
 
 
 def _by_name(
-    logpdf: Model, names: list[Hashable], places: dict[Hashable, int], rows: Any, *parameters: Any
+    names: list[Hashable], places: dict[Hashable, int], logpdf: Model, rows: Any, *parameters: Any
 ) -> Any:
     def read(name: Hashable) -> Any:
         if name not in places:
@@ -71,7 +73,7 @@ def _traced_reads(logpdf: Model, names: list[Hashable], count: int) -> set[Hasha
     """Return the columns that `logpdf` reads at any parameters, if it can be traced."""
     seen: set[Hashable] = set()
 
-    def on_one(x: Any, *parameters: Any) -> Any:
+    def on_one(logpdf: Model, x: Any, *parameters: Any) -> Any:
         def read(name: Hashable) -> Any:
             seen.add(name)
             return x
@@ -79,7 +81,7 @@ def _traced_reads(logpdf: Model, names: list[Hashable], count: int) -> set[Hasha
         return logpdf(Columns(names, read), *parameters)
 
     with suppress(Untraceable):
-        record(on_one, (), count)
+        record(Adapted(on_one, logpdf), (), count)
         return seen
     return None
 

@@ -29,7 +29,7 @@ class Copies:
         if len(set(self._counts)) < 3:
             return
         once, more = (self._evaluate(count, x, reader) for count in self._counts[:2])
-        parts = {"fun": slice(1), "the gradient": slice(1, None)}
+        parts = {"fun": slice(1), "the gradient of fun": slice(1, None)}
         for name, part in parts.items():
             if not norm((more - once)[part]) > _ROUNDING * norm(once[part]):
                 continue

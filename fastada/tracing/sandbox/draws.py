@@ -1,28 +1,38 @@
 """Random generators. A trace really draws from them, and notes how to put them back."""
 
-from __future__ import annotations
-
 import random
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastada.tracing.arrays.base import TRACED, contents
 from fastada.tracing.arrays.complexes import shape_of
 from fastada.tracing.arrays.elementwise import Data
-
-if TYPE_CHECKING:
-    from fastada.tracing.sandbox.sandbox import Sandbox
+from fastada.tracing.record.record import CURRENT
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
-class Draws:
-    """`sandbox` is None for a generator that the function made from a seed, which is not random."""
+class Chance:
+    """What one trace has drawn from the user's generators."""
 
-    def __init__(self, generator: Any, sandbox: Sandbox | None) -> None:
-        self.wrapped, self._sandbox, self._is_seeded = generator, sandbox, False
+    def __init__(self) -> None:
+        #: For each generator, how to put it back as it was.
+        self.rewinds: dict[int, Callable[[], object]] = {}
+        self.is_random = False
+
+    def rewind(self) -> None:
+        for rewind in self.rewinds.values():
+            rewind()
+
+
+class Draws:
+    """`chance` is None for a generator that the function made from a seed, which is not random."""
+
+    def __init__(self, generator: Any, chance: Chance | None) -> None:
+        self.wrapped, self._chance = generator, chance
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.wrapped, name)
@@ -30,8 +40,8 @@ class Draws:
 
     def note(self, seeding: bool = False) -> Any:
         """Return the generator, which is about to be used."""
-        sandbox, generator = self._sandbox, self.wrapped
-        if sandbox and id(generator) not in sandbox.rewinds:
+        chance, generator = self._chance, self.wrapped
+        if chance and id(generator) not in chance.rewinds:
             if isinstance(generator, np.random.Generator):
                 bits = generator.bit_generator
                 rewind: Any = partial(setattr, bits, "state", bits.state)
@@ -39,9 +49,9 @@ class Draws:
                 rewind = partial(generator.setstate, generator.getstate())
             else:
                 rewind = partial(generator.set_state, generator.get_state(legacy=False))
-            sandbox.rewinds[id(generator)] = rewind
-            sandbox.is_random |= not seeding
-            sandbox.record.has_effects |= seeding
+            chance.rewinds[id(generator)] = rewind
+            chance.is_random |= not seeding
+            CURRENT.get().has_effects |= seeding
         return generator
 
     def _draw(self, name: str, *args: Any, **options: Any) -> Any:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import BINARY, COMPARISONS, UNARY, Unknown
 from fastada.tracing.sandbox.origins import PURE, origin
-
-if TYPE_CHECKING:
-    from fastada.tracing.sandbox.sandbox import Sandbox
 
 #: The special methods, which Python looks up on a class and so never asks `__getattr__` for.
 SPECIAL = [
@@ -26,6 +24,26 @@ SPECIAL = [
     )
 ]
 _MISSING = object()
+
+
+class Sandbox(Protocol):
+    """What these objects ask of the sandbox that they are in."""
+
+    def convert(self, value: Any) -> Any: ...
+    def rebuilt(self, function: Any) -> FunctionType: ...
+    def attribute(self, owner: object, name: str) -> Any: ...
+    def watch(self, changed: Callable[[], bool]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """Calls ``adapter(function, ...)``. Only the function is the user's, and enters a sandbox."""
+
+    adapter: Function
+    function: Function
+
+    def __call__(self, *args: Any) -> Any:
+        return self.adapter(self.function, *args)
 
 
 def changed_since(given: Mapping[str, object], now: Mapping[str, object]) -> bool:

@@ -32,8 +32,15 @@ from fastada.tracing.arrays.base import TRACED, Unknown, contents
 from fastada.tracing.arrays.elementwise import Data
 from fastada.tracing.record.record import Record
 from fastada.tracing.sandbox import library
-from fastada.tracing.sandbox.draws import GENERATORS, Draws
-from fastada.tracing.sandbox.objects import ClassShadow, History, Shadow, Withheld, changed_since
+from fastada.tracing.sandbox.draws import GENERATORS, Chance, Draws
+from fastada.tracing.sandbox.objects import (
+    Adapted,
+    ClassShadow,
+    History,
+    Shadow,
+    Withheld,
+    changed_since,
+)
 from fastada.tracing.sandbox.origins import ACTING, LIBRARY, PURE, USERS, origin
 from fastada.tracing.sandbox.python import BUILTINS, TESTS_IDENTITY
 from fastada.tracing.sandbox.readings import Readings
@@ -65,9 +72,7 @@ class Sandbox:
     def __init__(self, record: Record, logs: set[int], readings: Readings | None = None) -> None:
         self.readings = readings
         self.record, self.logs, record.sandbox = record, logs, self
-        #: For each generator that was drawn from, how to put it back as it was.
-        self.rewinds: dict[int, Callable[[], object]] = {}
-        self.is_random = self.tests_identity = False
+        self.chance, self.tests_identity = Chance(), False
         #: The libraries' functions that are being traced through their source.
         self.reading: list[object] = []
         self._copies: dict[int, tuple[object, Any]] = {}
@@ -77,10 +82,6 @@ class Sandbox:
     def has_changed_state(self) -> bool:
         changes = [changed() for changed in self._changes]  # Each may note a log.
         return any(changes)
-
-    def rewind(self) -> None:
-        for rewind in self.rewinds.values():
-            rewind()
 
     def attribute(self, owner: object, name: str) -> Any:
         """Return an attribute of one of the user's objects, not yet converted."""
@@ -118,6 +119,8 @@ class Sandbox:
             return self._class(value)
         if kind is MethodType or kind is BuiltinFunctionType:
             return self._method(value)
+        if kind is Adapted:
+            return Adapted(value.adapter, self.convert(value.function))
         if isinstance(value, list | dict | set | deque | tuple):
             return self._container(value)
         if kind is partial:
@@ -125,7 +128,7 @@ class Sandbox:
                 self.convert(value.func), *self.convert(value.args), **self.convert(value.keywords)
             )
         if isinstance(value, GENERATORS):
-            return Draws(value, self)
+            return Draws(value, self.chance)
         if callable(value) and (original := python_original(value)):
             return self.convert(original)
         if hasattr(kind, "cache_info"):

@@ -38,7 +38,7 @@ def test_a_sum_is_refused(fun):
 
 
 def test_a_summed_gradient_is_refused():
-    with pytest.raises(ValueError, match="the gradient grows"):
+    with pytest.raises(ValueError, match="the gradient of fun grows"):
         fastada.minimize_sum(MEANS["guarded"], [0.0], Y, jac=lambda m, y: [2 * np.sum(m - y)])
 
 
