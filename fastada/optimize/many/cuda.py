@@ -29,9 +29,12 @@ THREADS = 128
 ROWS_PER_LAUNCH = 2**20
 
 RUN_WORDS = RUN.itemsize // 8
+# The words of the check and of the other parts that plain steps never read.
+_CHECK_WORDS = tuple(RUN.fields[name][1] // 8 for name in ("matrix", "stage"))  # type: ignore[index]
 
 # Bound when compiling: the shapes of a thread's arrays, and the type of x.
 WORK_SHAPE, X_SHAPE, X_SIZE, X_TYPE = (1, 1), (1, 1), 1, np.float64
+UNREAD_FROM = UNREAD_TO = 0
 
 
 def solve_on_device(batch: Batch, progress: Progress, device: Device) -> None:
@@ -129,6 +132,8 @@ def _kernel(batch: Batch, control: str, run: np.void) -> Kernel:
         bindings["take_difference"] = _no_difference
     if only_steps:
         bindings |= {"check_best": _step_on}
+        # A loop over the whole record is too long to be unrolled.
+        bindings["UNREAD_FROM"], bindings["UNREAD_TO"] = _CHECK_WORDS
         if not run["differencing"] and (run["sign"], run["weight_decay"]) == (1.0, 0.0):
             bindings["_declare"] = _declare_plain
     return Kernel(_solve_row, compact=not only_steps, **bindings)
@@ -151,7 +156,9 @@ def _solve_row(
         return
     # Not every CUDA package has local arrays of records, or copies one but a byte at a time.
     words = cuda.local.array(RUN_WORDS, np.float64)
-    for k in range(RUN_WORDS):
+    for k in range(UNREAD_FROM):
+        words[k] = template[k]
+    for k in range(UNREAD_TO, RUN_WORDS):
         words[k] = template[k]
     runs = words.view(RUN)
     w, x = cuda.local.array(WORK_SHAPE, np.float64), cuda.local.array(X_SHAPE, X_TYPE)
