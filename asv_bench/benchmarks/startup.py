@@ -20,7 +20,7 @@ lib.curve_fit(lambda x, a, k, c: a * np.exp(-k * x) + c, x, y)
 _ROSEN = "from scipy.optimize import rosen; lib.minimize(rosen, [-1.2, 1.0] * {})"
 _EVENTS = """
 x = np.random.default_rng(0).normal(3, 2, 1000)
-normal = lambda x, m, s: -0.5 * ((x - m) / s) ** 2 - np.log(s)
+normal = lambda x, m, s: -0.5 * ((x - m) / s) ** 2 - np.log(abs(s))
 """
 _STACK = """
 x = np.linspace(0, 5, 64)
