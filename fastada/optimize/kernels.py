@@ -38,10 +38,14 @@ class Solver(NamedTuple):
     address: int
 
 
-def solver_tier(rule: Rule, control: str, size: int, *needs: Recipe) -> Tier:
+def solver_tier(
+    rule: Rule, control: str, size: int, *others: Recipe, was_plain: bool | None = None
+) -> Tier:
     """Choose the tier for a run. The other controls take many steps, and "fixed" repeats digits."""
-    is_small = size <= MAX_PLAIN_VARIABLES and control == "secant"
-    return choose_tier(is_small, (_solver, tuple(rule.bindings.items()), control), *needs)
+    needs = (_solver, tuple(rule.bindings.items()), control), *others
+    if size > MAX_PLAIN_VARIABLES or was_plain is False:
+        return choose_tier(False, *needs)
+    return Tier(*needs) if was_plain else choose_tier(control == "secant", *needs)
 
 
 def cpu_solver(rule: Rule, control: str) -> Solver:

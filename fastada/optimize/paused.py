@@ -1,6 +1,6 @@
 """The `state` of a paused result: plain data, with a version, that later releases can resume."""
 
-from typing import Any, cast
+from typing import Any, NotRequired, cast
 
 import numpy as np
 
@@ -17,6 +17,8 @@ class Paused(Memory):
     control: str
     #: The shape of x, whether it is complex, whether it is bounded, and the kind of `jac`.
     problem: tuple[tuple[int, ...], bool, bool, bool | str | None]
+    #: Whether the run was in plain Python. It goes on so, to keep its digits.
+    plain: NotRequired[bool]
 
 
 def read_paused(state: Any) -> Paused:

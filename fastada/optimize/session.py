@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.cpu.vectors import THREADED_COLUMNS, in_threads
 from fastada.backends.stamps import Recipe
-from fastada.backends.tiers import Tier
+from fastada.backends.tiers import Tier, is_plain
 from fastada.inputs.arrays import Array, FloatArray, as_numbers, as_reals
 from fastada.inputs.bounds import Box
 from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver, solver_tier
@@ -35,6 +35,8 @@ class Session(Reader):
 
     Results that release 0.2.0 pickled name this class: see `paused.read_paused`.
     """
+
+    _plain: bool | None = None  # The run's tier, once it has one.
 
     def __init__(
         self,
@@ -73,7 +75,8 @@ class Session(Reader):
         return w
 
     def choose_tier(self, *needs: Recipe) -> Tier:
-        return solver_tier(self.settings.rule(self.control), self.control, self.size, *needs)
+        rule = self.settings.rule(self.control)
+        return solver_tier(rule, self.control, self.size, *needs, was_plain=self._plain)
 
     @property
     def solver(self) -> Solver:
@@ -105,6 +108,7 @@ class Session(Reader):
 
     def solve(self, loop: Loop, observe: Callable[["Session"], bool] | None = None) -> int:
         """Run to the end and return the status. `observe` sees each iteration, and may stop."""
+        self._plain = is_plain()
         run, varies, status = self.runs[0], self.varies, -1
         while status < 0:
             iterations = run["nit"]
@@ -115,6 +119,7 @@ class Session(Reader):
                 if not self._start_again("anneal"):
                     return LIMIT
                 # Before its first step a call has no digits of either tier, and may choose again.
+                self._plain = None
                 with nullcontext() if run["nit"] else self.choose_tier():
                     return self.solve(loop, observe)
             if observe and run["nit"] > iterations and observe(self):
@@ -171,6 +176,7 @@ class Session(Reader):
         rows = FIRST_PAIR + 2 * int(limits["memory"][0])
         if rows != self.work.shape[0]:
             self.work = self._resized_work(rows)
+        self._plain = paused.get("plain")
         recall(paused, self.control, self.runs, self.work)
         for name in ("tol", "maxiter", "maxfun"):
             self.runs[name] = limits[name]
@@ -188,6 +194,7 @@ class Session(Reader):
             "method": self.settings.method,
             "options": tuple(self.settings.options.items()),
             "control": self.control,
+            "plain": bool(self._plain),
             "problem": self._description(),
             **remember(self.runs, self.work),
         }

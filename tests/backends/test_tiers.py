@@ -231,6 +231,16 @@ def test_a_call_keeps_its_tier_when_the_child_finishes(cold):
     assert not any(tiers_seen(rosen, [0, 0]))
 
 
+@pytest.mark.parametrize("began_plain", [True, False])
+def test_a_paused_run_resumes_in_its_tier(cold, monkeypatch, began_plain):
+    monkeypatch.setattr(stamps, "is_cached", lambda recipe: not began_plain)
+    whole = fastada.minimize(rosen, np.zeros(5))
+    paused = fastada.minimize(rosen, np.zeros(5), options={"maxiter": 9})
+    monkeypatch.setattr(stamps, "is_cached", lambda recipe: began_plain)
+    assert set(tiers_seen(rosen, paused.x, options={"resume": paused})) == {began_plain}
+    assert_array_equal(fastada.minimize(rosen, paused.x, options={"resume": paused}).x, whole.x)
+
+
 @pytest.mark.parametrize(("size", "options"), [(101, {}), (2, {"lr": 1.0})])
 def test_large_calls_and_published_steps_wait(cold, size, options):
     assert not any(tiers_seen(rosen, np.zeros(size), options=options | {"maxiter": 1}))
