@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
+from fastada.backends.tiers import choose_tier, is_plain
 from fastada.inputs.arrays import Array
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.objective import Objective
@@ -26,6 +28,7 @@ from fastada.tracing.graph import Untraceable
 #: Endings that may come from steps or infinite slopes, which differences look past.
 DOUBTFUL = FLAT, NOT_FINITE, WRONG_GRADIENT
 _MOST_RETRIED = 100  # Variables. With more, differences would cost far more than the first run.
+_MOST_PLAIN = 1_000_000  # Numbers in a record. Plain Python replays as many in about 50 ms.
 _WORK = 2_000_000  # The numbers that a compiled loop computes before it looks for Ctrl-C.
 
 
@@ -39,7 +42,9 @@ def solve_traced(
     calls, before = function.calls, session.runs["nfev"][0]
     start = session.view(TRIAL).copy()
     try:
-        return _solve(session, function, start, inputs, observe), None
+        function.prepare(start, inputs)
+        with _tier_for(function):
+            return _solve(session, function, start, inputs, observe), None
     except Untraceable as doubt:
         reason = str(doubt)
     if function.watched:  # The caller can count them.
@@ -54,6 +59,15 @@ def solve_traced(
     return LIMIT, reason
 
 
+def _tier_for(function: TracedFunction) -> AbstractContextManager[None]:
+    """Only its record shows that an objective of few variables works on large data."""
+    if is_plain():
+        record = function.recordings[0].record
+        if record.size + sum(array.size for array in record.data) > _MOST_PLAIN:
+            return choose_tier(False, (driver,))
+    return nullcontext()
+
+
 def _solve(
     session: Session,
     function: TracedFunction,
@@ -62,7 +76,6 @@ def _solve(
     observe: Callable[[Session], bool] | None,
 ) -> int:
     bounds = session.bounds
-    function.prepare(start, inputs)
     if function.is_replayed_alone:
         function.confirm(start, bounds, inputs)
     if function.is_random:

@@ -177,6 +177,8 @@ class TracedFunction:
 
     def _replay(self, x: np.ndarray, inputs: Inputs) -> tuple[float, Floats] | None:
         forms, x = _forms(x, inputs), x.reshape(-1).view(np.float64)
+        if self.recordings and self.recordings[0].program.kernels is not replayer():
+            self.recordings.clear()  # They are of the other tier.
         for recording in self.recordings:
             may_hold = recording.forms == forms and not recording.record.holds_here_only
             if may_hold and (result := recording.replay(x, inputs)):

@@ -19,6 +19,7 @@ from fastada.backends.tiers import choose_tier, is_plain, tiered
 from fastada.tracing.graph import Expression
 from fastada.tracing.interpreter import assemble, evaluate
 from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.record.replay import replayer
 
 RNG = np.random.default_rng(0)
 X = np.linspace(0.0, 4.0, 700)  # More than one block.
@@ -245,6 +246,29 @@ def test_a_paused_run_resumes_in_its_tier(cold, monkeypatch, began_plain):
 def test_large_calls_and_published_steps_wait(cold, size, options):
     assert not any(tiers_seen(rosen, np.zeros(size), options=options | {"maxiter": 1}))
     assert not cold
+
+
+def test_a_traced_objective_on_large_data_waits(cold, monkeypatch):
+    def solve(rows):
+        data, seen = np.linspace(0, 1, rows), set()
+        cost = lambda x: np.mean(np.cosh(x[0] - x[1] * data - data**2))  # noqa: E731
+        result = fastada.minimize(cost, [0, 0], callback=lambda x: seen.add(is_plain()))
+        assert result.derivatives == "traced"
+        return seen, result.x.tolist()
+
+    assert solve(1000)[0] == {True}
+    large = solve(1_100_000)
+    monkeypatch.setattr(tiers, "FORCED", "compiled")
+    assert large == ({False}, solve(1_100_000)[1])
+
+
+def test_value_and_grad_takes_up_the_compiled_code(cold):
+    gradient = fastada.value_and_grad(lambda x: np.sum(x**3))
+    for tier in "plain", "compiled":
+        assert_allclose(gradient([1.0, 2.0])[1], [3, 12])
+        assert (gradient.function.recordings[0].program.kernels is replayer()) == (tier != "plain")
+        for recipe in cold:
+            stamps.note_cached(recipe)
 
 
 def test_noise_found_before_the_first_step_gives_the_compiled_digits(cold, monkeypatch):
