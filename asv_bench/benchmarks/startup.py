@@ -55,7 +55,7 @@ OTHERS = {
     "curve_fit, 1e5 points": _DECAY.format(100_000),
     "curve_fit_many, 1e4 fits": _STACK.format(10_000) + "lib.curve_fit_many(decay, x, y)",
 }
-_TURNS = 7
+_TURNS = 5
 
 
 def _seconds(cache: str, *arguments: str, tier: str = "") -> float:

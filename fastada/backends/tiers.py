@@ -25,8 +25,8 @@ FORCED = "plain" if _IS_JIT_DISABLED else os.environ.get("FASTADA_TIER") or None
 if FORCED not in (None, "plain", "compiled"):
     raise ValueError(f"FASTADA_TIER must be 'plain' or 'compiled', got {FORCED!r}")
 
-# About how long compiling takes. Once plain calls have cost as much, the next one waits for it,
-# so that the total is at most about twice that of the best choice (the rule of ski rental).
+# A little under the time that compiling takes. Once plain calls have cost as much, the next one
+# waits, so the total is at most a small multiple of the best choice's (the rule of ski rental).
 PATIENCE_SECONDS = 8.0
 _LONGEST_WAIT_SECONDS = 30.0
 
