@@ -10,6 +10,7 @@ from fastada.__main__ import main
 # Other problems than those which the command solves.
 FIRST_CALLS = """
 import fastada, numpy as np
+from fastada.backends import child
 from numba.core import event
 from scipy.optimize import rosen
 x = np.linspace(1, 2, 25)
@@ -21,12 +22,14 @@ with event.install_recorder("numba:compile") as compiled:
     fastada.curve_fit(lambda x, a, w: a * np.sin(w * x), x, y, sigma=x)
     fastada.curve_fit_many(lambda x, a, b, c: a + b * x + c * x**2, x, [y, -y], [0, 0, 0])
     fastada.fit_likelihood(lambda x, m, s: -0.5 * ((x - m) / s) ** 2 - np.log(s), y, [1, 1])
-print([each.data["dispatcher"] for _, each in compiled.buffer])
+print([each.data["dispatcher"] for _, each in compiled.buffer] + list(child._supervisor.asked))
 """
 
 
 @pytest.mark.slow
-def test_after_compile_a_new_process_compiles_nothing(pytestconfig):
+def test_after_compile_a_new_process_neither_compiles_nor_runs_plain(pytestconfig, monkeypatch):
+    monkeypatch.delenv("FASTADA_TIER")
+
     def python(*arguments):
         return subprocess.check_output([sys.executable, *arguments], cwd=pytestconfig.rootpath)
 
