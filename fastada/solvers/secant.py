@@ -91,7 +91,9 @@ STARTING, REFRESHING, SEARCH, CHECK, REPEAT, SAMPLE, BUNDLE = range(7)
 # What to do next, without an evaluation. The other actions are requests and statuses.
 _PLAN, _SEARCH, _FAILED, _CHECK, _JUDGE, _SAMPLE = range(-10, -16, -1)
 
-_EARLY, _LATE = 1e3, 0.1  # The gain that calls for the first check, and for others, over `tol`.
+# The gain that calls for the first check, and for others, over `tol`. At a minimum of zero the
+# test is on the step, which the matrix underestimates most.
+_EARLY, _LATE, _LATE_AT_ZERO = 1e3, 0.3, 0.02
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
 _REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
 
@@ -142,7 +144,10 @@ def advance_secant(run: SecantRun, w: Work, value: float) -> int:
             action = _plan(run, w)
         elif action == _SEARCH:
             own.phase, wary = SEARCH, run.differencing and not own.after_check
-            effort = ONCE if run.newton.closing else WARY if wary else FULL
+            effort = WARY if wary else FULL
+            if run.newton.closing:  # One trial will do, unless it is for digits of the value.
+                tiny = -own.slope > 0.01 * abs(run.value) and run.check.found.shape == PARABOLA
+                effort = WARY if tiny and not run.differencing else ONCE
             started = begin_search(run, run.search, w, own.slope, effort) == SEARCHING
             action = EVALUATE if started else _FAILED
         elif action == _FAILED:
@@ -230,7 +235,7 @@ def _plan(run: SecantRun, w: Work) -> int:
         combine(w, DIRECTION, length, 0.0, DIRECTION)
         own.slope *= length
         return _SEARCH
-    tol = _LATE * run.tol
+    tol = (_LATE_AT_ZERO if gain >= 0.01 * abs(run.value) else _LATE) * run.tol
     if own.coarse:
         tol = max(tol, _FORWARD_LIMIT)
     elif not (own.confirmed or run.differencing) and w.shape[1] <= run.memory:
@@ -240,7 +245,7 @@ def _plan(run: SecantRun, w: Work) -> int:
         return _call_check(run, w, CONFIRM, gain, True)
     # A long run may be badly scaled, which a check finds out.
     size = w.shape[1]
-    period = 60 + 2 * size if size <= run.memory else max(60, run.nit // 2)
+    period = 25 + size if size <= run.memory else max(60, run.nit // 2)
     if run.nit - own.checked_at >= period:
         return _call_check(run, w, RESCALE, 0.0, False)
     return _SEARCH

@@ -8,7 +8,7 @@ from fastada.solvers.lbfgs.matrix import Matrix
 from fastada.solvers.points import value_noise
 from fastada.solvers.state import Core, Work
 from fastada.solvers.termination.findings import Findings
-from fastada.solvers.termination.taylor import REDUNDANT
+from fastada.solvers.termination.taylor import PARABOLA, REDUNDANT
 from fastada.solvers.termination.tolerance import GAIN_LEFT, is_negligible, stiffness, value_scale
 
 # The check no longer stands; the step in the direction is to be taken; this is the minimum.
@@ -41,7 +41,7 @@ def follow_newton(
     tol = GAIN_LEFT * run.tol
     if (contracted or own.closing) and is_negligible(run, matrix, w, gain, tol, unit):
         # A minimum that is tiny, but not zero, needs more steps than x alone shows.
-        tiny = 1e-6 * value < gain < 0.99 * value < 40.0 * fall
+        tiny = 1e-6 * value < gain <= 0.3 * own.promised and found.shape == PARABOLA
         paying = tiny or gain <= 1e-3 * own.promised or not own.closing
         return close(run, own, matrix, w, gain) if paying else DONE
     promise(run, own, gain if contracted else 0.0, False)
@@ -50,9 +50,9 @@ def follow_newton(
 
 def close(run: Core, own: Newton, matrix: Matrix, w: Work, gain: float) -> int:
     """Allow one try at a step whose gain is negligible, if it would add digits to x."""
-    least = max(1e-15 * value_scale(run), 1e-80 * (run.first_value - run.value))
+    least = max(1e-14 * value_scale(run), 1e-80 * (run.first_value - run.value))
     if gain >= 0.01 * abs(run.value):
-        least = max(least, 1e-28 * stiffness(matrix, w))
+        least = max(least, 1e-29 * stiffness(matrix, w))
     if not gain > max(least, value_noise(run, run.value) if run.differencing else 0.0):
         return DONE
     promise(run, own, gain, True)
