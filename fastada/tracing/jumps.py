@@ -1,6 +1,12 @@
-"""Find the parameters that place a jump in a model, such as the time of an onset."""
+"""Find the parameters that place a jump in a model, such as the time of an onset.
 
-from functools import lru_cache
+An onset of infinite slope, as in ``sqrt(maximum(x - t, 0))``, counts as one: the cost has a cusp
+wherever it meets a point, and a minimum between each two.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -9,8 +15,9 @@ from fastada.tracing.interpreter import Floats, assemble, evaluate
 from fastada.tracing.model import Trace
 
 _SWITCHES = ("less", "less_equal", "floor")
-_GRID = np.linspace(0, 1, 129)
-_ZOOMS = 3
+_ROOTS = ("sqrt", "power")  # These can steepen a seam, or the corner of an absolute value.
+_BLEND = np.linspace([1.0, 0.0], [0.0, 1.0], 129, axis=1).copy()
+_LEAST_SHRINKAGE = 32.0  # A slope's gap shrinks 128 times in a zoom, and a square root's 11 times.
 _BEYOND = 4.0 ** np.arange(8)  # In spans of the data: an edge may start outside them.
 
 
@@ -33,25 +40,36 @@ def jumping(trace: Trace, free: tuple[int, ...], rows: Floats, start: Floats) ->
     p, moved = start.copy(), set().union(*movers)
     for k, i in enumerate(free):
         p[i] = p[i] if k in moved else (p[i] or 1.0) * (1 + 0.01 * (k + 1) ** 0.5)
-    low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
-    path = np.hstack([rows, high + (high - low) * _BEYOND, low - (high - low) * _BEYOND])
-    tape, found = assemble(expression), set[int]()
-    whole = evaluate(tape, trace.constants, path, p)
+    values = partial(evaluate, assemble(expression), trace.constants, parameters=p)
+    outputs, found = values(rows), set[int]()
     for row, parameters in enumerate(movers, 1):
-        x, outputs, gaps = path, whole, list[float]()
-        while len(gaps) <= _ZOOMS:
-            changes = np.flatnonzero(
-                (np.diff(outputs[row]) != 0) & np.isfinite(np.diff(outputs[0]))
-            )
-            if not len(changes):
-                break
-            at = changes[0]
-            gaps.append(abs(outputs[0, at + 1] - outputs[0, at]))
-            x = x[:, at, None] * (1 - _GRID) + x[:, at + 1, None] * _GRID
-            outputs = evaluate(tape, trace.constants, x, p)
-        if len(gaps) > _ZOOMS and gaps[-1] >= gaps[-2] / 2:  # A slope's gap would have shrunk.
+        ends = _bracket(rows, outputs[row])
+        if ends is None:
+            low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
+            span = (high - low) * _BEYOND
+            path = np.hstack([low - span[:, ::-1], low, high, high + span])
+            ends = _bracket(path, values(path)[row])
+        if ends is not None and _is_abrupt(values, ends, row):
             found |= parameters
     return found
+
+
+def _bracket(columns: Floats, switch: Floats) -> Floats | None:
+    """Return the first two neighbouring columns between which the switch changes."""
+    at = int((switch != switch[0]).argmax())
+    return columns[:, at - 1 : at + 1] if at else None
+
+
+def _is_abrupt(values: Callable[[Floats], Floats], ends: Floats, row: int) -> bool:
+    gaps = []
+    for _ in range(2):
+        outputs = values(x := ends @ _BLEND)
+        if not (at := int((outputs[row] != outputs[row, 0]).argmax())):
+            return False
+        ends = x[:, at - 1 : at + 1]
+        near = outputs[0, max(at - 2, 0) : at + 2].tolist()  # A cusp may be level across.
+        gaps.append(max(near) - min(near))
+    return math.inf > gaps[1] >= gaps[0] / _LEAST_SHRINKAGE
 
 
 @lru_cache(maxsize=256)
@@ -59,10 +77,16 @@ def _switches(expression: Expression, free: tuple[int, ...]) -> tuple[Expression
     """Return a graph of the value and of each moving switch, and the parameters of each."""
     nodes, value = expression.nodes, expression.outputs[0]
     switches = [n for n in range(value + 1) if nodes[n][0] in _SWITCHES]
+    steep = {node[1] for node in nodes[: value + 1] if node[0] in _ROOTS}
+    for n in range(value + 1 if steep else 0):
+        if nodes[n][0] in ("seam", "absolute") and steep & dependents(nodes[: value + 1], {n}):
+            if nodes[n][0] == "absolute":
+                nodes += (("negative", nodes[n][1]), ("less", nodes[n][1], len(nodes)))
+            switches.append(n if nodes[n][0] == "seam" else len(nodes) - 1)
     if not switches:
         return expression, []
     reached = [dependents(nodes, {nodes.index(("parameter", i))}) for i in free]
-    varying = expression.varying()
+    varying = expression._replace(nodes=nodes).varying()
     movers = {n: {k for k, used in enumerate(reached) if n in used} for n in switches}
     moving = [n for n in switches if n in varying and movers[n]]
     return Expression(nodes, (value, *moving)), [movers[n] for n in moving]

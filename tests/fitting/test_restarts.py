@@ -1,5 +1,6 @@
 """Valleys, plateaus, edges and degenerate minima, through each way of fitting."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -110,6 +111,10 @@ def test_an_onset_is_put_between_the_right_points(fit, model):
         (lambda x, a, t: np.where(x < t, 0, a * (x - t)), set()),
         (lambda x, a, t: a * special.expit(x - t) + np.maximum(x, t), set()),
         (lambda x, a, t: a * (x > 3) + t, set()),
+        (lambda x, a, t: a * np.sqrt(np.maximum(x - t, 0)), {1}),
+        (lambda x, a, t: a * abs(x - t) ** 0.3, {1}),
+        (lambda x, a, t: a * abs(x - t) ** 1.5, set()),
+        (lambda x, a, t: a * np.sqrt(np.maximum(x, t)), set()),
     ],
 )
 def test_jumps_are_told_from_kinks(model, expected):
@@ -149,6 +154,80 @@ def test_a_poisson_model_that_touches_zero(fit):
         )
         assert deviance([*popt[:2], popt[2] + 1e-9]) < reference.fun + 2e-3
         assert np.isfinite(errors).all()
+
+
+@each_way
+def test_a_poisson_parabola_that_touches_zero_midway(fit):
+    def parabola(x, a, b, c):
+        return a + b * x + c * x * x
+
+    def deviance(mean):
+        return np.sum(special.kl_div(counts, np.maximum(mean, 0)))
+
+    x = np.linspace(0, 5, 60)
+    design = np.vander(x, 3, increasing=True)
+    for seed in range(10):
+        counts = np.random.default_rng(seed).poisson(parabola(x, 2.5, -2, 0.401))
+        popt = fit(parabola, x, counts, [2.75, -2.2, 0.4411], loss="poisson")[0]
+        reference = optimize.minimize(
+            lambda p: deviance(np.maximum(design @ p, 1e-12)),
+            [2.5, -2, 0.45],
+            method="SLSQP",
+            constraints=optimize.LinearConstraint(design, 0),
+        )
+        assert deviance(design @ popt) < reference.fun + 2e-3
+
+
+@each_way
+def test_an_onset_of_infinite_slope_is_put_in_the_best_gap(fit):
+    def onset(x, a, t, base):
+        return base + a * np.sqrt(np.maximum(x - t, 0))
+
+    x = np.arange(0, 100, 1.25)
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        t = rng.uniform(30, 60)
+        y = rng.normal(onset(x, 0.4, t, 1), 0.08)
+        scanned = min(
+            np.linalg.lstsq(np.c_[onset(x, 1, at, 0), x**0], y)[1][0]
+            for at in t + np.linspace(-3, 3, 61)
+        )
+        p0 = [0.4, t, 1] * np.exp(rng.normal(0, 0.2, 3))
+        assert cost(onset, x, y, fit(onset, x, y, p0)[0]) < scanned + 0.05 * 0.08**2
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("model", "truth"),
+    [
+        (lambda x, a, m, s, c: a * np.exp(-0.5 * ((x - m) / s) ** 2) + c, [2, 0.4, 0.1, 0.5]),
+        (lambda x, a, m, s, c: a * special.erf((x - m) / s) + c, [1, 0.6, 0.1, -0.5]),
+        (lambda x, a, b, c: a * np.exp(-b * np.exp(-x / c)), [2, 4, 0.2]),
+    ],
+)
+def test_parameters_that_run_away_are_no_answer(fit, model, truth):
+    """The start is far off. A constant or a line, from parameters of 1e100, is not a minimum."""
+    solved = 0
+    for seed in range(40):
+        rng, x = np.random.default_rng(seed), np.linspace(0.02, 1, 30)
+        across, up = 10 ** rng.uniform([-2, -3], [3, 4])
+        y = up * rng.normal(model(x, *truth), 0.04)
+        with contextlib.suppress(RuntimeError):
+            popt = fit(model, across * x, y, np.ones(len(truth)))[0]
+            assert np.ptp(np.diff(model(across * x, *popt))) > 1e-4 * up
+            solved += cost(model, across * x, y, popt) <= np.sum((up * model(x, *truth) - y) ** 2)
+    assert solved >= 24
+
+
+@each_way
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_redundant_parameters_may_end_far_from_their_start(fit, unit):
+    x = np.linspace(0, 5, 40)
+    y = np.random.default_rng(0).normal(3 * np.exp(-0.7 * x), 0.05)
+    (_, rate), covariance = optimize.curve_fit(lambda x, a, k: decay(x, a, k, 0), x, y)
+    popt, errors = fit(lambda x, a, b, k: decay(x, a * b, k, 0), x, unit * y, [1, 1, 1])
+    assert popt[2] == pytest.approx(rate, rel=1e-4)
+    np.testing.assert_allclose(errors, [np.inf, np.inf, covariance[1, 1] ** 0.5], 1e-3)
 
 
 @each_way

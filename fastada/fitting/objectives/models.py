@@ -33,10 +33,10 @@ class TracedModel:
         self._x = self._rows[0] if points.is_vector else self._rows
         graph = record(model, self._x.shape[:-1], len(parameters.start))
         free = tuple(parameters.free.tolist())
+        self._edges = edge_flags(jumping(graph, free, self._rows, parameters.start))
         if points.count >= _REWRITTEN_FROM:
             graph = graph._replace(expression=with_logarithms(graph.expression, free))
         self.trace = graph.differentiated(free, order)
-        self._edges = edge_flags(jumping(graph, free, self._rows, parameters.start))
         if points.count >= CHECKED_FIRST:
             self.confirm(parameters.start, nearby=True)
 

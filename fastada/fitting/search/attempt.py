@@ -35,6 +35,8 @@ _HELD_TOLERANCE = 1e-3  # In standard errors.
 # A fall in the cost of less than this many variances, 0.01 standard errors, is no progress.
 _PROGRESS = 5e-5
 _NO_EFFECT = 1e-8  # In variances.
+_LOST = 3.0**2  # A parameter is lost within three standard errors of zero.
+_RUNAWAY = 100.0  # A factor on a parameter's size.
 
 # The rows of a workspace's notes: the fit's start; the lowest point probed; in their first columns,
 # the cost there and the least cost seen at infinity; then rows that any probe may use.
@@ -172,6 +174,23 @@ def is_idle(run: Run, w: Work, i: int) -> bool:
     """Is this a weak parameter that has no slope, rather than one shared with others?"""
     effect = w[DIAGONAL, i] * size_of(w, i) * size_of(w, i)
     return w[WEAK, i] != real(0) and effect <= real(_NO_EFFECT) * run.variance
+
+
+def is_lost(run: Run, w: Work, i: int) -> bool:
+    return real(_LOST) * w[SPREAD, i] * run.variance > w[X, i] * w[X, i]
+
+
+def has_run_away(space: Workspace, i: int) -> bool:
+    """Is this parameter far from the size of its start, and made up for by the others?"""
+    run, w, far = space.best.runs[0], space.best.w, real(_RUNAWAY)
+    size, origin = abs(w[X, i]), first_size(space, i)
+    matters = w[DIAGONAL, i] * size * size > run.variance
+    is_unknown = math.sqrt(w[SPREAD, i] * run.variance) > far * size
+    return matters and is_unknown and (size > far * origin or origin > far * size)
+
+
+def first_size(space: Workspace, i: int) -> float:
+    return abs(space.notes[ORIGIN, i]) if space.notes[ORIGIN, i] else real(1)
 
 
 def size_of(w: Work, i: int) -> float:

@@ -33,7 +33,7 @@ def probe_edges(fit: Fit, space: Workspace, has_stalled: bool) -> None:
     for i in range(variables(w)):
         idle, may_jump = is_idle(run, w, i), (run.edges >> min(i, LAST_EDGE)) & 1 != 0
         size = max(size_of(w, i), abs(space.notes[ORIGIN, i]))
-        for side in range(2 if idle or may_jump or has_stalled else 0):
+        for side in range(2 if may_jump or has_stalled else 0):
             sign = real(1 - 2 * side)
             jump = _scan(fit, space, i, sign * size, i, real(0))
             if jump and may_jump:
@@ -41,7 +41,7 @@ def probe_edges(fit: Fit, space: Workspace, has_stalled: bool) -> None:
             for k in range(len(_PAIR_RATIOS) if idle and last >= 0 else 0):
                 move = sign * min(size_of(w, last), size_of(w, i))
                 _scan(fit, space, last, move, i, move * _PAIR_RATIOS[k])
-        last = i if idle else last
+        last = i if idle and may_jump else last
 
 
 def _scan(fit: Fit, space: Workspace, i: int, move: float, j: int, second: float) -> float:

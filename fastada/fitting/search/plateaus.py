@@ -14,14 +14,13 @@ from fastada.fitting.search.attempt import (
     copy_row,
     cost_at,
     descend,
+    has_run_away,
     is_idle,
     margin,
-    probe,
     replace,
 )
-from fastada.fitting.search.profiles import profile, start_profile
 from fastada.numerics.scalars import clip, real
-from fastada.solvers.levenberg.state import LOWER, NONE_HELD, TRIAL, UPPER, X, variables
+from fastada.solvers.levenberg.state import FACTOR, LOWER, NONE_HELD, TRIAL, UPPER, X, variables
 from fastada.solvers.status import BAD_START, CONVERGED
 
 _MAX_ESCAPE_EVALUATIONS = 400
@@ -35,31 +34,23 @@ _BASE, _COSTS = SCRATCH, SCRATCH + 1
 NOTE_ROWS = _COSTS + _MOVES
 
 
-def probe_plateau(fit: Fit, space: Workspace) -> None:
-    """Probe each far move of each weak parameter, and bring back an idle one that has strayed."""
-    run, w, notes = space.best.runs[0], space.best.w, space.notes
-    copy_row(w, X, notes, _BASE)
-    for i in range(variables(w)):
-        for k in range(_MOVES if w[WEAK, i] else 0):
-            if _move_far(space, i, k):
-                probe(fit, space)
-        if is_idle(run, w, i) and w[X, i] != notes[ORIGIN, i]:
-            start_profile(space)
-            profile(fit, space, i, notes[ORIGIN, i])
-
-
 def escape(fit: Fit, space: Workspace) -> int:
-    """Move an idle parameter and let the rest follow. A peak of no height may fit elsewhere.
+    """Move one that is adrift, and let the rest follow. A peak of no height may fit elsewhere.
 
     Return the status of the attempt that replaced the best one, or BAD_START if none did.
     """
     best, other, notes = space
-    run, w, escaped = best.runs[0], best.w, BAD_START
-    for i in range(variables(w)):  # The idle ones may have strayed.
-        notes[_BASE, i] = notes[ORIGIN, i] if is_idle(run, w, i) else w[X, i]
+    run, w, escaped, any_ran_away = best.runs[0], best.w, BAD_START, False
     for i in range(variables(w)):
+        any_ran_away |= has_run_away(space, i)
+    for i in range(variables(w)):
+        is_moved = _is_adrift(space, i) or (any_ran_away and w[WEAK, i] != real(0))
+        notes[_BASE, i] = notes[ORIGIN, i] if is_moved else w[X, i]
+        notes[_COSTS, i] = is_moved
+    for i in range(variables(w)):
+        is_moved = notes[_COSTS, i] != real(0)
         for k in range(_MOVES):
-            moves = is_idle(run, w, i) and _move_far(space, i, k)
+            moves = is_moved and _move_far(space, i, k)
             notes[_COSTS + k, i] = cost_at(fit, other) if moves else real(math.inf)
     reserve = max(budget(fit) - _MAX_ESCAPE_EVALUATIONS, 1)
     while budget(fit) > reserve and _take_cheapest_move(space):
@@ -70,6 +61,21 @@ def escape(fit: Fit, space: Workspace) -> int:
             replace(best, other)
             escaped = status
     return escaped
+
+
+def is_plateau(space: Workspace) -> bool:
+    """Has the model collapsed to one term, such as its offset, with no bound to account for it?"""
+    w, rank, adrift = space.best.w, 0, 0
+    for i in range(variables(w)):
+        if not w[LOWER, i] < w[X, i] < w[UPPER, i]:
+            return False
+        rank += 1 if w[FACTOR + i, i] > real(0) and not _is_adrift(space, i) else 0
+        adrift += 1 if _is_adrift(space, i) else 0
+    return rank <= 1 and adrift >= 3
+
+
+def _is_adrift(space: Workspace, i: int) -> bool:
+    return is_idle(space.best.runs[0], space.best.w, i) or has_run_away(space, i)
 
 
 def _take_cheapest_move(space: Workspace) -> bool:

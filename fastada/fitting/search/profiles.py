@@ -18,23 +18,35 @@ from fastada.fitting.search.attempt import (
     budget,
     copy_row,
     descend,
-    is_clear,
+    first_size,
+    has_run_away,
     is_idle,
+    is_lost,
     lowest_cost,
     margin,
     place,
     probe,
 )
-from fastada.numerics.scalars import real
-from fastada.solvers.levenberg.state import LOWER, SPREAD, TRIAL, UPPER, Run, Work, X, variables
-from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, STALLED
+from fastada.numerics.scalars import clip, real
+from fastada.solvers.levenberg.state import (
+    DIAGONAL,
+    LOWER,
+    SPREAD,
+    TRIAL,
+    UPPER,
+    Run,
+    Work,
+    X,
+    variables,
+)
+from fastada.solvers.status import BAD_START, CONVERGED, LIMIT
 
 _FIRST_EVALUATIONS, _MAX_EVALUATIONS = 3, 15  # For one point of a profile.
 _STRIDE = 16.0  # The factor on a parameter from one point of its valley to the next.
-_LOST = 3.0**2  # A parameter is lost within three standard errors of zero.
 _CLEAR_RISE = 20.0  # In margins: more than a descent's inaccuracy.
 _MAX_STRIDES = 12
-_MAX_INWARD_STRIDES = 6
+_MAX_INWARD_STRIDES, _MAX_HOMEWARD_STRIDES = 6, 40
+_MAX_INFLATION = 1e6  # Of a variance, by the other parameters. Beyond it lies a valley, not a kink.
 _MAX_FOLLOWED = 8  # Parameters. Any one that takes part in a valley is enough to follow it.
 _LEVEL = SCRATCH  # 1 for a parameter that the profile does not stop from growing.
 
@@ -91,51 +103,39 @@ def is_stationary_but_for_one(fit: Fit, space: Workspace) -> bool:
     w, found = space.best.w, False
     for i in range(variables(w) if variables(w) > 1 else 0):
         start_profile(space)
-        found |= profile(fit, space, i, w[X, i])[0] == CONVERGED
+        converges = profile(fit, space, i, w[X, i])[0] == CONVERGED
+        found |= converges and w[SPREAD, i] * w[DIAGONAL, i] < real(_MAX_INFLATION)
     return found
 
 
-def follow_valleys(fit: Fit, status: int, space: Workspace) -> None:
-    """Walk the parameters that are lost in their errors, until one leads well down.
-
-    From a clear minimum the strides are short, in search of a neighbouring one.
-    """
+def follow_valleys(fit: Fit, space: Workspace) -> None:
+    """Walk the parameters that are lost in their errors, until one leads well down."""
     run, w, followed = space.best.runs[0], space.best.w, 0
-    stride = real(2 if is_clear(status, w) else _STRIDE)
     for i in range(variables(w)):
         space.notes[_LEVEL, i] = real(0)
         is_wanted = followed < _MAX_FOLLOWED and not lowest_cost(space) < run.value - run.variance
-        if is_wanted and _may_be_in_valley(status, run, w, i):
+        if is_wanted and _may_be_in_valley(run, w, i):
             followed += 1
-            _follow(fit, space, i, stride)
+            _follow(fit, space, i)
 
 
-def _follow(fit: Fit, space: Workspace, i: int, stride: float) -> None:
-    """Walk up and down. If either way is open, go on beyond infinity or beyond zero."""
-    run, at, zero = space.best.runs[0], space.best.w[X, i], real(0)
+def _follow(fit: Fit, space: Workspace, i: int) -> None:
+    """Walk up and down. If either way is open, try beyond infinity, and at zero."""
+    run, at, zero, stride = space.best.runs[0], space.best.w[X, i], real(0), real(_STRIDE)
     level = run.value + margin(run)
     grows = walk(fit, space, i, zero, at * stride, stride) <= level
     space.notes[_LEVEL, i] = grows and abs(space.other.w[X, i]) >= abs(at * stride)  # No bound.
     shrinks = walk(fit, space, i, zero, at / stride, real(1) / stride) <= level
     if grows:
         walk(fit, space, i, zero, -at / stride, real(1) / stride)
-    if shrinks:
-        walk(fit, space, i, zero, -at * stride, stride)
-    if (grows or shrinks) and stride > real(2):
+    if grows or shrinks:
         start_profile(space)
         profile(fit, space, i, zero)
 
 
-def _may_be_in_valley(status: int, run: Run, w: Work, i: int) -> bool:
-    # Deep in a valley the curvature is singular, and need not show all that take part.
-    is_singular = status == CONVERGED and not is_clear(status, w) and variables(w) <= _MAX_FOLLOWED
-    is_lost = (
-        status == LIMIT
-        or is_singular
-        or real(_LOST) * w[SPREAD, i] * run.variance > w[X, i] * w[X, i]
-    )
+def _may_be_in_valley(run: Run, w: Work, i: int) -> bool:
     is_free = w[X, i] != real(0) and w[LOWER, i] < w[UPPER, i]
-    return is_lost and is_free and not is_idle(run, w, i)
+    return is_free and is_lost(run, w, i) and not is_idle(run, w, i)
 
 
 def is_at_asymptote(space: Workspace, value: float) -> bool:
@@ -150,12 +150,12 @@ def recedes(fit: Fit, space: Workspace) -> bool:
     parameters are redundant instead, the floor of the valley is level up to an abrupt end.
     """
     run, w = space.best.runs[0], space.best.w
-    if is_at_asymptote(space, run.value):
+    if is_at_asymptote(space, run.value) or _cannot_return(fit, space):
         return True
     for i in range(variables(w) if _count_level(space) else 0):
         # A descent may have failed to show that this one can grow. A level first stride does.
         is_level, target = space.notes[_LEVEL, i] != real(0), w[X, i]
-        is_tried = is_level or (i < _MAX_FOLLOWED and _may_be_in_valley(STALLED, run, w, i))
+        is_tried = is_level or (i < _MAX_FOLLOWED and _may_be_in_valley(run, w, i))
         start_profile(space)
         for k in range(_MAX_INWARD_STRIDES if is_tried else 0):
             target /= real(_STRIDE)
@@ -165,6 +165,23 @@ def recedes(fit: Fit, space: Workspace) -> bool:
                     return True
                 break
     return False
+
+
+def _cannot_return(fit: Fit, space: Workspace) -> bool:
+    """Have parameters run away, of which none can walk back to its start on a level floor?"""
+    run, w, tried = space.best.runs[0], space.best.w, 0
+    for i in range(variables(w)):
+        if tried < _MAX_FOLLOWED and has_run_away(space, i):
+            tried, target, origin = tried + 1, w[X, i], first_size(space, i)
+            start_profile(space)
+            for _ in range(_MAX_HOMEWARD_STRIDES):
+                target *= clip(origin / abs(target), real(1) / real(_STRIDE), real(_STRIDE))
+                rise = profile(fit, space, i, target)[1] - run.value
+                if not abs(rise) <= real(_CLEAR_RISE) * margin(run):
+                    break
+                if real(0.5) < abs(target) / origin < real(2):
+                    return False
+    return tried > 0
 
 
 def _count_level(space: Workspace) -> int:

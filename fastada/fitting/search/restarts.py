@@ -21,12 +21,11 @@ from fastada.fitting.search.attempt import (
     is_settled,
     lowest_cost,
     margin,
-    patience,
     replace,
 )
 from fastada.fitting.search.barrier import follow_barrier
 from fastada.fitting.search.edges import probe_edges
-from fastada.fitting.search.plateaus import escape, probe_plateau
+from fastada.fitting.search.plateaus import escape, is_plateau
 from fastada.fitting.search.profiles import (
     follow_valleys,
     is_at_asymptote,
@@ -72,25 +71,23 @@ def try_again(fit: Fit, status: int, best: Attempt, spare: Spare) -> int:
 
 def _restart_from_probes(fit: Fit, status: int, space: Workspace) -> int:
     best, other, notes = space
-    run, was_lost, most = best.runs[0], False, patience(variables(best.w))
+    run = best.runs[0]
     notes[ASYMPTOTE, 0] = real(math.inf)
     for _ in range(_MAX_RESTARTS):
-        # A start that led nowhere says nothing of which minimum is meant.
-        was_lost |= not is_clear(status, best.w)
-        if (is_settled(status, best) and not was_lost) or budget(fit) <= 0:
+        if is_settled(status, best) or budget(fit) <= 0:
             return status
-        may_be_minimum = _look_around(fit, status, space, was_lost)
-        lowest = lowest_cost(space)
-        has_progress = lowest < run.value - margin(run) and not is_at_asymptote(space, lowest)
-        if not has_progress and not is_clear(status, best.w):
-            is_receding = recedes(fit, space)
+        may_be_minimum = _look_around(fit, status, space)
+        is_open = not is_clear(status, best.w)
+        is_receding = is_open and not _has_progress(space) and recedes(fit, space)
+        lowest, has_progress = lowest_cost(space), _has_progress(space)
+        if is_open and not has_progress:
             if status == STALLED:
                 mark_undetermined(space)
             escaped = escape(fit, space)
             if escaped != BAD_START:
                 status = escaped
                 continue
-            if is_receding:
+            if is_receding or is_plateau(space):
                 return FLAT
         if budget(fit) <= 0 and (has_progress or status != CONVERGED):
             return LIMIT
@@ -99,8 +96,7 @@ def _restart_from_probes(fit: Fit, status: int, space: Workspace) -> int:
                 return CONVERGED if may_be_minimum else status
             copy_row(best.w, X, notes, LOWEST)  # The descent was only cut short.
         copy_row(notes, LOWEST, other.w, TRIAL)
-        most *= 2 if status == LIMIT and most < budget(fit) else 1
-        status = descend(fit, other, False, NONE_HELD, most)
+        status = descend(fit, other, False, NONE_HELD, 0)
         if status == BAD_START:
             return NOT_FINITE
         if status == LIMIT and other.runs[0].value > min(lowest, run.value) - margin(run):
@@ -109,18 +105,20 @@ def _restart_from_probes(fit: Fit, status: int, space: Workspace) -> int:
     return FLAT if status == CONVERGED and not is_clear(status, best.w) else status
 
 
-def _look_around(fit: Fit, status: int, space: Workspace, was_lost: bool) -> bool:
-    """Note the lowest of all the probes. Could a descent that stalled be at a minimum?"""
-    run, has_stalled = space.best.runs[0], status != CONVERGED and status != FLAT
+def _has_progress(space: Workspace) -> bool:
+    run, lowest = space.best.runs[0], lowest_cost(space)
+    return lowest < run.value - margin(run) and not is_at_asymptote(space, lowest)
+
+
+def _look_around(fit: Fit, status: int, space: Workspace) -> bool:
+    """Note the lowest of all the probes. Is a descent that stalled at a minimum all the same?"""
+    has_stalled = status in (STALLED, NOT_FINITE)
     forget_probes(space)
-    probe_plateau(fit, space)
     probe_edges(fit, space, has_stalled)
-    is_kink = has_stalled and status != LIMIT and is_stationary_but_for_one(fit, space)
-    if was_lost:
-        follow_valleys(fit, status, space)
-    # At a kink the quadratic model promises a little, about one point's worth, in vain.
-    is_near = is_kink or run.decrement < real(2) * run.variance or _has_no_slope(run, space.best.w)
-    return status == STALLED and is_near
+    is_kink = has_stalled and is_stationary_but_for_one(fit, space)
+    if not is_clear(status, space.best.w):
+        follow_valleys(fit, space)
+    return status == STALLED and (is_kink or _has_no_slope(space.best.runs[0], space.best.w))
 
 
 def _has_no_slope(run: Run, w: Work) -> bool:
