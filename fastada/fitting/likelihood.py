@@ -196,7 +196,8 @@ def _by_scores(search: Search, first: Search, found: Descent, misfit: float) -> 
     second = search.minimum(found.x)
     first.nfev, first.nit = first.nfev + search.nfev, first.nit + search.nit
     limit = min(math.sqrt(misfit), _LARGE_MISFIT)
-    return second if _status_of(second) == CONVERGED and search.misfit(second) < limit else None
+    is_maximum = _status_of(second) == CONVERGED and not search.is_noisy
+    return second if is_maximum and search.misfit(second) < limit else None
 
 
 def _status_of(found: Descent) -> int:

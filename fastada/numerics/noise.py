@@ -21,11 +21,11 @@ def noise_level(positions: Samples, values: Samples, start: int, stop: int, orde
     """
     total = 0.0
     for first in range(start, stop - order):
-        total += _scaled_difference(positions, values, first, first + order + 1) ** 2
+        total += scaled_difference(positions, values, first, first + order + 1) ** 2
     return math.sqrt(total / (stop - order - start))
 
 
-def _scaled_difference(positions: Samples, values: Samples, start: int, stop: int) -> float:
+def scaled_difference(positions: Samples, values: Samples, start: int, stop: int) -> float:
     """Return a divided difference, scaled to have the variance of one value's noise."""
     total = squares = 0.0
     for i in range(start, stop):

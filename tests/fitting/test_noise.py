@@ -89,16 +89,29 @@ def test_a_peak_at_a_timestamp_is_not_noise(height):
 def test_a_ripple_of_the_noise_is_not_taken_for_the_minimum(seed):
     """Like a loose ODE solve, this is smooth from near, but does not depend on any rounding."""
     rng = np.random.default_rng(seed)
-    waves, phases = rng.normal(0, [[1e3], [1e4]], (2, 40)), rng.uniform(0, 7, 40)
-
-    def rippled(t, a, k):
-        return a * np.exp(-k * t) + 0.02 * np.sin(np.array([a, k]) @ waves + phases)
-
+    model = rippled(0.02, rng)
     y = 5 * np.exp(-0.3 * T) + rng.normal(0, 0.1, 40)
     expected, covariance = optimize.curve_fit(jittery(0), T, y, [3, 0.5])
-    popt, pcov = curve_fit(rippled, T, y, [3, 0.5])
+    popt, pcov = curve_fit(model, T, y, [3, 0.5])
     np.testing.assert_allclose((popt - expected) / np.sqrt(covariance.diagonal()), 0, atol=1)
     np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.4)
+
+
+def rippled(size, seed):
+    rng = np.random.default_rng(seed)
+    waves, phases = rng.normal(0, [[1e3], [1e4]], (2, 40)), rng.uniform(0, 7, 40)
+    return lambda t, a, k: a * np.exp(-k * t) + size * np.sin(np.array([a, k]) @ waves + phases)
+
+
+@pytest.mark.parametrize("size", [1e-3, 0.01])
+def test_a_start_within_a_ripple_gives_the_true_errors(size):
+    """From there a descent converges at once, with no sign of trouble."""
+    for seed in range(5):
+        model = rippled(size, seed)
+        y = 5 * np.exp(-0.3 * T) + np.random.default_rng(seed).normal(0, 0.1, 40)
+        expected, covariance = optimize.curve_fit(jittery(0), T, y, [3, 0.5])
+        pcov = curve_fit(model, T, y, optimize.curve_fit(model, T, y, expected)[0])[1]
+        np.testing.assert_allclose(np.sqrt(pcov.diagonal() / covariance.diagonal()), 1, 0.25)
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ _LOWER, _UPPER, _STEP, _ANCHOR, _TARGET, _RESPONSE = range(6)
 
 
 class Straddle(NamedTuple):
-    centre: Floats  # Far enough inside the bounds for two steps at once.
+    centre: Floats  # Far enough inside the bounds for `room` steps at once.
     values: Floats
     changes: Floats  # A row for each step,
     bends: Floats  # and of its second differences.
@@ -130,9 +130,9 @@ def _is_across_jump(row: Floats, opposite: Floats) -> bool:
     return bool(size > 100 * np.linalg.norm(opposite)) and np.mean(abs(row) > 0.01 * size) < 0.25
 
 
-def straddled(model: CalledModel, p: Floats, values: Floats, steps: Floats) -> Straddle:
+def straddled(model: CalledModel, p: Floats, values: Floats, steps: Floats, room: int) -> Straddle:
     """Return central differences along each row of `steps`, given the values at `p`."""
-    reach = 2 * abs(steps).max(axis=0)
+    reach = room * abs(steps).max(axis=0)
     centre = np.clip(p, model.parameters.lower + reach, model.parameters.upper - reach)
     middle = values if np.array_equal(centre, p) else np.array(model(centre), float)
     above, below = (

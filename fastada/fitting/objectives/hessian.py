@@ -45,7 +45,6 @@ class NewtonObjective(Objective):
 
     may_reorthogonalise = False
     resolution = 1e-6
-    is_likelihood = True
 
     def __init__(self, summed: Objective, size: int, scores_only: bool = False) -> None:
         self._summed, self.count, self.precision = summed, summed.count, summed.precision
@@ -64,9 +63,8 @@ class NewtonObjective(Objective):
     def sums(self, runs: Runs, w: Work) -> Floats:
         return self._with_hessian(runs, w, self._summed.sums(runs, w))
 
-    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
-        sums, response = self._summed.wide_sums(runs, w, steps)
-        return self._with_hessian(runs, w, sums), response
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> Floats:
+        return self._with_hessian(runs, w, self._summed.wide_sums(runs, w, steps))
 
     def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:
         return self._summed.over_points(function)

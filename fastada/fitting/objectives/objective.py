@@ -79,7 +79,6 @@ class Objective(ABC):
     edges = 0
     #: Whether the model's values are differenced, and if so, whether it seemed to be noisy.
     may_be_noisy = is_rough = False
-    is_likelihood = False
 
     @abstractmethod
     def sums(self, runs: Runs, w: Work) -> Floats:
@@ -117,10 +116,6 @@ class Objective(ABC):
         """If `may_be_noisy`, add up the sums that `function` makes from each part of the data."""
         raise NotImplementedError
 
-    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
-        """If `may_be_noisy`, return `sums` from central differences along the rows of `steps`.
-
-        Return the model's response too: its squared second differences, then the products of its
-        changes. That is zero if the value was too high for derivatives to be needed.
-        """
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> Floats:
+        """If `may_be_noisy`, return `sums` from central differences along the rows of `steps`."""
         raise NotImplementedError

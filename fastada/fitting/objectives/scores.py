@@ -38,7 +38,7 @@ class DifferencedLikelihood(Objective):
     """Each step is one that changes the log-density by a set amount."""
 
     tolerance, edges = 1e-4, ANY_EDGE
-    may_be_noisy = is_likelihood = True
+    may_be_noisy = True
 
     def __init__(self, logpdf: CalledModel) -> None:
         self._logpdf, self.count, self.precision = logpdf, len(logpdf.first), logpdf.precision
@@ -58,13 +58,13 @@ class DifferencedLikelihood(Objective):
             self._collect(p, self._plan, values, self._scores, sums)
         return sums
 
-    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> Floats:
         p, n, logpdf = w[TRIAL], w.shape[1], self._logpdf
         sums, values = np.zeros(second_at(n, n, 0)), np.array(logpdf(p), float)
         sums[VALUE], sums[MAGNITUDE] = -values.sum(), values @ values
         if not sums[VALUE] <= runs["ceiling"].item():
-            return sums, np.zeros(1 + n * n)
-        centre, values, changes, bends = straddled(logpdf, p, values, steps)
+            return sums
+        centre, values, changes, bends = straddled(logpdf, p, values, steps, 2)
         second = np.diag(-bends.sum(axis=1))
         for j, i in combinations(range(n), 2):
             both = steps[i] + steps[j]
@@ -75,9 +75,7 @@ class DifferencedLikelihood(Objective):
         sums[GRADIENT : GRADIENT + n] = hessian @ (p - centre) - inverse @ changes.sum(axis=1)
         sums[GRADIENT + n : equations_size(n)] = (inverse @ products @ inverse.T)[lower]
         sums[second_at(n, 0, 0) :] = hessian[lower]
-        # Scaling all the yields of an extended fit moves no score, but does bend the cost.
-        response = (products + np.diag(abs(second.diagonal()))) / 2
-        return sums, np.r_[np.vdot(bends, bends), response.ravel()]
+        return sums
 
     def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:
         return function(self._logpdf)

@@ -85,15 +85,12 @@ class StoredObjective(Objective):
         self.is_rough = self._differences is not None and self._differences.is_rough
         return sums
 
-    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
-        response = np.zeros(1 + steps.size)
-
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> Floats:
         def derivatives(p: Floats, values: Floats, out: Floats) -> None:
-            _, _, changes, bends = self.over_points(lambda f: straddled(f, p, values, steps))
+            changes = self.over_points(lambda f: straddled(f, p, values, steps, 1)).changes
             out[:] = np.linalg.solve(steps, changes)
-            response[0], response[1:] = np.vdot(bends, bends), (changes @ changes.T).ravel()
 
-        return self._sums_by(derivatives, runs, w), response
+        return self._sums_by(derivatives, runs, w)
 
     def over_points(self, function: Callable[[CalledModel], T]) -> T:
         assert self._differences

@@ -36,7 +36,7 @@ _HELD_TOLERANCE = 1e-3  # In standard errors.
 _PROGRESS = 5e-5
 _NO_EFFECT = 1e-8  # In variances.
 _LOST = 3.0**2  # A parameter is lost within three standard errors of zero.
-_RUNAWAY = 100.0  # A factor on a parameter's size.
+_RUNAWAY, _VANISHING = 100.0, 1e-20  # Factors on a parameter's size.
 
 # The rows of a workspace's notes: the fit's start; the lowest point probed; in their first columns,
 # the cost there and the least cost seen at infinity; then rows that any probe may use.
@@ -151,8 +151,10 @@ def appraise(run: Run, w: Work, inverse: Reals) -> None:
     for i in range(variables(w)):
         w[SPREAD, i] = inverse[i, i]
         # A parameter that has come to zero from elsewhere is no less determined for that.
-        size = max(abs(w[X, i]), abs(w[START, i]) if w[START, i] else real(1))
-        if w[DIAGONAL, i] * size * size < real(_NO_EFFECT) * run.variance:
+        start = abs(w[START, i]) if w[START, i] else real(1)
+        size = max(abs(w[X, i]), start)
+        has_no_effect = w[DIAGONAL, i] * size * size < real(_NO_EFFECT) * run.variance
+        if has_no_effect or _is_far_and_unknown(run, w, i, start):
             w[WEAK, i] = real(1)
 
 
@@ -181,12 +183,15 @@ def is_lost(run: Run, w: Work, i: int) -> bool:
 
 
 def has_run_away(space: Workspace, i: int) -> bool:
+    return _is_far_and_unknown(space.best.runs[0], space.best.w, i, first_size(space, i))
+
+
+def _is_far_and_unknown(run: Run, w: Work, i: int, start: float) -> bool:
     """Is this parameter far from the size of its start, and made up for by the others?"""
-    run, w, far = space.best.runs[0], space.best.w, real(_RUNAWAY)
-    size, origin = abs(w[X, i]), first_size(space, i)
+    size, far = abs(w[X, i]), real(_RUNAWAY)
+    is_far = size > far * start or size < real(_VANISHING) * start
     matters = w[DIAGONAL, i] * size * size > run.variance
-    is_unknown = math.sqrt(w[SPREAD, i] * run.variance) > far * size
-    return matters and is_unknown and (size > far * origin or origin > far * size)
+    return is_far and matters and math.sqrt(w[SPREAD, i] * run.variance) > far * size
 
 
 def first_size(space: Workspace, i: int) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from fastada.fitting.search.attempt import Attempt, Spare, is_better, prepare, r
 from fastada.fitting.search.descent import Descent, FitSettings, ending, evaluation_limits
 from fastada.fitting.search.driver import solve
 from fastada.fitting.search.kernels import control, scaler
-from fastada.fitting.search.noise import NoisyObjective, clear_of_noise, is_ripple
+from fastada.fitting.search.noise import FIRST_LENGTH, Rung, climb, is_noisy, is_ripple
 from fastada.fitting.search.plateaus import NOTE_ROWS
 from fastada.fitting.search.restarts import try_again
 from fastada.solvers.levenberg.state import (
@@ -38,16 +39,22 @@ UnderLoss = Callable[[Loss], Objective]  # One model and its data, under any los
 _OUT_OF_DOMAIN = (ArithmeticError, ValueError, AssertionError)
 _MAX_SAMPLE_EVALUATIONS = 200
 _SAMPLE_TOLERANCE = 0.1
-# A model is suspected of noise after so many refused steps, or so many evaluations.
-_REFUSALS, _FIRST_LOOK = 2, 16
+# A descent is troubled by more refused steps, or more evaluations.
+_REFUSALS, _EVALUATIONS = 1, 8
+_LEAST_TRAVEL = 3.0  # In standard errors.
+_FIRST_LOOK = 16  # Evaluations before a descent pauses to look for noise.
 _NEAR, _MIDWAY, _FAR = 0.004, 0.4, 1.0  # How far to reach in looking for it.
-_MAX_BLIND_STEPS = 8
+_MAX_APPROACHES, _MAX_BLIND_STEPS = 4, 8
+_FALSE_INFORMATION = 2.5  # So many times what steps of a standard error or two confirm.
+_CLOSE_MATCH = 0.3  # A discord.
+_NEARBY = 4.5  # In variances of cost: three standard errors.
 
 
 class Search:
     """An `attempt.Fit`, with its counts of iterations and evaluations on the full data."""
 
-    _noisy: NoisyObjective | None = None
+    is_noisy = False  # Whether noise was seen in the model's values.
+    _is_belied = False  # Whether longer steps showed a minimum's errors to be false.
     _fresh: Attempt | None = None  # One that no descent has used yet.
     _probe: Attempt | None = None  # One whose sums need no derivatives.
     _sums, nfev, nit, _looks = np.empty(0), 0, 0, 0
@@ -81,11 +88,6 @@ class Search:
                 bend = sum(self.value_at(end) - found.value for end in ends)
                 worst = max(worst, bend, 1 / bend) if bend > 0 else math.inf
         return worst
-
-    @property
-    def is_noisy(self) -> bool:
-        """Whether the answer was found through noise in the model."""
-        return self._noisy is not None
 
     @property
     def budget(self) -> int:
@@ -147,18 +149,21 @@ class Search:
             best = self._descend(objective, start)
         if best.status == BAD_START:
             return best
-        if objective.may_be_noisy and (objective.is_rough or not _is_smooth(best)):
-            reaches = (_FAR,) if best.is_clear else (_FAR, _FAR, _MIDWAY)
-            self._noisy = self._noisy or self._noise_near(best.attempt, *reaches)
-        if not self._noisy:
-            if best.is_clear and not objective.has_edge():
-                return best
-            was_clear, best = best.is_clear, self._persevere(best, start)
-            self._noisy = None if was_clear else self._noise_near(best.attempt, _FAR)
-        if not self._noisy:
+        is_suspect = objective.may_be_noisy and (objective.is_rough or _is_troubled(best))
+        if is_suspect and not best.is_clear:
+            self._look_for_noise(best.attempt, _FAR, _FAR, _MIDWAY)
+        if not self.is_noisy and (not best.is_clear or objective.has_edge()):
+            best, is_suspect = self._persevere(best, start), objective.may_be_noisy
+            if not best.is_clear:
+                self._look_for_noise(best.attempt, _FAR)
+        if not (self.is_noisy or (is_suspect and best.is_clear)) or self.budget <= 0:
             return best
-        found = self._through_noise(self._noisy, best)
-        return self._polished(found) if found else self._despite_roughness(best, start)
+        with suppress(*_OUT_OF_DOMAIN):
+            if found := self._by_wide_steps(best):
+                return self._polished(found) if self.is_noisy else found
+        if self._is_belied:
+            return best._replace(status=NOT_SMOOTH)
+        return self._despite_roughness(best, start)
 
     def _persevere(self, best: Descent, start: Floats) -> Descent:
         while not best.is_clear and self.budget > 0 and self.objective.refine():
@@ -167,63 +172,93 @@ class Search:
         attempt.w[START] = start
         return ending(try_again(self, best.status, attempt, spare), attempt)
 
-    def _noise_near(self, attempt: Attempt, *reaches: float) -> NoisyObjective | None:
-        """Return wide differences if this is a differenced model that is noisy here."""
+    def _look_for_noise(self, attempt: Attempt, *reaches: float) -> bool:
         for reach in reaches if self.objective.may_be_noisy and self.budget > 0 else ():
             self._looks += 1
-            errors = np.sqrt(attempt.runs[0].variance / attempt.w[DIAGONAL])
-            rng = np.random.default_rng(self._looks)
             with suppress(*_OUT_OF_DOMAIN):
-                if noisy := clear_of_noise(self.objective, attempt.w, errors, reach, rng):
-                    return noisy
+                self.is_noisy = self.is_noisy or is_noisy(
+                    self.objective, attempt, reach, self._looks
+                )
+        return self.is_noisy
+
+    def _by_wide_steps(self, best: Descent) -> Descent | None:
+        """Confirm an answer over a few standard errors, or find one that holds over more."""
+        is_trusted = best.is_clear and not self.is_noisy
+        rung, x = Rung(self.objective, best, 0.0, 0.0 if is_trusted else math.inf), best.x
+        for _ in range(_MAX_APPROACHES):
+            length = max(rung.length / 4, FIRST_LENGTH)
+            rung, fall = climb(self.objective, partial(self._linearise, x), rung, length)
+            near, agrees = rung.found, rung.discord < 1
+            if near is best and rung.discord < math.inf:
+                return best
+            if not (self.is_noisy or self._is_due_to_noise(best, near, fall)):
+                near.w[X] = x  # Two lengths may agree far better than the usual steps do with them.
+                return near if rung.discord < _CLOSE_MATCH and near.distance < 1 else best
+            if rung.discord == math.inf or self.budget <= 0:
+                return None
+            if agrees and near.distance < _NEARBY:
+                return self._settle(rung.objective, near, x)
+            found = self._descend(rung.objective, x, 2.0, _FIRST_LOOK)
+            if not found.value < near.value - near.run.variance:
+                return self._settle(rung.objective, near, x) if agrees else None
+            rung, x = rung._replace(found=found, discord=math.inf), found.x
         return None
 
-    def _through_noise(self, noisy: NoisyObjective, found: Descent) -> Descent | None:
-        """Descend with wide differences to about a standard error, if they can be had."""
-        x = found.x
-        with suppress(*_OUT_OF_DOMAIN):
-            for k in range(_MAX_BLIND_STEPS):
-                # Near the end the cost cannot judge steps, so half of each is taken on trust.
-                found = self._descend(noisy, x, 1e6 if k else 3.0, most=_FIRST_LOOK)
-                if found.status == BAD_START or self.budget <= 0 or not noisy.is_clear:
-                    break
-                if found.status == CONVERGED and found.distance < (2 + k) / 4:
-                    is_biased = self.objective.is_likelihood and self._is_biased(noisy, found)
-                    return None if is_biased else found
-                x = np.clip(x + found.w[STEP] / 2, found.w[LOWER], found.w[UPPER]) if k else found.x
-        return None
+    def _is_due_to_noise(self, best: Descent, wide: Descent, fall: float) -> bool:
+        """Wide steps do not confirm a minimum's errors. Is that more than a bend or a kink?"""
+        if not _is_significant(best):
+            return self._look_for_noise(best.attempt, _FAR / 10)
+        if fall > _FALSE_INFORMATION and (self._is_ripple(best) or self._is_ripple(wide)):
+            self.is_noisy = self._is_belied = True
+        return self._look_for_noise(best.attempt, _FAR, _MIDWAY)
 
-    def _is_biased(self, noisy: NoisyObjective, found: Descent) -> bool:
-        """Do still wider differences lead elsewhere? A log-density is far from linear over them."""
-        wider = self._descend(noisy.widened(), found.x, 1e6, most=_FIRST_LOOK)
-        ratios = wider.inverse.diagonal() / found.inverse.diagonal()
-        is_near = wider.status == CONVERGED and wider.distance < 2
-        return not (is_near and np.all(abs(np.log(ratios)) < math.log(2)))
+    def _linearise(self, x: Floats, objective: Objective) -> Descent:
+        """Return the quadratic model at `x`. Its STEP leads to the minimum."""
+        attempt = self._attempt(objective, x, math.inf, _FIRST_LOOK)
+        try:
+            return self._finish(objective, attempt)
+        except _OUT_OF_DOMAIN:
+            return ending(BAD_START, attempt)
+
+    def _settle(self, wide: Objective, found: Descent, x: Floats) -> Descent | None:
+        """Within a few standard errors the cost cannot judge steps: take half of each on trust."""
+        for k in range(_MAX_BLIND_STEPS):
+            if found.status != CONVERGED or self.budget <= 0:
+                break
+            if found.distance < (2 + k) / 4:
+                return found
+            x = np.clip(x + found.w[STEP] / 2, found.w[LOWER], found.w[UPPER])
+            found = self._linearise(x, wide)
+        return None
 
     def _polished(self, rough: Descent) -> Descent:
         """A narrow feature can pass for noise. But then short steps lead straight to a minimum."""
-        found = self._descend(self.objective, rough.x, most=_FIRST_LOOK // 2)
-        if found.run.nfev - found.run.nit > _REFUSALS or not 0 < found.distance < 0.01:
+        found = self._descend(self.objective, rough.x, most=_EVALUATIONS)
+        if found.run.nfev - 1 - found.run.nit > _REFUSALS or not found.distance < 0.01:
             return rough
         if found.status == LIMIT and self.budget > 0:
             found = self._descend(self.objective, found.x)
-        return found if found.is_clear else rough
+        if not found.is_clear:
+            return rough
+        usual, linearise = Rung(self.objective, found, 0.0, 0.0), partial(self._linearise, found.x)
+        rung = climb(self.objective, linearise, usual, FIRST_LENGTH)[0]
+        return found if rung.found is found and rung.discord < math.inf else rough
 
     def _despite_roughness(self, best: Descent, start: Floats) -> Descent:
         """No step stands clear. Go on as usual if the model is rough only from afar."""
         best = _better(best, self._descend(self.objective, best.x)) if self.budget > 0 else best
         # A smooth model stalls only where it has next to nothing left to gain.
         if best.status != STALLED or best.distance < 0.01:
-            if not (best.is_clear or self._noise_near(best.attempt, _NEAR)):
+            self.is_noisy = False
+            if not (best.is_clear or self._look_for_noise(best.attempt, _NEAR)):
                 best = self._persevere(best, start)
-            if not self._is_ripple(best):
-                self._noisy = self._noise_near(best.attempt, _NEAR)
-        return best._replace(status=NOT_SMOOTH) if self._noisy else best
+            self.is_noisy |= self._is_ripple(best)
+            self._look_for_noise(best.attempt, _NEAR)
+        return best._replace(status=NOT_SMOOTH) if self.is_noisy else best
 
     def _is_ripple(self, found: Descent) -> bool:
         with suppress(*_OUT_OF_DOMAIN):
-            covariance = found.run.variance * found.inverse
-            return found.is_clear and is_ripple(self.objective, found.w, covariance)
+            return found.is_clear and is_ripple(self.objective, found)
         return False
 
     def _warm_start(self, start: Floats) -> Floats:
@@ -269,11 +304,8 @@ class Search:
         if watch and objective.may_be_noisy:
             limit, run.maxfun = run.maxfun, min(_FIRST_LOOK, run.maxfun)
             while (status := objective.run(advance, *attempt)) == LIMIT and run.maxfun < limit:
-                run.maxfun, self._noisy = (
-                    min(2 * run.maxfun, limit),
-                    self._noise_near(attempt, _FAR),
-                )
-                if self._noisy:
+                run.maxfun = min(2 * run.maxfun, limit)
+                if self._look_for_noise(attempt, _FAR):
                     break
         else:
             status = objective.run(advance, *attempt)
@@ -287,8 +319,18 @@ def _spare_of(best: Attempt) -> Spare:
     return Attempt(runs[:1], other), Attempt(runs[1:], steady), notes
 
 
-def _is_smooth(found: Descent) -> bool:
-    return found.is_clear and found.run.nfev - found.run.nit <= _REFUSALS
+def _is_troubled(found: Descent) -> bool:
+    """Or has it moved too little to show that the derivatives hold from afar?"""
+    run, w = found.run, found.w
+    if not found.is_clear or (nfev := run.nfev) - 1 - run.nit > _REFUSALS or nfev > _EVALUATIONS:
+        return True
+    travel = w[X] - w[START]
+    return bool(travel * travel @ w[DIAGONAL] < _LEAST_TRAVEL**2 * run.variance)
+
+
+def _is_significant(found: Descent) -> bool:
+    """Is each parameter three errors from zero? If not, the model may do anything within them."""
+    return bool(np.all(9 * found.run.variance * found.inverse.diagonal() < found.x * found.x))
 
 
 def _better(first: Descent, second: Descent) -> Descent:

@@ -1,151 +1,186 @@
-"""Measure the noise in a model's own values, as from an adaptive solver, and step clear of it.
+"""Fit a model whose values have noise of their own, as those of an adaptive ODE solver do.
 
-All that is asked of the data are sums over their points, so that they may lie in chunks.
+Short differences measure the slope of the noise, which passes for information, and gives errors
+that are far too small. So the steps are doubled until the information stops falling. They run along
+the fit's principal axes, since the least determined suffer most. All that is asked of the data are
+sums over their points, which may lie in chunks.
 """
 
 import math
-from copy import copy
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.objective import Objective
+from fastada.fitting.search.attempt import Attempt
+from fastada.fitting.search.descent import Descent
+from fastada.numerics.noise import scaled_difference
 from fastada.solvers.levenberg.state import DIAGONAL, LOWER, UPPER, Runs, Work, X
+from fastada.solvers.status import CONVERGED
 
-_SAMPLES = 7  # On a line, for differences up to the sixth.
-_MAX_RESCALINGS, _MAX_GROWTH = 16, 4.0
-_CLEARANCE = 4  # The least change over a step, in units of the noise.
+# The places of the values along a line. They are uneven, as `numerics.noise` advises.
+_POSITIONS = np.array([0.0, 9, 16, 25, 32, 39, 48])
+_SPACING = 8
 _RIPPLE_SPACINGS, _RIPPLE_LINES = (0.5, 1.5), 4  # In standard errors; for so many parameters.
-_MAX_BEND = 20  # A second difference of so many times the change means that steps are too long.
+FIRST_LENGTH, _LONGEST = 1.5, 400.0  # Of a step, in standard errors.
+_MAX_RUNGS, _MAX_GROWTH = 14, 300.0
+# The factors by which the information may fall, and rise, between two rungs that agree.
+_FALL, _RISE = 1.8, 2.8
+_UNCONFIRMED = 1e3  # The discord of a rung that has no neighbour.
+_CLOSE, _EXACT = 0.67, 0.1  # Discords that end the climb: of two rungs, and with the usual steps.
 
 
-class NoisyObjective(Objective):
-    """Central differences along the principal axes of the fit, which are kept up to date.
+class WideObjective(Objective):
+    """Central differences along the rows of `steps`."""
 
-    Each step changes the values by a set multiple of their noise. Steps along single parameters
-    would not do: where those are correlated, the noise would pass for information.
-
-    Attributes
-    ----------
-    is_clear
-        Whether the latest steps all stood clear of the noise.
-    """
-
-    def __init__(self, inner: Objective, spacing: Floats, noise: float, size: float) -> None:
-        self._inner, self._steps, self.noise, self.is_clear = inner, np.diag(spacing), noise, False
-        self.count, self.precision, self.may_reorthogonalise = (
-            inner.count,
-            inner.precision,
-            inner.may_reorthogonalise,
-        )
+    def __init__(self, inner: Objective, steps: Floats) -> None:
+        self._inner, self.steps, self.count = inner, steps, inner.count
+        self.precision, self.may_reorthogonalise = inner.precision, inner.may_reorthogonalise
         self.resolution = Objective.resolution if inner.may_reorthogonalise else inner.resolution
-        if inner.is_likelihood:
-            # In standard errors. A second difference is then good to a tenth.
-            self.change = max(_CLEARANCE * noise, 5 * math.sqrt(noise))
-        else:
-            # The cube root balances noise against truncation in a central difference.
-            self.change = _CLEARANCE * noise * max(size / noise / 300, 1) ** (1 / 3)
-        self._adapts = inner.is_likelihood or noise < size / 10
-
-    def widened(self) -> "NoisyObjective":
-        """Return the same with longer steps, which stay as they are."""
-        other = copy(self)
-        other._steps, other._adapts = 1.5 * self._steps, False
-        return other
 
     def sums(self, runs: Runs, w: Work) -> Floats:
-        n = w.shape[1]
-        for _ in range(_MAX_RESCALINGS):
-            room = (w[UPPER] - w[LOWER]) / 4
-            self._steps /= np.fmax(np.max(abs(self._steps) / room, axis=1, keepdims=True), 1)
-            sums, response = self._inner.wide_sums(runs, w, self._steps)
-            if not response.any():  # The trial is refused on its value alone.
-                break
-            self.is_clear = False
-            if not (self._adapts and np.isfinite(response).all()):
-                break
-            squares, axes = np.linalg.eigh(response[1:].reshape(n, n))
-            factors = self.change / np.sqrt(np.maximum(squares, (self.change / _MAX_GROWTH) ** 2))
-            self.is_clear = bool(np.all(abs(np.log(factors)) < 0.6))
-            if math.sqrt(response[0]) > _MAX_BEND * self.change and factors.min() > 0.5:
-                break
-            self._steps = factors[:, None] * (axes.T @ self._steps)
-            if self.is_clear:
-                break
-        return sums
+        return self._inner.wide_sums(runs, w, self.steps)
 
 
-def clear_of_noise(
-    objective: Objective, w: Work, errors: Floats, reach: float, rng: np.random.Generator
-) -> NoisyObjective | None:
-    """Return an objective with wide differences if the model is noisy near X, and else None.
+class Rung(NamedTuple):
+    """The quadratic model that steps of one length give."""
 
-    `errors` are those of each parameter alone. `reach`, up to 1, scales the moves that are tried.
+    objective: Objective
+    found: Descent
+    length: float  # Zero for the usual differences.
+    discord: float  # With a neighbouring rung's. Below 1, they agree.
+
+
+def climb(
+    inner: Objective, linearise: Callable[[Objective], Descent], first: Rung, length: float
+) -> tuple[Rung, float]:
+    """Lengthen the steps until two rungs agree. Return the better one of the closest pair.
+
+    `first` gives the axes to begin with. Unless its discord is infinite, it is a rung itself.
+    Return also the factor by which the information falls from there to the next.
     """
-    p = w[X]
-    above, below = w[UPPER] - p, p - w[LOWER]
-    spacing = reach * np.fmin(50 * errors, 7e-3 * np.where(p, abs(p), 1.0))
-    spacing = np.maximum(spacing, 64 * np.spacing(abs(p)))
-    spacing = np.minimum(spacing, np.maximum(above, below) / (_SAMPLES + 1))
+    near, fall = first.found, 0.0
+    steps, room = _first_steps(near, length), (near.w[UPPER] - near.w[LOWER]) / 4
+    last, best = first if first.discord < math.inf else None, first._replace(discord=math.inf)
+    for _ in range(_MAX_RUNGS):
+        excess = np.fmax(np.max(abs(steps) / room, axis=1, keepdims=True), 1)
+        wide = WideObjective(inner, steps / excess)
+        rung = Rung(wide, linearise(wide), length, math.inf)
+        if rung.found.status != CONVERGED:
+            break
+        fall = fall or float(np.exp(-_changes(near, rung.found)[0].min()))
+        before = best.discord
+        if last and (last is first or excess.max() < 1.4):  # Equal steps would agree on noise too.
+            best = min(best, _compared(last, rung), key=lambda each: each.discord)
+        # How many standard errors each axis of the steps spans. Noise adds to that.
+        axes, spans, _ = np.linalg.svd(wide.steps @ rung.found.qr()[0].T)
+        spans /= math.sqrt(rung.found.run.variance)
+        last = rung if spans.min() > length / 2 else None
+        length *= 2 if last else 1
+        if last and best.discord == math.inf:
+            best = rung._replace(discord=_UNCONFIRMED)
+        is_best = before == best.discord and (before < 1 or not best.length)
+        is_done = best.discord < (_CLOSE if best.length else _EXACT) or (
+            is_best and before < math.inf
+        )
+        if is_done or length > _LONGEST or not spans.max() < 10 * _LONGEST:
+            break
+        steps = np.clip(length / spans, 1.7 if last else 1, _MAX_GROWTH)[:, None] * axes.T
+        steps = steps @ wide.steps
+    return best, fall
 
-    def sampled() -> tuple[float, float]:
-        # No regular direction would do: scaling all the rates leaves a solver's errors alone.
-        move = spacing * rng.uniform(0.5, 1, len(p)) * rng.permutation(np.resize([1, -1], len(p)))
-        move = np.where((-below <= _SAMPLES * move) & (_SAMPLES * move <= above), move, -move)
-        return _noise_along(objective, p, move)
 
-    noise, size = sampled()
-    if not noise:
-        return None
-    return NoisyObjective(objective, spacing, max(noise, sampled()[0], sampled()[0]), size)
+def _first_steps(near: Descent, length: float) -> Floats:
+    if np.isfinite(near.inverse).all() and (r := near.qr()[0]).diagonal().all():
+        return length * math.sqrt(near.run.variance) * np.linalg.inv(r).T
+    return np.diag(_reach(near.attempt) / 50)
 
 
-def is_ripple(objective: Objective, w: Work, covariance: Floats) -> bool:
-    """Is the model noisy within a few standard errors of the minimum at X?
+def _compared(short: Rung, long: Rung) -> Rung:
+    """Compare the information in every direction, and the minima. Return the rung with less."""
+    gains, shift = _changes(short.found, long.found)
+    discord = max(-gains.min() / math.log(_FALL), gains.max() / math.log(_RISE), shift / 2)
+    if short.length:
+        return (short if gains.max() > max(0.45, -gains.min()) else long)._replace(discord=discord)
+    # A rise in only some directions may be the model's bending.
+    is_confirmed = abs(gains.min()) < _CLOSE * math.log(_FALL)
+    return short._replace(discord=discord / 2) if is_confirmed else long._replace(discord=discord)
 
-    Noise may be smooth from near, and have minima of its own. Their errors are too small, as they
-    measure a ripple's width. That shows best along the directions that are least determined.
+
+def _changes(first: Descent, second: Descent) -> tuple[Floats, float]:
+    """Return the logarithms of the gains in information along each axis, and the minimum's shift.
+
+    That is in standard errors, or if the minimum is far, in fifths of the distance.
     """
+    (r, slopes), (other, other_slopes) = first.qr(), second.qr()
+    if not (r.diagonal().all() and other.diagonal().all()):
+        return np.array([-math.inf]), math.inf
+    change = np.linalg.solve(r.T, other.T).T
+    unit = max(math.sqrt(second.run.variance), np.linalg.norm(other_slopes) / 5)
+    shift = float(np.linalg.norm(change @ slopes - other_slopes) / unit)
+    return 2 * np.log(np.linalg.svd(change, compute_uv=False)), shift
+
+
+def _reach(attempt: Attempt) -> Floats:
+    """Return moves that are long beside each parameter's own error, and short beside its size."""
+    p, errors = attempt.w[X], np.sqrt(attempt.runs[0].variance / attempt.w[DIAGONAL])
+    return np.fmin(50 * errors, 7e-3 * np.where(p, abs(p), 1.0))
+
+
+def is_noisy(objective: Objective, attempt: Attempt, reach: float, seed: int) -> bool:
+    """Look for noise along a random line from X. `reach`, up to 1, scales its length."""
+    p, rng, count = attempt.w[X], np.random.default_rng(seed), len(_POSITIONS)
+    above, below = attempt.w[UPPER] - p, p - attempt.w[LOWER]
+    spacing = np.maximum(reach * _reach(attempt), 64 * np.spacing(abs(p)))
+    spacing = np.minimum(spacing, np.maximum(above, below) / (count + 1))
+    # No regular direction would do: scaling all the rates leaves a solver's errors alone.
+    move = spacing * rng.uniform(0.5, 1, len(p)) * rng.permutation(np.resize([1, -1], len(p)))
+    is_inside = (-below <= count * move) & (count * move <= above)
+    return _is_noisy_along(objective, p, np.where(is_inside, move, -move))
+
+
+def is_ripple(objective: Objective, found: Descent) -> bool:
+    """Is the model noisy within a few standard errors of this minimum?
+
+    Noise may be smooth from near, and have minima of its own. That shows best along the
+    directions that are least determined.
+    """
+    w, covariance = found.w, found.run.variance * found.inverse
     weakest = np.argsort(-covariance.diagonal() * w[DIAGONAL])[:_RIPPLE_LINES]
     for i, errors in product(weakest, _RIPPLE_SPACINGS):
         move = errors * covariance[i] / math.sqrt(covariance[i, i])
-        start = w[X] - _SAMPLES // 2 * move
-        ends = np.array([start, 2 * w[X] - start])
-        if (
-            np.all((w[LOWER] <= ends) & (ends <= w[UPPER]))
-            and _noise_along(objective, start, move)[0]
-        ):
+        ends = w[X] + len(_POSITIONS) // 2 * np.array([-move, move])
+        is_inside = np.all((w[LOWER] <= ends) & (ends <= w[UPPER]))
+        if is_inside and _is_noisy_along(objective, ends[0], move):
             return True
     return False
 
 
-def _noise_along(objective: Objective, p: Floats, move: Floats) -> tuple[float, float]:
-    """Return the norms of the noise, which is zero for a smooth model, and of the values."""
-    move = (p + move) - p  # So that rounding the parameters adds no noise.
-    sums = objective.over_points(partial(_difference_table, p.copy(), move))
-    rough, size, fourth, sixth = sums[0], *np.sqrt(sums[1:4])
-    is_noise = rough > 0.4 * objective.count and sixth > 0.55 * fourth
-    if not (is_noise and fourth > max(10 * objective.precision, 1e-9) * size > 0):
-        return 0.0, size
-    # Noise that all events share, as from a normalisation, adds up in a likelihood.
-    shared = math.sqrt(np.mean(sums[4:] ** 2)) if objective.is_likelihood else 0.0
-    return max(fourth, shared), size
+def _is_noisy_along(objective: Objective, p: Floats, move: Floats) -> bool:
+    """Do the differences level off as their order grows? A kink or a step touches few points."""
+    unit = (p + move / _SPACING) - p  # So that rounding the parameters adds no noise.
+    rough, *squares = objective.over_points(partial(_difference_table, p.copy(), unit))
+    size, fourth, sixth = np.sqrt(squares)
+    is_level = rough > 0.4 * objective.count and sixth > 0.55 * fourth
+    return bool(is_level and fourth > max(10 * objective.precision, 1e-9) * size > 0)
 
 
-def _difference_table(p: Floats, move: Floats, model: CalledModel) -> Floats:
-    """Return sums over the points, from their values at equal steps along a line.
-
-    A smooth function's differences vanish as their order grows, and those of noise do not
-    (More and Wild, Estimating computational noise, 2011). A kink or a step touches few points.
-    The sums are the number of rough points; the squares of the values; the variance that the
-    fourth differences imply, and the sixth; then the fourth differences themselves.
-    """
-    line = np.array([np.array(model(p + k * move), float) for k in range(_SAMPLES)])
-    table = [np.diff(line, k, axis=0) / math.sqrt(math.comb(2 * k, k)) for k in (2, 4, 6)]
-    second, fourth, sixth = (np.mean(rows * rows, axis=0) for rows in table)
+def _difference_table(p: Floats, unit: Floats, model: CalledModel) -> Floats:
+    """Return the number of rough points; and the squared values and noise, by two orders."""
+    line = np.array([np.array(model(p + k * unit), float) for k in _POSITIONS])
+    changes = line - line[0]
+    second, fourth, sixth = (np.mean((_weights(k) @ changes) ** 2, axis=0) for k in (2, 4, 6))
     is_rough = (sixth > 0.01 * second) & (fourth > 1e-20 * line[0] * line[0])
-    totals = is_rough.sum(), line[0] @ line[0], fourth.sum(), sixth.sum()
-    return np.r_[totals, table[1].sum(axis=1)]
+    return np.array([is_rough.sum(), line[0] @ line[0], fourth.sum(), sixth.sum()])
+
+
+@cache
+def _weights(order: int) -> Floats:
+    """Return the matrix from the values on a line to their differences of this order."""
+    units, starts = np.eye(len(_POSITIONS)), range(len(_POSITIONS) - order)
+    return np.array([scaled_difference(_POSITIONS, units, k, k + order + 1) for k in starts])

@@ -7,7 +7,6 @@ import numpy as np
 from fastada.fitting.search.attempt import (
     ORIGIN,
     SCRATCH,
-    WEAK,
     Fit,
     Workspace,
     budget,
@@ -40,15 +39,11 @@ def escape(fit: Fit, space: Workspace) -> int:
     Return the status of the attempt that replaced the best one, or BAD_START if none did.
     """
     best, other, notes = space
-    run, w, escaped, any_ran_away = best.runs[0], best.w, BAD_START, False
+    run, w, escaped = best.runs[0], best.w, BAD_START
     for i in range(variables(w)):
-        any_ran_away |= has_run_away(space, i)
+        notes[_BASE, i] = notes[ORIGIN, i] if _is_adrift(space, i) else w[X, i]
     for i in range(variables(w)):
-        is_moved = _is_adrift(space, i) or (any_ran_away and w[WEAK, i] != real(0))
-        notes[_BASE, i] = notes[ORIGIN, i] if is_moved else w[X, i]
-        notes[_COSTS, i] = is_moved
-    for i in range(variables(w)):
-        is_moved = notes[_COSTS, i] != real(0)
+        is_moved = _is_adrift(space, i)
         for k in range(_MOVES):
             moves = is_moved and _move_far(space, i, k)
             notes[_COSTS + k, i] = cost_at(fit, other) if moves else real(math.inf)

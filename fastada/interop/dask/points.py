@@ -232,18 +232,17 @@ class CalledInChunks(ChunkedObjective):
     def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:
         return np.sum(self._points.map(partial(_over_points, self._build, function)), axis=0)
 
-    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> tuple[Floats, Floats]:
+    def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> Floats:
         task = partial(_wide_sums, self._build, _for_a_chunk(runs), w.copy(), steps.copy())
-        sums, responses = zip(*self._points.map(task), strict=True)
-        return np.sum(sums, axis=0), np.sum(responses, axis=0)
+        return np.sum(self._points.map(task), axis=0)
 
     def _adopt_accuracy(self, refinements: int) -> bool:
         reports = self._points.map(partial(_accuracy, self._build, refinements))
         if None in reports:
             return False
         self._refinements = refinements
-        self.precision, self.resolution, self._tolerance, *flags = np.max(reports, axis=0).tolist()
-        self.may_be_noisy, self.is_likelihood = map(bool, flags)
+        self.precision, self.resolution, self._tolerance, flag = np.max(reports, axis=0).tolist()
+        self.may_be_noisy = bool(flag)
         return True
 
 
@@ -262,7 +261,7 @@ def _over_points(
 
 def _wide_sums(
     build: Callable[..., Objective], runs: Runs, w: Work, steps: Floats, *chunk: object
-) -> tuple[Floats, Floats]:
+) -> Floats:
     return build(*chunk).wide_sums(runs, w, steps)
 
 
@@ -282,5 +281,4 @@ def _accuracy(
 ) -> tuple[float, ...] | None:
     if not _refined(objective := build(*chunk), refinements):
         return None
-    flags = objective.may_be_noisy, objective.is_likelihood
-    return objective.precision, objective.resolution, objective.tolerance, *flags
+    return objective.precision, objective.resolution, objective.tolerance, objective.may_be_noisy
