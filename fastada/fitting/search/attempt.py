@@ -38,9 +38,9 @@ _NO_EFFECT = 1e-8  # In variances.
 _LOST = 3.0**2  # A parameter is lost within three standard errors of zero.
 _RUNAWAY, _VANISHING = 100.0, 1e-20  # Factors on a parameter's size.
 
-# The rows of a workspace's notes: the fit's start; the lowest point probed; in their first columns,
-# the cost there and the least cost seen at infinity; then rows that any probe may use.
-ORIGIN, LOWEST, _LOWEST_COST, ASYMPTOTE, SCRATCH = range(5)
+# The rows of a workspace's notes: the fit's start; the lowest point probed; in the first column,
+# the cost there; then rows that any probe may use.
+ORIGIN, LOWEST, _LOWEST_COST, SCRATCH = range(4)
 
 
 class Attempt(NamedTuple):

@@ -16,7 +16,7 @@ from fastada.fitting.search.attempt import Attempt, Spare, is_better, prepare, r
 from fastada.fitting.search.descent import Descent, FitSettings, ending, evaluation_limits
 from fastada.fitting.search.driver import solve
 from fastada.fitting.search.kernels import control, scaler
-from fastada.fitting.search.noise import FIRST_LENGTH, Rung, climb, is_noisy, is_ripple
+from fastada.fitting.search.noise import FIRST_LENGTH, Rung, climb, is_noisy, is_ripple, significant
 from fastada.fitting.search.plateaus import NOTE_ROWS
 from fastada.fitting.search.restarts import try_again
 from fastada.solvers.levenberg.state import (
@@ -43,10 +43,10 @@ _SAMPLE_TOLERANCE = 0.1
 _REFUSALS, _EVALUATIONS = 1, 8
 _LEAST_TRAVEL = 3.0  # In standard errors.
 _FIRST_LOOK = 16  # Evaluations before a descent pauses to look for noise.
-_NEAR, _MIDWAY, _FAR = 0.004, 0.4, 1.0  # How far to reach in looking for it.
-_MAX_APPROACHES, _MAX_BLIND_STEPS = 4, 8
+_NEAR, _MIDWAY, _FAR, _FARTHEST = 0.004, 0.4, 1.0, 100.0  # How far to reach in looking for it.
+_MAX_APPROACHES, _MAX_BLIND_STEPS, _AVERAGED = 4, 12, 4
 _FALSE_INFORMATION = 2.5  # So many times what steps of a standard error or two confirm.
-_CLOSE_MATCH = 0.3  # A discord.
+_MATCH, _CLOSE_MATCH = 1.3, 0.3  # Discords.
 _NEARBY = 4.5  # In variances of cost: three standard errors.
 
 
@@ -151,7 +151,7 @@ class Search:
             return best
         is_suspect = objective.may_be_noisy and (objective.is_rough or _is_troubled(best))
         if is_suspect and not best.is_clear:
-            self._look_for_noise(best.attempt, _FAR, _FAR, _MIDWAY)
+            self._look_for_noise(best.attempt, _FAR, _FARTHEST, _MIDWAY)
         if not self.is_noisy and (not best.is_clear or objective.has_edge()):
             best, is_suspect = self._persevere(best, start), objective.may_be_noisy
             if not best.is_clear:
@@ -188,7 +188,7 @@ class Search:
         for _ in range(_MAX_APPROACHES):
             length = max(rung.length / 4, FIRST_LENGTH)
             rung, fall = climb(self.objective, partial(self._linearise, x), rung, length)
-            near, agrees = rung.found, rung.discord < 1
+            near, agrees = rung.found, rung.discord < _MATCH
             if near is best and rung.discord < math.inf:
                 return best
             if not (self.is_noisy or self._is_due_to_noise(best, near, fall)):
@@ -206,7 +206,7 @@ class Search:
 
     def _is_due_to_noise(self, best: Descent, wide: Descent, fall: float) -> bool:
         """Wide steps do not confirm a minimum's errors. Is that more than a bend or a kink?"""
-        if not _is_significant(best):
+        if not significant(best).all():  # The model may do anything within such errors.
             return self._look_for_noise(best.attempt, _FAR / 10)
         if fall > _FALSE_INFORMATION and (self._is_ripple(best) or self._is_ripple(wide)):
             self.is_noisy = self._is_belied = True
@@ -221,23 +221,31 @@ class Search:
             return ending(BAD_START, attempt)
 
     def _settle(self, wide: Objective, found: Descent, x: Floats) -> Descent | None:
-        """Within a few standard errors the cost cannot judge steps: take half of each on trust."""
+        """Within a few standard errors the cost cannot judge steps: take half of each on trust.
+
+        Each point has noise of its own, so the answer is the mean of the last few estimates.
+        """
+        lower, upper, estimates = found.w[LOWER], found.w[UPPER], list[Floats]()
         for k in range(_MAX_BLIND_STEPS):
             if found.status != CONVERGED or self.budget <= 0:
                 break
-            if found.distance < (2 + k) / 4:
+            target = np.clip(x + found.w[STEP], lower, upper)
+            lands = ((target == lower) | (target == upper)) & (target != x)
+            estimates = [] if lands.any() else [*estimates, target]
+            if len(estimates) >= _AVERAGED and found.distance < (2 + k) / 4:
+                found.w[X] = np.clip(np.mean(estimates[-_AVERAGED:], axis=0), lower, upper)
                 return found
-            x = np.clip(x + found.w[STEP] / 2, found.w[LOWER], found.w[UPPER])
+            x = np.where(lands, target, (x + target) / 2)
             found = self._linearise(x, wide)
         return None
 
     def _polished(self, rough: Descent) -> Descent:
         """A narrow feature can pass for noise. But then short steps lead straight to a minimum."""
         found = self._descend(self.objective, rough.x, most=_EVALUATIONS)
-        if found.run.nfev - 1 - found.run.nit > _REFUSALS or not found.distance < 0.01:
+        if 2 * found.run.nit < found.run.nfev - 1 or not found.distance < 0.01:
             return rough
         if found.status == LIMIT and self.budget > 0:
-            found = self._descend(self.objective, found.x)
+            found = self._descend(self.objective, found.x, most=_FIRST_LOOK)
         if not found.is_clear:
             return rough
         usual, linearise = Rung(self.objective, found, 0.0, 0.0), partial(self._linearise, found.x)
@@ -326,11 +334,6 @@ def _is_troubled(found: Descent) -> bool:
         return True
     travel = w[X] - w[START]
     return bool(travel * travel @ w[DIAGONAL] < _LEAST_TRAVEL**2 * run.variance)
-
-
-def _is_significant(found: Descent) -> bool:
-    """Is each parameter three errors from zero? If not, the model may do anything within them."""
-    return bool(np.all(9 * found.run.variance * found.inverse.diagonal() < found.x * found.x))
 
 
 def _better(first: Descent, second: Descent) -> Descent:

@@ -10,9 +10,11 @@ import math
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.called import CalledModel
@@ -20,14 +22,14 @@ from fastada.fitting.objectives.objective import Objective
 from fastada.fitting.search.attempt import Attempt
 from fastada.fitting.search.descent import Descent
 from fastada.numerics.noise import scaled_difference
-from fastada.solvers.levenberg.state import DIAGONAL, LOWER, UPPER, Runs, Work, X
+from fastada.solvers.levenberg.state import DIAGONAL, LOWER, START, UPPER, Runs, Work, X
 from fastada.solvers.status import CONVERGED
 
 # The places of the values along a line. They are uneven, as `numerics.noise` advises.
 _POSITIONS = np.array([0.0, 9, 16, 25, 32, 39, 48])
 _SPACING = 8
 _RIPPLE_SPACINGS, _RIPPLE_LINES = (0.5, 1.5), 4  # In standard errors; for so many parameters.
-FIRST_LENGTH, _LONGEST = 1.5, 400.0  # Of a step, in standard errors.
+FIRST_LENGTH, _LONGEST = 1.5, 100.0  # Of a step, in standard errors.
 _MAX_RUNGS, _MAX_GROWTH = 14, 300.0
 # The factors by which the information may fall, and rise, between two rungs that agree.
 _FALL, _RISE = 1.8, 2.8
@@ -53,7 +55,7 @@ class Rung(NamedTuple):
     objective: Objective
     found: Descent
     length: float  # Zero for the usual differences.
-    discord: float  # With a neighbouring rung's. Below 1, they agree.
+    discord: float  # With a neighbouring rung's. Up to about 1, they agree.
 
 
 def climb(
@@ -64,41 +66,56 @@ def climb(
     `first` gives the axes to begin with. Unless its discord is infinite, it is a rung itself.
     Return also the factor by which the information falls from there to the next.
     """
-    near, fall = first.found, 0.0
-    steps, room = _first_steps(near, length), (near.w[UPPER] - near.w[LOWER]) / 4
     last, best = first if first.discord < math.inf else None, first._replace(discord=math.inf)
+    steps, found, fall, least = _first_steps(first.found, length), first.found, 0.0, 0.0
     for _ in range(_MAX_RUNGS):
-        excess = np.fmax(np.max(abs(steps) / room, axis=1, keepdims=True), 1)
+        excess = np.fmax(np.max(abs(steps) / _room(found), axis=1, keepdims=True), 1)
         wide = WideObjective(inner, steps / excess)
-        rung = Rung(wide, linearise(wide), length, math.inf)
-        if rung.found.status != CONVERGED:
+        if (found := linearise(wide)).status != CONVERGED:
             break
-        fall = fall or float(np.exp(-_changes(near, rung.found)[0].min()))
-        before = best.discord
-        if last and (last is first or excess.max() < 1.4):  # Equal steps would agree on noise too.
-            best = min(best, _compared(last, rung), key=lambda each: each.discord)
+        rung, before = Rung(wide, found, length, _UNCONFIRMED), best.discord
+        fall = fall or float(np.exp(-_changes(first.found, found)[0].min()))
         # How many standard errors each axis of the steps spans. Noise adds to that.
-        axes, spans, _ = np.linalg.svd(wide.steps @ rung.found.qr()[0].T)
-        spans /= math.sqrt(rung.found.run.variance)
-        last = rung if spans.min() > length / 2 else None
-        length *= 2 if last else 1
-        if last and best.discord == math.inf:
-            best = rung._replace(discord=_UNCONFIRMED)
-        is_best = before == best.discord and (before < 1 or not best.length)
-        is_done = best.discord < (_CLOSE if best.length else _EXACT) or (
-            is_best and before < math.inf
-        )
-        if is_done or length > _LONGEST or not spans.max() < 10 * _LONGEST:
+        axes, spans, _ = np.linalg.svd(wide.steps @ found.qr()[0].T)
+        spans /= math.sqrt(found.run.variance)
+        is_cramped = excess.max() > 1.4 and spans.min() < 1.3 * least
+        if last and not is_cramped:  # Equal steps would agree on noise too.
+            best = min(best, _compared(last, rung), key=attrgetter("discord"))
+        last, least = rung if spans.min() > length / 2 else None, spans.min()
+        if last or is_cramped:
+            best, length = min(best, rung, key=attrgetter("discord")), 2 * length
+        is_past_best = before == best.discord < (1 if best.length else math.inf)
+        is_wild = best.discord < _UNCONFIRMED and spans.max() > 3 * length
+        if best.discord < (_CLOSE if best.length else _EXACT) or is_past_best:
             break
-        steps = np.clip(length / spans, 1.7 if last else 1, _MAX_GROWTH)[:, None] * axes.T
-        steps = steps @ wide.steps
+        if is_cramped or is_wild or not max(length, spans.max() / 10) < _LONGEST:
+            break
+        factors = np.clip(length / spans, 1.7 if last else 1, _MAX_GROWTH)
+        steps = factors[:, None] * (axes.T @ wide.steps)
     return best, fall
+
+
+def _room(found: Descent) -> Floats:
+    """Keep the steps inside the bounds, and keep a well determined parameter's sign.
+
+    With a negative rate, an ODE may take for ever to solve.
+    """
+    size = np.maximum(abs(found.x), abs(found.w[START]))
+    errors = np.sqrt(found.run.variance * found.inverse.diagonal())
+    is_limited = significant(found) & (found.w[START] != 0)
+    room = np.where(is_limited, np.maximum(0.45 * size, 4 * errors), math.inf)
+    return np.minimum(room, (found.w[UPPER] - found.w[LOWER]) / 4)
+
+
+def significant(found: Descent) -> NDArray[np.bool_]:
+    """Flag the parameters that are three standard errors from zero."""
+    return 9 * found.run.variance * found.inverse.diagonal() < found.x * found.x
 
 
 def _first_steps(near: Descent, length: float) -> Floats:
     if np.isfinite(near.inverse).all() and (r := near.qr()[0]).diagonal().all():
         return length * math.sqrt(near.run.variance) * np.linalg.inv(r).T
-    return np.diag(_reach(near.attempt) / 50)
+    return np.diag(_reach(near.attempt, 0.02))
 
 
 def _compared(short: Rung, long: Rung) -> Rung:
@@ -106,7 +123,8 @@ def _compared(short: Rung, long: Rung) -> Rung:
     gains, shift = _changes(short.found, long.found)
     discord = max(-gains.min() / math.log(_FALL), gains.max() / math.log(_RISE), shift / 2)
     if short.length:
-        return (short if gains.max() > max(0.45, -gains.min()) else long)._replace(discord=discord)
+        has_bent = gains.mean() > 0.3 or gains.max() > 0.9
+        return (short if has_bent else long)._replace(discord=discord)
     # A rise in only some directions may be the model's bending.
     is_confirmed = abs(gains.min()) < _CLOSE * math.log(_FALL)
     return short._replace(discord=discord / 2) if is_confirmed else long._replace(discord=discord)
@@ -126,17 +144,17 @@ def _changes(first: Descent, second: Descent) -> tuple[Floats, float]:
     return 2 * np.log(np.linalg.svd(change, compute_uv=False)), shift
 
 
-def _reach(attempt: Attempt) -> Floats:
+def _reach(attempt: Attempt, reach: float) -> Floats:
     """Return moves that are long beside each parameter's own error, and short beside its size."""
     p, errors = attempt.w[X], np.sqrt(attempt.runs[0].variance / attempt.w[DIAGONAL])
-    return np.fmin(50 * errors, 7e-3 * np.where(p, abs(p), 1.0))
+    return np.fmin(50 * reach * errors, 7e-3 * min(reach, 1) * np.where(p, abs(p), 1.0))
 
 
 def is_noisy(objective: Objective, attempt: Attempt, reach: float, seed: int) -> bool:
-    """Look for noise along a random line from X. `reach`, up to 1, scales its length."""
+    """Look for noise along a random line from X. `reach` scales its length."""
     p, rng, count = attempt.w[X], np.random.default_rng(seed), len(_POSITIONS)
     above, below = attempt.w[UPPER] - p, p - attempt.w[LOWER]
-    spacing = np.maximum(reach * _reach(attempt), 64 * np.spacing(abs(p)))
+    spacing = np.maximum(_reach(attempt, reach), 64 * np.spacing(abs(p)))
     spacing = np.minimum(spacing, np.maximum(above, below) / (count + 1))
     # No regular direction would do: scaling all the rates leaves a solver's errors alone.
     move = spacing * rng.uniform(0.5, 1, len(p)) * rng.permutation(np.resize([1, -1], len(p)))

@@ -39,7 +39,7 @@ def escape(fit: Fit, space: Workspace) -> int:
     Return the status of the attempt that replaced the best one, or BAD_START if none did.
     """
     best, other, notes = space
-    run, w, escaped = best.runs[0], best.w, BAD_START
+    run, w = best.runs[0], best.w
     for i in range(variables(w)):
         notes[_BASE, i] = notes[ORIGIN, i] if _is_adrift(space, i) else w[X, i]
     for i in range(variables(w)):
@@ -54,8 +54,8 @@ def escape(fit: Fit, space: Workspace) -> int:
         enough = margin(run) if status == CONVERGED else max(margin(run), run.variance)
         if status != BAD_START and other.runs[0].value < run.value - enough:
             replace(best, other)
-            escaped = status
-    return escaped
+            return status
+    return BAD_START
 
 
 def is_plateau(space: Workspace) -> bool:

@@ -11,7 +11,6 @@ further along the same valley, where those parameters come back with the opposit
 import math
 
 from fastada.fitting.search.attempt import (
-    ASYMPTOTE,
     SCRATCH,
     Fit,
     Workspace,
@@ -45,7 +44,7 @@ _FIRST_EVALUATIONS, _MAX_EVALUATIONS = 3, 15  # For one point of a profile.
 _STRIDE = 16.0  # The factor on a parameter from one point of its valley to the next.
 _CLEAR_RISE = 20.0  # In margins: more than a descent's inaccuracy.
 _MAX_STRIDES = 12
-_MAX_INWARD_STRIDES, _MAX_HOMEWARD_STRIDES = 6, 40
+_MAX_HOMEWARD_STRIDES = 40
 _MAX_INFLATION = 1e6  # Of a variance, by the other parameters. Beyond it lies a valley, not a kink.
 _MAX_FOLLOWED = 8  # Parameters. Any one that takes part in a valley is enough to follow it.
 _LEVEL = SCRATCH  # 1 for a parameter that the profile does not stop from growing.
@@ -76,24 +75,18 @@ def profile(fit: Fit, space: Workspace, i: int, target: float) -> tuple[int, flo
 def walk(fit: Fit, space: Workspace, i: int, centre: float, move: float, ratio: float) -> float:
     """Profile at `centre + move`, with `move` scaled by `ratio` for as long as the cost falls.
 
-    Return the first of those costs. Note an asymptote: a fall that levels off as `move` grows.
+    Return the first of those costs.
     """
     run = space.best.runs[0]
     start_profile(space)
     first = latest = run.value
-    unfallen = min(run.value, lowest_cost(space)) - margin(run)
     for k in range(_MAX_STRIDES):
         before = latest
-        status, latest = profile(fit, space, i, centre + move)
+        latest = profile(fit, space, i, centre + move)[1]
         first, move = first if k else latest, move * ratio
         # Beyond infinity the cost is at first no lower than it was on this side.
         is_first_beyond = k == 0 and (centre + move / ratio) * space.best.w[X, i] < real(0)
         if not latest < before + (margin(run) if is_first_beyond else -margin(run)):
-            is_level = status == CONVERGED and latest < before + margin(run) and before < unfallen
-            is_open = ratio >= real(_STRIDE) and abs(space.other.w[X, i] * ratio) >= abs(move)
-            # A parameter that has lost all effect, as a step's steepness does, is at its limit.
-            if is_level and is_open and not is_idle(space.other.runs[0], space.other.w, i):
-                space.notes[ASYMPTOTE, 0] = min(space.notes[ASYMPTOTE, 0], latest)
             break
     return first
 
@@ -120,17 +113,14 @@ def follow_valleys(fit: Fit, space: Workspace) -> None:
 
 
 def _follow(fit: Fit, space: Workspace, i: int) -> None:
-    """Walk up and down. If either way is open, try beyond infinity, and at zero."""
+    """Walk up and down. If the way up is open, come back from beyond infinity."""
     run, at, zero, stride = space.best.runs[0], space.best.w[X, i], real(0), real(_STRIDE)
     level = run.value + margin(run)
     grows = walk(fit, space, i, zero, at * stride, stride) <= level
     space.notes[_LEVEL, i] = grows and abs(space.other.w[X, i]) >= abs(at * stride)  # No bound.
-    shrinks = walk(fit, space, i, zero, at / stride, real(1) / stride) <= level
+    walk(fit, space, i, zero, at / stride, real(1) / stride)
     if grows:
         walk(fit, space, i, zero, -at / stride, real(1) / stride)
-    if grows or shrinks:
-        start_profile(space)
-        profile(fit, space, i, zero)
 
 
 def _may_be_in_valley(run: Run, w: Work, i: int) -> bool:
@@ -138,37 +128,11 @@ def _may_be_in_valley(run: Run, w: Work, i: int) -> bool:
     return is_free and is_lost(run, w, i) and not is_idle(run, w, i)
 
 
-def is_at_asymptote(space: Workspace, value: float) -> bool:
-    """Is this cost no lower than one that a walk has seen at infinity?"""
-    return space.notes[ASYMPTOTE, 0] < value + real(_CLEAR_RISE) * margin(space.best.runs[0])
-
-
 def recedes(fit: Fit, space: Workspace) -> bool:
-    """After `follow_valleys` has found nothing lower, is the least cost at infinity?
+    """Have parameters run away, of which none can walk back to its start on a level floor?
 
-    Then it costs nothing to let some parameter grow, and more and more to shrink it. Where
-    parameters are redundant instead, the floor of the valley is level up to an abrupt end.
+    Then the least cost is at infinity. Redundant parameters may stray as far, but can return.
     """
-    run, w = space.best.runs[0], space.best.w
-    if is_at_asymptote(space, run.value) or _cannot_return(fit, space):
-        return True
-    for i in range(variables(w) if _count_level(space) else 0):
-        # A descent may have failed to show that this one can grow. A level first stride does.
-        is_level, target = space.notes[_LEVEL, i] != real(0), w[X, i]
-        is_tried = is_level or (i < _MAX_FOLLOWED and _may_be_in_valley(run, w, i))
-        start_profile(space)
-        for k in range(_MAX_INWARD_STRIDES if is_tried else 0):
-            target /= real(_STRIDE)
-            status, value = profile(fit, space, i, target)
-            if value > run.value + real(_CLEAR_RISE) * margin(run):
-                if status == CONVERGED and value < run.value + run.variance and (is_level or k > 0):
-                    return True
-                break
-    return False
-
-
-def _cannot_return(fit: Fit, space: Workspace) -> bool:
-    """Have parameters run away, of which none can walk back to its start on a level floor?"""
     run, w, tried = space.best.runs[0], space.best.w, 0
     for i in range(variables(w)):
         if tried < _MAX_FOLLOWED and has_run_away(space, i):

@@ -1,10 +1,7 @@
 """What is done when the first descent does not settle a fit: probe, and restart from lower down."""
 
-import math
-
 from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.search.attempt import (
-    ASYMPTOTE,
     LOWEST,
     ORIGIN,
     Attempt,
@@ -28,7 +25,6 @@ from fastada.fitting.search.edges import probe_edges
 from fastada.fitting.search.plateaus import escape, is_plateau
 from fastada.fitting.search.profiles import (
     follow_valleys,
-    is_at_asymptote,
     is_stationary_but_for_one,
     mark_undetermined,
     recedes,
@@ -72,7 +68,6 @@ def try_again(fit: Fit, status: int, best: Attempt, spare: Spare) -> int:
 def _restart_from_probes(fit: Fit, status: int, space: Workspace) -> int:
     best, other, notes = space
     run = best.runs[0]
-    notes[ASYMPTOTE, 0] = real(math.inf)
     for _ in range(_MAX_RESTARTS):
         if is_settled(status, best) or budget(fit) <= 0:
             return status
@@ -106,8 +101,8 @@ def _restart_from_probes(fit: Fit, status: int, space: Workspace) -> int:
 
 
 def _has_progress(space: Workspace) -> bool:
-    run, lowest = space.best.runs[0], lowest_cost(space)
-    return lowest < run.value - margin(run) and not is_at_asymptote(space, lowest)
+    run = space.best.runs[0]
+    return lowest_cost(space) < run.value - margin(run)
 
 
 def _look_around(fit: Fit, status: int, space: Workspace) -> bool:
