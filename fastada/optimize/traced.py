@@ -42,8 +42,10 @@ def solve_traced(
     calls, before = function.calls, session.runs["nfev"][0]
     start = session.view(TRIAL).copy()
     try:
-        function.prepare(start, inputs)
+        value = function.prepare(start, inputs)
         with _tier_for(function):
+            if function.is_replayed_alone:
+                function.confirm(start, session.bounds, inputs, value)
             return _solve(session, function, start, inputs, observe), None
     except Untraceable as doubt:
         reason = str(doubt)
@@ -75,9 +77,6 @@ def _solve(
     inputs: Inputs,
     observe: Callable[[Session], bool] | None,
 ) -> int:
-    bounds = session.bounds
-    if function.is_replayed_alone:
-        function.confirm(start, bounds, inputs)
     if function.is_random:
         session.runs["thorough"] = True  # Its noise then shows at once.
     status = session.solve(_loop(function, inputs), observe)
@@ -86,12 +85,14 @@ def _solve(
         session.view(X)[...] = start
         raise Untraceable(f"{definition(function.signature.fun)} has steps or infinite slopes")
     if not function.watched:
+        run = session.runs[0]
         try:
-            value = function.confirm(session.view(X), bounds, inputs)
+            value = function.confirm(
+                session.view(X), session.bounds, inputs, run["sign"] * run["value"]
+            )
         except Untraceable:
             session.view(X)[...] = start  # The run followed another function.
             raise
-        run = session.runs[0]
         if not (run["weight_decay"] or function.is_random or session.control == "anneal"):
             run["value"] = run["sign"] * value
     return status

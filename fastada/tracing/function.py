@@ -75,8 +75,8 @@ class TracedFunction:
         del self.recordings[1:]
         self.signature, self._is_rebound = signature, True
 
-    def prepare(self, x: np.ndarray, inputs: Inputs = ()) -> None:
-        """Have a recording for the start, leaving the function's world as it was."""
+    def prepare(self, x: np.ndarray, inputs: Inputs = ()) -> float:
+        """Return the record's value at the start, leaving the function's world as it was."""
         result = self._replay(x, inputs)
         if result is None:
             with suppress(Undefined):
@@ -84,6 +84,7 @@ class TracedFunction:
                 sandbox.chance.rewind()
         if result is None or not math.isfinite(result[0] + result[1].sum()):
             raise Untraceable(f"{definition(self.signature.fun)} has no finite slope at the start")
+        return result[0]
 
     def compiled_recording(self, inputs: Inputs) -> Recording | None:
         """Return the latest recording, with these inputs, if compiled code may replay it."""
@@ -137,16 +138,19 @@ class TracedFunction:
         finally:
             self.may_change = True
 
-    def confirm(self, x: np.ndarray, bounds: Box | None, inputs: Inputs = ()) -> float:
+    def confirm(
+        self, x: np.ndarray, bounds: Box | None, inputs: Inputs = (), replayed: float = math.nan
+    ) -> float:
         """Compare with the real function at `x` and nearby, and so in a directional derivative.
 
-        Return the real value at `x`.
+        Return the real value at `x`. `replayed` is the record's, if the caller has it.
         """
         if self.is_random:
             self._checked.clear()
             return self.evaluate(x, inputs)[0]
         value, flat = self.real(x, inputs), x.reshape(-1).view(np.float64)
-        self.evaluate(x, inputs, real=value)
+        if not abs(replayed - value) <= _TOLERANCE * abs(value):
+            self.evaluate(x, inputs, real=value)
         nearby = flat + (step := _step(flat, _NEARBY))
         if bounds:
             is_inside = (nearby >= bounds[0]) & (nearby <= bounds[1])

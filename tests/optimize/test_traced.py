@@ -1,5 +1,6 @@
 """Tracing gives the right answer or says why not, and leaves the user's code as it was."""
 
+import contextlib
 import functools
 import itertools
 import logging
@@ -152,6 +153,33 @@ def test_no_stand_in_is_left_in_the_users_objects():
     assert type(model.last) is np.float64
     assert model.frame["fit"].dtype == float
     pickle.dumps(vars(model))
+
+
+def test_parents_and_decorators_run_in_the_sandbox_too(capsys):
+    @contextlib.contextmanager
+    def announced():
+        print("evaluating")
+        yield
+
+    class Base:
+        def __init__(self, target):
+            self.target = target
+
+        def cost(self, x):
+            with announced():
+                return np.sum(np.square(x - self.target))
+
+    class Child(Base):
+        def __init__(self):
+            super().__init__(TARGET)
+
+        @np.errstate(all="ignore")
+        def cost(self, x):
+            return super().cost(x) + 1
+
+    result = minimize(lambda x: Child().cost(x), np.zeros(3))
+    assert_solved(result)
+    assert capsys.readouterr().out.count("evaluating") == result.nfev
 
 
 def caching_objectives():

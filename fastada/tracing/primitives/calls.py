@@ -28,7 +28,9 @@ def step(
         program = record.compute()
         try:
             with np.errstate(all="ignore"):
-                shapes = list(map(np.shape, program.results_of(made)[:-1]))
+                shapes = list(
+                    map(np.shape, function(*program.operands_of(made, program.values))[:-1])
+                )
         except Exception:
             record.holds_here_only = True
             raise

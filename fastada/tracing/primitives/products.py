@@ -18,6 +18,7 @@ from fastada.tracing.record.regions import ACTIVE, CONSTANT
 from fastada.tracing.record.steps import PRODUCT, VALUES, Matrix
 
 # Past this many multiplications, BLAS repays the return to Python.
+# It does so sooner on two matrices.
 _MOST_PRODUCTS = 100_000
 
 
@@ -40,7 +41,7 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
         return np.zeros(shape)
     if len(a.shape) > 2:
         a = a.reshape(m, k)
-    if m * k * n > _MOST_PRODUCTS:
+    if m * k * n > (_MOST_PRODUCTS if min(m, n) == 1 else _MOST_PRODUCTS // 8):
         a, b = a.reshape(m, k), b.reshape(k, n)
         return store(_by_blas(a, b, (m, n)).reshape(shape), out)
     (left, level), (right, other_level) = _matrix(record, a, 0), _matrix(record, b, 1)
@@ -209,6 +210,9 @@ def sparse_product(dense: Any, matrix: Any) -> Any:
     matrix, dense = matrix.tocsr(), as_array(dense)
     if dense.shape[:1] != matrix.shape[1:]:
         raise ValueError(f"matmul: shapes {matrix.shape} and {dense.shape} are not aligned")
+    if dense.ndim == 1 and 0 < matrix.nnz < _MOST_PRODUCTS // 20:
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        return call(np.bincount, rows, dense[matrix.indices] * matrix.data, matrix.shape[0])
     transposed, shape = matrix.T, matrix.shape[:1] + dense.shape[1:]
     return step(lambda x: (matrix @ x, lambda g: (transposed @ g,)), dense, shapes=[shape])
 

@@ -1,6 +1,6 @@
 """Differences, interpolation, convolution and Fourier transforms."""
 
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -17,6 +17,7 @@ from fastada.tracing.record.regions import DATA
 from fastada.tracing.record.steps import PRODUCT, SEARCH, VALUES
 
 _MOST_PRODUCTS = 200_000  # Past this, NumPy's convolution repays the return to Python.
+_LONGEST_DENSE = 64  # And past this, its FFT does.
 
 
 def _along(a: Any, axis: int, part: Any) -> Any:
@@ -112,6 +113,16 @@ def _fourier(
     return *transform(real if imag is None else real + 1j * imag, inverse), pull_back
 
 
+@lru_cache(maxsize=8)
+def _dense(size: int, inverse: bool) -> Floats:
+    """Return the transform as a real matrix, for a row of real and then imaginary parts."""
+    waves = np.fft.fft(np.eye(size))
+    real, imag = waves.real, -waves.imag if inverse else waves.imag
+    matrix = np.block([[real, imag], [-imag, real]])
+    matrix.flags.writeable = False
+    return matrix
+
+
 def _resized(a: Any, axis: int, length: int) -> Any:
     if length <= a.shape[axis]:
         return a if length == a.shape[axis] else _along(a, axis, slice(length))
@@ -135,7 +146,11 @@ def _transform(inverse: bool, is_real: bool, a: Any, s: Any, axes: Any, norm: An
         weights = np.where(2 * k < s[-1], 2.0, 0.0) - (k == 0) + (2 * k == s[-1])
         a = a * weights.reshape((-1,) + (1,) * (a.ndim - 1 - last % a.ndim))
     parts = (a.real, a.imag) if contents((a,)) & COMPLEX else (a,)
-    real, imag = step(partial(_fourier, axes, inverse), *parts, shapes=[a.shape] * 2)
+    if a.ndim == 1 and a.size <= _LONGEST_DENSE:
+        both = call(np.concatenate, parts)
+        real, imag = call(np.matmul, both, _dense(a.size, inverse)[: both.size]).reshape(2, -1)
+    else:
+        real, imag = step(partial(_fourier, axes, inverse), *parts, shapes=[a.shape] * 2)
     result = real if inverse and is_real else join(real, imag)
     if is_real and not inverse:
         result = _along(result, last, slice(s[-1] // 2 + 1))

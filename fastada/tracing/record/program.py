@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +56,7 @@ class Program:
         self.code, self.kernels = code, replayer()
         self._block = _PLAIN_BLOCK if is_plain() else BLOCK
         self._pullbacks: dict[int, Pullback] = {}
+        self._known_views: dict[tuple[int, bool], tuple[list[Any], list[Floats]]] = {}
         self._other_frames: list[Frame] = []
         self.values = np.empty(code.size)
         self.adjoints = np.zeros(code.size if is_finished else 0)
@@ -77,7 +78,7 @@ class Program:
         else:
             for k in range(-count, 0):
                 self.values[code.slots[k]] = code.numbers[k]
-        self.steps = np.frombuffer(code.steps[self._steps :], _STEP)
+        self.steps: np.ndarray = np.frombuffer(code.steps[self._steps :], _STEP)
         self._numbers, self._steps = len(code.numbers), len(code.steps)
         self.frame: Frame = (self.steps, *self._rest)  # type: ignore[assignment]
 
@@ -103,41 +104,49 @@ class Program:
 
     def forward(self) -> bool:
         """Compute the values. Return whether the guards held."""
-        at, steps = self.kernels.forward.call(self.frame, 0), self.steps
+        run, steps = self.kernels.forward.call, self.steps
+        at = run(self.frame, 0)
         while at < len(steps):
-            if steps[at, 0] == CALL:
-                self._make_call(steps[at, 2])
-            elif steps[at, 0] == THREADED:
+            if steps.item(at, 0) == CALL:
+                number = steps.item(at, 2)
+                operands, targets = self._views(number, self.values)
+                *results, self._pullbacks[number] = self.code.calls[number].function(*operands)
+                for target, result in zip(targets, results, strict=True):
+                    target[...] = result
+            elif steps.item(at, 0) == THREADED:
                 self._share_out(at)
             else:
                 return False
-            at = self.kernels.forward.call(self.frame, at + 1)
+            at = run(self.frame, at + 1)
         return True
 
     def reverse(self) -> None:
         """Carry the adjoints back to the inputs."""
-        at = len(self.steps)
-        while (at := self.kernels.reverse.call(self.frame, at - 1)) >= 0:
-            number = self.steps[at, 2]
-            call = self.code.calls[number]
-            results = [_view(self.adjoints, *place) for place in call.results]
-            shares = self._pullbacks.pop(number)(*results)
-            for operand, share in zip(call.operands, shares, strict=True):
-                if share is not None and isinstance(operand, tuple):
-                    target = _view(self.adjoints, *operand)
+        at, run = len(self.steps), self.kernels.reverse.call
+        while (at := run(self.frame, at - 1)) >= 0:
+            number = self.steps.item(at, 2)
+            targets, results = self._views(number, self.adjoints)
+            for target, share in zip(targets, self._pullbacks.pop(number)(*results), strict=True):
+                if share is not None and target is not None:
                     target += share
             for result in results:
                 result.fill(0.0)
 
-    def results_of(self, call: Call) -> tuple:
-        operands = [_view(self.values, *a) if isinstance(a, tuple) else a for a in call.operands]
-        return call.function(*operands)
+    def operands_of(self, call: Call, memory: Floats) -> list[Any]:
+        """Return a call's operands, or among the adjoints theirs, with None for constants."""
+        is_values = memory is self.values
+        return [
+            _view(memory, *a) if type(a) is tuple else a if is_values else None
+            for a in call.operands
+        ]
 
-    def _make_call(self, number: int) -> None:
-        call = self.code.calls[number]
-        *results, self._pullbacks[number] = self.results_of(call)
-        for place, result in zip(call.results, results, strict=True):
-            _view(self.values, *place)[...] = result
+    def _views(self, number: int, memory: Floats) -> tuple[list[Any], list[Floats]]:
+        key = number, memory is self.values
+        if key not in self._known_views:
+            call = self.code.calls[number]
+            results = [_view(memory, *place) for place in call.results]
+            self._known_views[key] = self.operands_of(call, memory), results
+        return self._known_views[key]
 
     def _share_out(self, at: int) -> None:
         size, outputs = int(self.steps[at, 3]), self._details[self.steps[at, 2]]

@@ -7,7 +7,7 @@ from operator import is_
 import numpy as np
 
 # Past this, comparing arrays with copies of them costs more than tracing again.
-_MOST_BYTES = 2**20
+_MOST_BYTES = 2**22
 
 
 class Readings:
@@ -27,8 +27,7 @@ class Readings:
         self._bytes += array.nbytes
         self.are_complete &= self._bytes <= _MOST_BYTES and not array.dtype.hasobject
         if self.are_complete:
-            contents, shape = array.tobytes(), array.shape
-            self._tests.append(lambda: array.shape == shape and array.tobytes() == contents)
+            self._tests.append(partial(np.array_equal, array, array.copy()))
 
     def still_hold(self) -> bool:
         return self.are_complete and all(test() for test in self._tests)

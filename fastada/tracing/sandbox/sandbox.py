@@ -9,6 +9,7 @@ import builtins
 import copy
 import enum
 import random
+import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +31,7 @@ from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import as_array
 from fastada.tracing.arrays.base import TRACED, Unknown, contents
 from fastada.tracing.arrays.elementwise import Data
-from fastada.tracing.record.record import Record
+from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.sandbox import library
 from fastada.tracing.sandbox.draws import GENERATORS, Chance, Draws
 from fastada.tracing.sandbox.objects import (
@@ -150,7 +151,12 @@ class Sandbox:
         source = origin(value.__globals__.get("__name__"))
         if source == LIBRARY:
             return library.stand_in(value)
-        return self.rebuilt(value) if source == USERS else self._unless_acting(value, source)
+        is_decorated = source == PURE and value.__closure__
+        return (
+            self.rebuilt(value)
+            if source == USERS or is_decorated
+            else self._unless_acting(value, source)
+        )
 
     def _unless_acting(self, value: Any, source: int) -> Any:
         return Withheld(value, self) if source == ACTING else value
@@ -182,8 +188,7 @@ class Sandbox:
         if cell.cell_contents is _UNFILLED:
             cell.cell_contents = None  # A function can be in its own closure.
             value = original.cell_contents if _is_filled(original) else None
-            # `super()` looks for its class here.
-            given = cell.cell_contents = value if _is_base(value) else self.convert(value)
+            given = cell.cell_contents = self.convert(value)
             self.watch(lambda: cell.cell_contents is not given)
 
     def _scope(self, original: dict[str, Any]) -> Scope:
@@ -299,12 +304,21 @@ def _items(container: Any) -> list[object]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
-def _is_base(value: object) -> bool:
-    """Whether this is a class that one of its own methods closes over."""
-    return isinstance(value, type) and any(
-        "__class__" in getattr(getattr(member, "__code__", None), "co_freevars", ())
-        for member in vars(value).values()
-    )
+class _Super:
+    """Stands in for `super`, so that a parent's methods run in the sandbox too."""
+
+    def __init__(self, *args: Any) -> None:
+        frame = sys._getframe(1)
+        names = frame.f_locals
+        cls, instance = args or (names["__class__"], names[frame.f_code.co_varnames[0]])
+        self._instance, self._parent = instance, super(library.unwrap(cls), instance)
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        value = getattr(own["_parent"], name)
+        if type(value) is not MethodType or value.__self__ is not own["_instance"]:
+            return value
+        return MethodType(CURRENT.get().sandbox.convert(value.__func__), own["_instance"])
 
 
 def _import(
@@ -321,5 +335,5 @@ def _acts(name: str) -> Function:
 
 
 _UNFILLED = object()
-_BUILTINS = vars(builtins) | BUILTINS | {"__import__": _import}
+_BUILTINS = vars(builtins) | BUILTINS | {"__import__": _import, "super": _Super}
 _BUILTINS |= {name: _acts(name) for name in ("print", "open", "input", "breakpoint")}
