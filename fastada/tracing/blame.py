@@ -7,8 +7,7 @@ from types import FrameType
 from typing import NoReturn
 
 from fastada.tracing.graph import Untraceable
-
-_LIBRARIES = ("fastada.", "numpy.", "scipy.", "pandas.")
+from fastada.tracing.sandbox.origins import USERS, origin
 
 
 class Refusals:
@@ -42,6 +41,6 @@ def definition(function: object) -> str:
 
 def _first_of_users(frames: Iterable[tuple[FrameType, int]]) -> str:
     for frame, line in frames:
-        if not f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES):
+        if origin(frame.f_globals.get("__name__")) == USERS:
             return f"{frame.f_code.co_filename}, line {line},"
     return "the function"

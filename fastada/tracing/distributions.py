@@ -44,6 +44,11 @@ class Distribution:
 
 def formula(family: Any, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
     """Return ``family.name(x, ...)``, where the family's own methods accept stand-ins."""
+    if name == "nnlf":
+        return -np.sum(formula(family, "logpdf", *arguments, *x))
+    if name == "ppf":
+        shapes, loc, scale = family._parse_args(*arguments, **named)
+        return np.where(scale > 0, loc + scale * family._ppf(np.asarray(x), *shapes), math.nan)
     if name not in _OUTSIDE:
         raise NotImplementedError(f"scipy.stats.{family.name}.{name} has no formula here")
     below, above = _OUTSIDE[name]

@@ -82,6 +82,7 @@ class TracedFunction:
             with suppress(Undefined):
                 result, sandbox = self._trace(x, inputs)
                 sandbox.chance.rewind()
+                result = self._off_any_special_case(x, inputs, result)
         if result is None or not math.isfinite(result[0] + result[1].sum()):
             raise Untraceable(f"{definition(self.signature.fun)} has no finite slope at the start")
         return result[0]
@@ -115,6 +116,7 @@ class TracedFunction:
                 if math.isfinite(real):
                     raise self._disagreement() from None
                 return real, flat * math.nan
+            result = self._off_any_special_case(x, inputs, result)
             is_new = self.recordings[0].digest not in self._checked
             if is_new or self.watched:
                 sandbox.chance.rewind()  # The real call is to make the same draws.
@@ -223,6 +225,30 @@ class TracedFunction:
                 self._thorough = True
             else:
                 raise failure or self._disagreement()
+
+    def _off_any_special_case(
+        self, x: np.ndarray, inputs: Inputs, result: tuple[float, Floats]
+    ) -> tuple[float, Floats]:
+        """Mend the gradient of a new record that holds at `x` alone, as after ``if p == 0``.
+
+        Its value is right, but its slopes are those of the special case. Those of the general case
+        on either side take their place.
+        """
+        latest, flat, value = self.recordings[0], x.reshape(-1).view(np.float64), result[0]
+        if self.is_random or not latest.record.has_guards or not math.isfinite(value):
+            return result
+        least = abs(_step(flat, 1e-12)) + 1e-6 * (flat == 0)
+        if latest.replay(flat + least, inputs) or latest.replay(flat - least, inputs):
+            return result
+        latest.record.holds_here_only, slopes = True, []
+        for step in np.outer((1, -1), abs(_step(flat, 1e-5))):
+            beside = (flat + step).view(x.dtype).reshape(x.shape)
+            with suppress(Undefined):
+                there, slope = self._replay(beside, inputs) or self._trace(beside, inputs)[0]
+                if abs(there - value) <= 10 * abs(slope) @ abs(step) + 1e-9 * abs(value):
+                    slopes.append(slope)
+        self.recordings.insert(0, latest)
+        return (value, np.mean(slopes, 0)) if slopes else result
 
     def _keep(self, recording: Recording, sandbox: Sandbox) -> None:
         self._has_state |= sandbox.has_changed_state()

@@ -326,6 +326,9 @@ def test_an_objective_that_seeds_itself_is_not_random():
         shift = np.random.randn(3) - np.random.RandomState(0).randn(3)  # noqa: NPY002
         return bowl(x + shift)
 
+    function = value_and_grad(fun)
+    function(np.zeros(3))
+    assert not function.function.is_random
     assert_solved(minimize(fun, np.zeros(3)))
 
 
@@ -366,7 +369,7 @@ def test_complex_variables():
     assert_solved(minimize(lambda z: np.sum(abs(z - goal) ** 2), 0j * goal), x=goal)
 
 
-@pytest.mark.parametrize("size", [5000, 200_000])
+@pytest.mark.parametrize("size", [5000, 600_000])
 def test_value_and_grad_sees_every_change(size):
     data, scale, model = np.ones(size), [1.0], SimpleNamespace(shift=0.0)
 
@@ -388,6 +391,48 @@ def test_value_and_grad_sees_every_change(size):
     assert gradient([[2]], 3) == (19.0, [[25.0]])
     assert gradient([[2, 1]], 3)[0] == 20.0
     assert (gradient.derivatives, gradient.reason) == ("traced", None)
+
+
+def kepler(e):
+    anomaly = 1.0
+    while abs(miss := anomaly - e[0] * np.sin(anomaly) - 1) > 1e-12:
+        anomaly -= miss / (1 - e[0] * np.cos(anomaly))
+    return anomaly
+
+
+@pytest.mark.parametrize(
+    ("fun", "slope"),
+    [
+        (lambda p: 1 + 3 * p[0] if p[0] != 0 else 1.0, 3),
+        (lambda p: np.log(2) if p[0] == 0 else (2 ** p[0] - 1) / p[0], np.log(2) ** 2 / 2),
+        (lambda p: np.where(p == 0, 1.0, np.expm1(p) / np.where(p == 0, 1, p)).sum(), 0.5),
+        (lambda p: 1e10 if p[0] < 0 else 2.0 if p[0] == 0 else 2 - p[0], -1),
+        (kepler, np.sin(1)),
+    ],
+)
+def test_a_special_case_does_not_hide_the_slope(fun, slope):
+    gradient = value_and_grad(fun)
+    for _ in range(2):
+        assert gradient([0.0])[1][0] == pytest.approx(slope, rel=1e-4)
+    assert gradient.derivatives == "traced"
+
+
+def test_a_variable_skipped_at_its_bound_can_leave_it():
+    def fun(p):
+        return (sum(b * k for k, b in enumerate(p, 1) if b != 0) - 3) ** 2 + (p[0] - 1) ** 2
+
+    assert_solved(minimize(fun, [2.0, 0.0], bounds=[(0, None)] * 2), x=[1, 1])
+
+
+def test_views_that_the_user_keeps_stay_views():
+    table = np.zeros((2, 3))
+    row = table[1]
+
+    def fun(x):
+        row[:] = x
+        return bowl(table.sum(0))
+
+    assert_solved(minimize(fun, np.zeros(3)))
 
 
 def test_value_and_grad_falls_back_on_differences():

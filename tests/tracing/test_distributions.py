@@ -62,5 +62,5 @@ def test_a_likelihood_matches_scipys_fit():
 
 
 def test_what_is_not_traced_is_named():
-    with pytest.raises(Untraceable, match=r"scipy\.stats\.norm\.ppf"):
-        record(lambda x, m: norm.ppf(x, m), (), 1)
+    with pytest.raises(Untraceable, match=r"scipy\.stats\.norm\.isf"):
+        record(lambda x, m: norm.isf(x, m), (), 1)

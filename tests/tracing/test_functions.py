@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.fft
 from scipy import integrate, interpolate, linalg, sparse, special, stats
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import cdist, pdist, squareform
 
 from fastada import value_and_grad
 from fastada.tracing.function import TracedFunction
@@ -25,6 +25,7 @@ GAPS = pd.Series(np.where(V > 1, np.nan, V))
 MASKED = np.ma.masked_array(V, V > 1)
 SPLINE = interpolate.CubicSpline(GRID, np.sin(3 * GRID))
 LINE = interpolate.interp1d(GRID, np.sin(3 * GRID))
+MATRIX = np.matrix(B)
 BIG, TALL = rng.normal(size=(400, 300)), rng.normal(size=30_000)
 
 
@@ -161,6 +162,15 @@ np.linalg.det(x.reshape(3, 2, 2))
 np.linalg.cholesky(np.stack([definite(x), definite(x**2)]))
 np.linalg.det(np.outer(x[:2], x[2:4]) * [1, 0] + x[4] * np.diag([1, 0]))
 special.ellipk(np.zeros(12)) * x; special.comb(5, x > 1) * x
+np.matrix(B) * np.matrix(M(x)); MATRIX * M(x); M(x) * MATRIX; (np.matrix(x[:3]) * MATRIX.T)[0, 1]
+np.multiply(np.matrix(x), V).sum(1); np.matrix(square(x)).I[:, 1]; np.matrix(square(x)) ** 2
+np.ma.sum(MASKED * x); np.ma.masked_invalid(np.log(x - 1)).mean(); x.view(complex); pdist(M(x))
+squareform(pdist(M(x), "sqeuclidean")); cdist(M(x), B.T); special.ndtri(x / 2); special.i0(x[0])
+special.jv(2, x); special.kv(1.5, x); special.gammainc(2, x); special.erfinv(x / 2); special.i0e(x)
+special.i1(x) + special.k0(x) * special.k1(x) + special.exp1(x) + special.iv(COUNTS, x[0])
+stats.norm.ppf(0.9, x[0], x[1]); stats.vonmises.logpdf(V, x[0]); stats.norm.nnlf(x[:2], V)
+(pd.Series(x[:6], index=list("zyxwvu")) * FRAME[0]).iloc[0]; FRAME.T @ pd.Series(x[:6], [*"zyxwvu"])
+(pd.Series(x[:2], index=[3, 20]) + FRAME).sum(); np.vectorize(lambda t, a: t * a)(V, x[0])
 np.diff(x, 2); np.diff(M(x), axis=0, prepend=0); np.trapezoid(x, V); np.trapezoid(M(x), dx=0.1)
 integrate.trapezoid(x, V)
 integrate.cumulative_trapezoid(x, initial=0); integrate.simpson(x[:9], x=GRID)
@@ -221,7 +231,7 @@ FUNCTIONS = {
     for line in CODE.strip().splitlines()
     for text in line.split(";")
 } | {f.__name__: f for f in (assigned, into_real_arrays, added_at, with_out, with_a_new_column)}
-IMPORTED = cmath, copy, math, scipy, integrate, linalg, special, stats, squareform
+IMPORTED = cmath, copy, math, scipy, integrate, linalg, special, stats, cdist, pdist, squareform
 
 
 def as_objective(function):
@@ -237,7 +247,7 @@ def differences(objective, x, step=1e-6):
     return [(objective(x + h) - objective(x - h)) / (2 * step) for h in step * np.eye(x.size)]
 
 
-@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:the matrix subclass")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_value_and_gradient_at_the_trace_and_in_a_replay(name):
     objective = as_objective(FUNCTIONS[name])

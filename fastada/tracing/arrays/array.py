@@ -58,7 +58,7 @@ class Buffer:
 class Array(StandIn):
     """`whole` if it is all of its buffer, in C order. `kind` is that of its dtype."""
 
-    __slots__ = ("buffer", "kind", "record", "shape", "view", "whole")
+    __slots__ = ("buffer", "kind", "listing", "record", "shape", "whole")
 
     def __init__(
         self,
@@ -66,10 +66,10 @@ class Array(StandIn):
         buffer: Buffer,
         shape: Shape,
         kind: str = "f",
-        view: Addresses | None = None,
+        listing: Addresses | None = None,
     ) -> None:
         self.record, self.buffer, self.shape, self.kind = record, buffer, shape, kind
-        self.view, self.whole = view, view is None
+        self.listing, self.whole = listing, listing is None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -89,7 +89,7 @@ class Array(StandIn):
 
     @property
     def addresses(self) -> Addresses:
-        if self.view is None:
+        if self.listing is None:
             buffer = self.buffer
             if buffer.addresses is None:
                 start, size = buffer.expose(), prod(self.shape)
@@ -97,17 +97,17 @@ class Array(StandIn):
                     buffer.addresses = np.arange(start, start + size, dtype=np.int32)
                 else:
                     buffer.addresses, buffer.irregular = np.full(size, start, np.int32), True
-            self.view = buffer.addresses.reshape(self.shape)
-        return self.view
+            self.listing = buffer.addresses.reshape(self.shape)
+        return self.listing
 
     def layout(self) -> tuple[int, Sequence[int]] | None:
         """Return the first address and the strides, if there are such."""
         buffer = self.buffer
         if buffer.irregular:
             return None
-        if self.view is None:
+        if self.listing is None:
             return buffer.expose(), c_strides(self.shape, buffer.step)
-        return self.view.item(0), [stride >> 2 for stride in self.view.strides]
+        return self.listing.item(0), [stride >> 2 for stride in self.listing.strides]
 
     def walk(self, shape: Shape) -> Walk:
         """Return how to read the array, broadcast to `shape`."""
@@ -127,7 +127,7 @@ class Array(StandIn):
     def __getitem__(self, key: Any) -> Any:
         buffer, kind = self.buffer, type(key)
         if kind is int and len(self.shape) == 1 and buffer.level:
-            if self.view is None and buffer.addresses is None and 0 <= key < self.shape[0]:
+            if self.listing is None and buffer.addresses is None and 0 <= key < self.shape[0]:
                 return scalar(self.record, buffer.expose() + key * buffer.step, self.kind)
             return scalar(self.record, self.addresses.item(key), self.kind)
         if kind is Array and key.kind == "i" and key.buffer.level:
@@ -179,6 +179,7 @@ class Array(StandIn):
         start = contiguous(self)
         values = record.value(start, self.size).reshape(self.shape)
         if level == DATA:
+            record.has_guards = True
             record.add(SAME, start, record.block(values), self.size)
         return values.astype(dtype or self.dtype)
 
@@ -330,6 +331,6 @@ def contiguous(array: Array) -> int:
         return buffer.expose()
     if array.size == 1:
         return array.addresses.item()
-    if array.view is not None and not buffer.irregular and array.view.flags.c_contiguous:
-        return array.view.item(0)
+    if array.listing is not None and not buffer.irregular and array.listing.flags.c_contiguous:
+        return array.listing.item(0)
     return call(np.positive, array).buffer.expose()

@@ -16,8 +16,8 @@ F = TypeVar("F", bound=Function)
 
 #: What a call's arguments can hold: a stand-in; complex numbers; a pandas object or masked array;
 #: a library's object in its wrapper; something that could not be traced; a fit's elementwise
-#: stand-in.
-TRACED, COMPLEX, TABLE, WRAPPED, UNKNOWN, PROXY = 1, 2, 4, 8, 16, 32
+#: stand-in; an `np.matrix`.
+TRACED, COMPLEX, TABLE, WRAPPED, UNKNOWN, PROXY, MATRIX = 1, 2, 4, 8, 16, 32, 64
 NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
 #: By type. Stand-ins add themselves.
 CONTENTS: dict[type, int] = dict.fromkeys([*NUMBERS, str, type(None)], 0)
@@ -68,7 +68,7 @@ def dispatch(found: int, function: Function, args: tuple, options: dict[str, Any
     if found > TRACED:
         if found & UNKNOWN:
             return _first_unknown((*args, *options.values()))
-        for content in PROXY, TABLE, WRAPPED, COMPLEX:
+        for content in PROXY, MATRIX, TABLE, WRAPPED, COMPLEX:
             if found & content:
                 return HANDLERS[content](function, args, options)
     return by_rule(function, args, options)
@@ -200,6 +200,13 @@ class StandIn:
 
     def astype(self, dtype: Any, copy: bool = True, **_: Any) -> Any:
         return call(np.array if copy else np.asarray, self, dtype)
+
+    def view(self, dtype: Any = None) -> Any:
+        if dtype is None or np.dtype(dtype) == self.dtype:
+            return self[...]
+        if np.dtype(dtype) == np.complex128:
+            return self[..., ::2] + 1j * self[..., 1::2]
+        return Unknown(f"views a variable as {np.dtype(dtype)}")
 
     def item(self, *index: Any) -> Any:
         return self[index] if len(index) > 1 else self.flat[index[0] if index else self._only()]

@@ -20,7 +20,16 @@ from fastada.tracing.arrays.array import (
     spread,
     strided,
 )
-from fastada.tracing.arrays.base import BINARY, COMPARISONS, NUMBERS, RULES, call, refuse
+from fastada.tracing.arrays.base import (
+    BINARY,
+    COMPARISONS,
+    CONTENTS,
+    MATRIX,
+    NUMBERS,
+    RULES,
+    call,
+    refuse,
+)
 from fastada.tracing.arrays.scalar import (
     Flag,
     Scalar,
@@ -224,6 +233,8 @@ def _operator(name: str, ufunc: np.ufunc, swap: bool) -> Function:
         is_real = kind is Array or kind is Scalar or kind in NUMBERS
         if is_real or (kind is Data and other.dtype.kind == "f"):
             return apply(name, other, self) if swap else apply(name, self, other)
+        if name == "multiply" and CONTENTS.get(kind, 0) & MATRIX:
+            return NotImplemented
         return call(ufunc, other, self) if swap else call(ufunc, self, other)
 
     return operate
@@ -235,6 +246,23 @@ def _scalar_power(self: Scalar, exponent: Any) -> Any:
     return unary(COMMON["square"], self) if exponent == 2 else apply("power", self, exponent)
 
 
+def _equality(name: str, ufunc: np.ufunc) -> Function:
+    """Where a variable equals something, a special case may hide its slope. A guard finds those."""
+    applied = RULES[ufunc]
+
+    def test(a: Any, b: Any) -> Any:
+        result = applied(a, b)
+        if a is not b and any(_is_active(operand) for operand in (a, b)) and result.size:
+            bool(call(np.any, result) if name == "equal" else call(np.all, result))
+        return result
+
+    return test
+
+
+def _is_active(value: Any) -> bool:
+    return type(value) is Scalar or (type(value) is Array and value.buffer.level == ACTIVE)
+
+
 def _register() -> None:
     for name in FORMULAS:
         for library in (special, np):
@@ -242,7 +270,10 @@ def _register() -> None:
                 RULES[ufunc] = _ufunc_rule(name, ufunc.nin)
     RULES[np.sinc] = _ufunc_rule("sinc", 1)
     for short, ufunc in COMPARISONS.items():
-        setattr(Array, f"__{short}__", _operator(ufunc.__name__, ufunc, swap=False))
+        if ufunc.__name__ in _ORDERINGS:
+            setattr(Array, f"__{short}__", _operator(ufunc.__name__, ufunc, swap=False))
+        else:
+            RULES[ufunc] = _equality(ufunc.__name__, ufunc)
     Array.__neg__ = lambda self: apply("negative", self)
     Scalar.__pow__ = _scalar_power  # type: ignore[operator]
     for short in "add", "sub", "mul", "truediv", "pow":

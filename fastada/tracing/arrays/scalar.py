@@ -75,6 +75,7 @@ class Scalar(StandIn):
 
     def __bool__(self) -> bool:
         truth = self.record.compute().values.item(self.address) != 0
+        self.record.has_guards = True
         self.record.add(BRANCH, self.address, truth)
         return truth
 

@@ -11,6 +11,7 @@ from fastada.tracing.arrays.base import (
     BINARY,
     CONTENTS,
     HANDLERS,
+    RULES,
     TABLE,
     TRACED,
     StandIn,
@@ -160,9 +161,39 @@ def strip(value: Any) -> Any:
     return list(map(strip, value)) if type(value) in (list, tuple) else _table(value).values
 
 
+def _aligned(ufunc: np.ufunc, a: Table, b: Table) -> list[Table]:
+    """Match two operands by their labels, as pandas does."""
+    if a.labels is None or b.labels is None:
+        return [a, b]
+    if ufunc is np.matmul:
+        inner = a.labels.axes[-1]
+        return [a, b if b.labels.index.equals(inner) else b.reindex(inner)]
+    if all(map(lambda u, v: u.equals(v), a.labels.axes[::-1], b.labels.axes[::-1])):
+        return [a, b]
+    if a.ndim < b.ndim:
+        return _aligned(ufunc, b, a)[::-1]
+    goals = a.labels.align(b.labels, axis=1 if a.ndim > b.ndim else None)
+    return [
+        t._moved(lambda own, g=goal: own.reindex_like(g))
+        for t, goal in zip((a, b), goals, strict=True)
+    ]
+
+
+def labelled(kind: type, data: Any, *args: Any, **options: Any) -> Table:
+    """Stand in for the constructor of a Series or a DataFrame."""
+    values = as_array(data)
+    return Table(values.copy(), kind(np.zeros(values.shape), *args, **options))
+
+
+def _masked(data: Any, mask: Any = False) -> Table:
+    return Table(call(np.where, mask, np.nan, data), None)
+
+
 def _apply(function: Function, args: tuple, options: dict[str, Any]) -> Any:
     direct = [a for a in args if type(a) not in (list, tuple) and contents((a,)) & TABLE]
     tables = list(map(_table, direct))
+    if len(direct) == len(args) == 2 and isinstance(function, np.ufunc):
+        args = tuple(tables := _aligned(function, *tables))
     args, options = tuple(map(strip, args)), {k: strip(v) for k, v in options.items()}
     result = call(_SKIPPING.get(function, function) if tables else function, *args, **options)
     if not tables or not isinstance(result, StandIn):
@@ -181,3 +212,6 @@ def _apply(function: Function, args: tuple, options: dict[str, Any]) -> Any:
 
 _KEEPING = {np.clip, np.cumsum, np.cumprod, np.copy}
 HANDLERS[TABLE] = _apply
+RULES[np.ma.array] = RULES[np.ma.masked_array] = _masked
+RULES[np.ma.masked_where] = lambda condition, a: _masked(a, condition)
+RULES[np.ma.masked_invalid] = lambda a: _masked(a, ~call(np.isfinite, a))

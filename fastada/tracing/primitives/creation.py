@@ -41,7 +41,7 @@ def _cast(value: Any, dtype: np.dtype) -> Any:
     if type(value) is Complex:
         return _cast(value.real, dtype)
     if dtype.kind == "b":
-        return value != 0
+        return apply("not_equal", value, 0)
     if dtype.kind == "i" and dtype.itemsize >= 4:
         result, kind = apply("trunc", value) if value.kind == "f" else value * 1, "i"
     elif dtype == _FLOAT:

@@ -80,7 +80,7 @@ def _block(arrays: Any) -> Any:
 @rule(np.reshape, kind=LINEAR)
 def reshape(a: Any, shape: Any, order: str = "C") -> Any:
     a = as_array(a)
-    if a.view is None and order == "C" and a.size:
+    if a.listing is None and order == "C" and a.size:
         shape = tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
         if shape.count(-1) == 1 and all(shape):
             shape = tuple(a.size // -prod(shape) if n == -1 else n for n in shape)
@@ -93,7 +93,9 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
 def ravel(a: Any, order: str = "C") -> Any:
     a = as_array(a)
     return (
-        reshape(a, -1) if a.view is None and order == "C" else a.derived(a.addresses.ravel(order))
+        reshape(a, -1)
+        if a.listing is None and order == "C"
+        else a.derived(a.addresses.ravel(order))
     )
 
 

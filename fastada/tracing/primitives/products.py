@@ -72,7 +72,7 @@ def _by_blas(a: Any, b: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _is_transposed(a: Any) -> bool:
-    view = getattr(a, "view", None)
+    view = getattr(a, "listing", None)
     is_regular_view = isinstance(view, np.ndarray) and not a.buffer.irregular
     return is_regular_view and view.ndim == 2 and not view.flags.c_contiguous and view.flags.fortran  # type: ignore[union-attr]
 

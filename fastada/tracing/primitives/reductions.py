@@ -95,9 +95,11 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
 
 
 @rule(np.mean, kind=LINEAR)
-def mean(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def mean(
+    a: Any, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
     a = as_array(a)
-    return total(a, axis, keepdims=keepdims) / _count(a.shape, axis)
+    return store(total(a, axis, keepdims=keepdims) / _count(a.shape, axis), out)
 
 
 @rule(np.average)

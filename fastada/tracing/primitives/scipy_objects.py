@@ -8,7 +8,8 @@ import numpy as np
 
 from fastada.backends.linking import Function
 from fastada.tracing import distributions
-from fastada.tracing.arrays.base import call
+from fastada.tracing.arrays.array import as_array
+from fastada.tracing.arrays.base import Unknown, call
 from fastada.tracing.arrays.complexes import shape_of
 from fastada.tracing.primitives.products import sparse_product
 
@@ -108,6 +109,34 @@ def _piecewise_polynomial(spline: Any, x: Any, nu: int = 0) -> Any:
         total = total * offset + call(np.take, coefficients, piece, axis=0)
     outside = (x < spline.x[0]) | (x > spline.x[-1])
     return total if spline.extrapolate else call(np.where, outside, np.nan, total)
+
+
+def _lengths(gaps: Any, metric: str) -> Any:
+    if metric not in ("euclidean", "sqeuclidean", "cityblock"):
+        return Unknown(f"uses the metric {metric!r}, which is not traced")
+    sums = (abs(gaps) if metric == "cityblock" else gaps**2).sum(-1)
+    return sums**0.5 if metric == "euclidean" else sums
+
+
+def _pdist(X: Any, metric: str = "euclidean") -> Any:
+    X = call(np.asarray, X)
+    first, second = np.triu_indices(len(X), 1)
+    return _lengths(X[first] - X[second], metric)
+
+
+def _squareform(X: Any) -> Any:
+    X = as_array(X)
+    return X.derived(sys.modules["scipy.spatial.distance"].squareform(X.addresses, checks=False))
+
+
+#: By name, as `scipy.spatial` need not be imported.
+DISTANCES: dict[str, Function] = {
+    "cdist": lambda XA, XB, metric="euclidean": _lengths(
+        call(np.asarray, XA)[:, None] - call(np.asarray, XB), metric
+    ),
+    "pdist": _pdist,
+    "squareform": _squareform,
+}
 
 
 def _each(function: Function, *args: Any) -> Any:

@@ -80,7 +80,7 @@ class Program:
                 self.values[code.slots[k]] = code.numbers[k]
         self.steps: np.ndarray = np.frombuffer(code.steps[self._steps :], _STEP)
         self._numbers, self._steps = len(code.numbers), len(code.steps)
-        self.frame: Frame = (self.steps, *self._rest)  # type: ignore[assignment]
+        self.frame: Frame = (self.steps, *self._rest)
 
     def _make_room(self) -> None:
         code, described = self.code, self._form[0]

@@ -56,6 +56,7 @@ class Record(Code, Refusals):
         self.holds_here_only = False
         #: A variable was compared for equality, as caches do.
         self.tests_equality = False
+        self.has_guards = False
         #: The function wrote to an array of its caller's, or turned a stand-in into text.
         self.has_effects = False
         #: Why it was refused: a careful record might not be, or not even a thorough one would do.

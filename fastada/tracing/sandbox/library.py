@@ -7,6 +7,7 @@ is written in Python, is traced through the library's own source.
 import inspect
 import sys
 from functools import partial
+from itertools import takewhile
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,6 +18,7 @@ from fastada.tracing.arrays.array import Array, as_array
 from fastada.tracing.arrays.base import (
     CONTENTS,
     HANDLERS,
+    MATRIX,
     NUMBERS,
     PROXY,
     RULES,
@@ -30,8 +32,9 @@ from fastada.tracing.arrays.base import (
     dispatch,
 )
 from fastada.tracing.arrays.elementwise import Data, apply
+from fastada.tracing.arrays.matrices import Matrix
 from fastada.tracing.arrays.scalar import Scalar, unary
-from fastada.tracing.arrays.tables import as_table
+from fastada.tracing.arrays.tables import as_table, labelled
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.operations import COMMON
 from fastada.tracing.primitives import scipy_objects
@@ -107,6 +110,11 @@ class Routine:
     def __init__(self, wrapped: Any, method_of: "Wrapped | None" = None) -> None:
         self.wrapped, self._object = wrapped, method_of
         self._name = name = getattr(wrapped, "__name__", type(wrapped).__name__)
+        # Masked entries travel with a stand-in, so NumPy's plain functions serve.
+        is_masked = (getattr(wrapped, "__module__", None) or "").startswith(
+            "numpy.ma"
+        ) and wrapped not in RULES
+        self._traced_as = getattr(np, name, wrapped) if is_masked and method_of is None else wrapped
         self._is_special = name in _ACTING or name in _SEEDING or name == "rvs"
         self._is_special |= method_of is None and wrapped in BUFFERS
 
@@ -120,7 +128,7 @@ class Routine:
             return self._real(found, args, options)
         try:
             try:
-                return dispatch(found, self.wrapped, args, options)
+                return dispatch(found, self._traced_as, args, options)
             except TypeError:  # An option that the rule does not take.
                 return by_source(self.wrapped, args, options)
         except Untraceable:
@@ -229,6 +237,8 @@ class Wrapped:
             return self._change(name, args, options, found)
         if found & TRACED and type(self) is WrappedTable:
             return getattr(as_table(original), name)(*args, **options)
+        if found & TRACED and type(self) is WrappedMatrix:
+            return getattr(Matrix(_sandbox().array(np.asarray(original))), name)(*args, **options)
         if not hasattr(original, name):
             return NotImplemented
         result = Routine(getattr(original, name), self)(*args, **options)
@@ -276,13 +286,22 @@ class WrappedTable(Wrapped):
         return as_table(self.wrapped).values
 
 
+class WrappedMatrix(Wrapped):
+    __slots__ = ()
+
+    def as_real_array(self) -> Any:
+        return self.A
+
+
 for _name in SPECIAL:
     setattr(Wrapped, _name, lambda self, *a, _name=_name, **named: self._call(_name, *a, **named))
 CONTENTS.update(dict.fromkeys([Routine, Unary, Wrapped, Namespace, Draws, ClassShadow], WRAPPED))
-CONTENTS[WrappedTable] = WRAPPED | TABLE
+CONTENTS[WrappedTable], CONTENTS[WrappedMatrix] = WRAPPED | TABLE, WRAPPED | MATRIX
 
 
 def wrap(value: Any, is_own: bool) -> Wrapped:
+    if isinstance(value, np.matrix):
+        return WrappedMatrix(value, is_own)
     is_table = isinstance(value, np.ma.MaskedArray) or hasattr(type(value), "iloc")
     return (WrappedTable if is_table else Wrapped)(value, is_own)
 
@@ -326,16 +345,22 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
         getattr(function, "__self__", None),
         _sandbox(),
     )
-    module = getattr(function, "__module__", None) or type(owner).__module__
+    module = getattr(function, "__module__", None) or (
+        type(owner).__module__ if owner is not None else "scipy.special"
+    )
     if isinstance(owner, np.ufunc) and name == "outer":
         return outer(owner, *args)
+    if module.startswith("pandas") and name in ("Series", "DataFrame") and args:
+        return labelled(function, *args, **{k: unwrap(v) for k, v in options.items()})
+    if module.startswith("scipy.spatial") and name in scipy_objects.DISTANCES:
+        return scipy_objects.DISTANCES[name](*args, **options)
     if module.startswith("scipy.fft") and name in FOURIER:
         return FOURIER[name](*args, **options)
     if special := scipy_objects.find_rule(owner, name, sandbox):
         return special(*args, **options)
     source = inspect.unwrap(getattr(function, "__func__", function))
     is_readable = not module.startswith(_ITERATIVE) or name.startswith("rosen")
-    record, deed = CURRENT.get(), f"calls {name}, which is not traced"
+    record, deed = CURRENT.get(), f"calls {_public(module)}.{name}, which is not traced"
     level = max(map(_level, (*args, *options.values())))
     is_readable &= level > CONSTANT
     if is_readable and not record.refusal and sandbox.reading.count(source) < 2:
@@ -359,6 +384,10 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
     # No slope is lost by the real call. Guards check that its operands stay the same.
     named = {name: _present(value) for name, value in options.items()}
     return adopt(function(*map(_present, args), **named))
+
+
+def _public(module: str) -> str:
+    return ".".join(takewhile(lambda part: not part.startswith("_"), module.split("."))) or module
 
 
 def _level(value: Any) -> int:

@@ -170,7 +170,8 @@ class Withheld:
 
     def _unknown(self, *args: object, **options: object) -> Any:
         name = getattr(self._original, "__name__", None) or type(self._original).__name__
-        return Unknown(f"uses {name}, which is not traced")
+        module = getattr(self._original, "__module__", None)
+        return Unknown(f"uses {f'{module}.' if module else ''}{name}, which is not traced")
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         unknown = self._unknown()

@@ -15,6 +15,7 @@ from fastada.tracing.arrays.complexes import Complex, join
 from fastada.tracing.arrays.elementwise import apply
 from fastada.tracing.arrays.scalar import Flag, Scalar, unary
 from fastada.tracing.operations import COMMON
+from fastada.tracing.record.record import CURRENT
 from fastada.tracing.record.steps import FINITE
 from fastada.tracing.sandbox.library import Routine, share
 
@@ -93,6 +94,14 @@ def _sum(values: Any, /, start: Any = 0) -> Any:
     return sum(values, start)
 
 
+def _sorted(values: Any, /, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = values if type(values) is Array else list(values)
+    is_vector = items.ndim == 1 if type(items) is Array else set(map(type, items)) == {Scalar}
+    if key or not is_vector:
+        return sorted(items, key=key, reverse=reverse)
+    return list(call(np.sort, items)[:: -1 if reverse else 1])
+
+
 def _hasattr(value: Any, name: str) -> bool:
     is_stand_in = CONTENTS.get(type(value), 0) & TRACED
     return hasattr(value.__class__ if is_stand_in else value, name)
@@ -132,6 +141,11 @@ class _Float(Routine):
         )
 
 
+class _Type(Routine):
+    def __call__(self, *args: Any) -> Any:
+        return CURRENT.get().sandbox.convert(args[0].__class__) if len(args) == 1 else type(*args)
+
+
 class _Iterating(Routine):
     """A function that may be given a generator of stand-ins."""
 
@@ -159,7 +173,9 @@ BUILTINS: dict[str, Any] = {
     "max": _extreme(max, np.maximum, np.max),
     "min": _extreme(min, np.minimum, np.min),
     "sum": _sum,
+    "sorted": _sorted,
+    "type": _Type(type),
     "hasattr": _hasattr,
 }
-for _kind in _Float, _Iterating, _Math:
+for _kind in _Float, _Iterating, _Math, _Type:
     CONTENTS[_kind] = CONTENTS[Routine]

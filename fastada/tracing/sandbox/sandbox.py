@@ -7,6 +7,7 @@ side effects.
 
 import builtins
 import copy
+import dataclasses
 import enum
 import random
 import sys
@@ -28,7 +29,7 @@ import numpy as np
 
 from fastada.backends.jitted import python_original
 from fastada.backends.linking import Function
-from fastada.tracing.arrays.array import as_array
+from fastada.tracing.arrays.array import Array, as_array
 from fastada.tracing.arrays.base import TRACED, Unknown, contents
 from fastada.tracing.arrays.elementwise import Data
 from fastada.tracing.record.record import CURRENT, Record
@@ -47,6 +48,7 @@ from fastada.tracing.sandbox.python import BUILTINS, TESTS_IDENTITY
 from fastada.tracing.sandbox.readings import Readings
 
 _LONG = 64  # A list that has grown past this is a log, and is not copied for each trace.
+_ON_DATACLASSES = dataclasses.replace, dataclasses.asdict, dataclasses.astuple, dataclasses.fields
 _PASSED = {*library.ATOMS, type(Ellipsis), property, staticmethod, classmethod}
 
 
@@ -112,6 +114,8 @@ class Sandbox:
     def _convert(self, value: Any, kind: type) -> Any:
         if kind is np.ndarray or kind is np.memmap:
             return self.array(value)
+        if value is np.random.seed:
+            return self.convert(np.random.normal.__self__).seed  # type: ignore[attr-defined]
         if kind is FunctionType:
             return self._function(value)
         if isinstance(value, ModuleType):
@@ -140,6 +144,13 @@ class Sandbox:
         if self.readings:
             self.readings.note_array(value)
         if self.record.thorough and value.dtype == np.float64 and value.size and value.ndim:
+            base = value.base
+            if type(base) is np.ndarray and base.dtype == np.float64 and base.flags.c_contiguous:
+                # A view that the user keeps must go on sharing its numbers. An address is 4 bytes.
+                whole, offset = self.convert(base), value.ctypes.data - base.ctypes.data
+                strides = [stride // 2 for stride in value.strides]
+                listing = np.ndarray(value.shape, np.int32, whole.addresses, offset // 2, strides)
+                return Array(self.record, whole.buffer, value.shape, "f", listing)
             array = as_array(value)
             array.buffer.is_callers = True
             return array
@@ -151,12 +162,11 @@ class Sandbox:
         source = origin(value.__globals__.get("__name__"))
         if source == LIBRARY:
             return library.stand_in(value)
-        is_decorated = source == PURE and value.__closure__
-        return (
-            self.rebuilt(value)
-            if source == USERS or is_decorated
-            else self._unless_acting(value, source)
-        )
+        # A decorator's wrapper holds a function of the user's, and these take the user's objects.
+        leads_back = source == PURE and (value.__closure__ or value in _ON_DATACLASSES)
+        if source == USERS or leads_back:
+            return self.rebuilt(value)
+        return self._unless_acting(value, source)
 
     def _unless_acting(self, value: Any, source: int) -> Any:
         return Withheld(value, self) if source == ACTING else value
