@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 
+import math
 import threading
 from collections.abc import Callable
 
@@ -48,6 +49,7 @@ class Gradient:
     def function(self) -> TracedFunction:
         if not hasattr(self._own, "function"):
             self._own.function = TracedFunction(Signature(self.fun), may_change=self._may_change)
+            self._own.function.bounds, self._own.count = self.bounds, 0
         return self._own.function
 
     def __call__(self, x: ArrayLike, *args: object) -> tuple[float, Array]:
@@ -57,14 +59,29 @@ class Gradient:
             return self.evaluate(np.array(as_numbers("x", x), order="C", copy=None), ())
 
     def evaluate(self, x: Array, inputs: Inputs) -> tuple[float, Array]:
+        result = None
         if self.reason is None:
             try:
-                value, gradient = self.function.evaluate(x, inputs)
+                result = self._traced(x, inputs)
             except Untraceable as doubt:
                 self.reason = str(doubt)
-        if self.reason is not None:
-            value, gradient = self._differences(x, inputs)
+        value, gradient = result or self._differences(x, inputs)
         return value, gradient.view(x.dtype).reshape(x.shape)
+
+    def _traced(self, x: Array, inputs: Inputs) -> tuple[float, FloatArray] | None:
+        """Return None at a point where only the real function is finite, as by a handler."""
+        function, calls = self.function, self.function.calls
+        value, gradient = function.evaluate(x, inputs)
+        self._own.count += 1
+        if not function.is_replayed_alone:
+            return value, gradient
+        if not math.isfinite(value):
+            value = function.real(x, inputs)
+            return None if math.isfinite(value) else (value, gradient)
+        # No run ends here, so check each new record, and after that ever more seldom.
+        if function.calls > calls or self._own.count.bit_count() == 1:
+            function.confirm(x, inputs, value)
+        return value, gradient
 
     def _differences(self, x: Array, inputs: Inputs) -> tuple[float, FloatArray]:
         def at(point: FloatArray) -> float:
@@ -80,6 +97,8 @@ class Gradient:
         )
         ends = np.array([centre - steps, centre + steps]).clip(*self.bounds or (-np.inf, np.inf))
         value, gradient, point = at(centre), np.zeros(centre.size), centre.copy()
+        if math.isfinite(value) and not math.isclose(at(centre), value, rel_tol=1e-12):
+            raise ValueError(f"fun is random and has no differences, but {self.reason}")
         for i, (low, high) in enumerate(ends.T):
             if low < high:
                 point[i] = high

@@ -40,12 +40,12 @@ def solve_traced(
 ) -> tuple[int, str | None]:
     """Run a session that expects gradients. Return the status, and any reason for differences."""
     calls, before = function.calls, session.runs["nfev"][0]
-    start = session.view(TRIAL).copy()
+    start, function.bounds = session.view(TRIAL).copy(), session.bounds
     try:
         value = function.prepare(start, inputs)
         with _tier_for(function):
             if function.is_replayed_alone:
-                function.confirm(start, session.bounds, inputs, value)
+                function.confirm(start, inputs, value)
             return _solve(session, function, start, inputs, observe), None
     except Untraceable as doubt:
         reason = str(doubt)
@@ -87,9 +87,7 @@ def _solve(
     if not function.watched:
         run = session.runs[0]
         try:
-            value = function.confirm(
-                session.view(X), session.bounds, inputs, run["sign"] * run["value"]
-            )
+            value = function.confirm(session.view(X), inputs, run["sign"] * run["value"])
         except Untraceable:
             session.view(X)[...] = start  # The run followed another function.
             raise

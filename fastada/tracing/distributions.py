@@ -39,13 +39,13 @@ class Distribution:
         return partial(self._call, name)
 
     def _call(self, name: str, *arguments: Any, **named: Any) -> Any:
+        if name == "nnlf":
+            return -self._evaluate("logpdf", arguments[1], *arguments[0]).sum()
         return self._evaluate(name, *arguments, *self._arguments, **named, **self._named)
 
 
 def formula(family: Any, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
     """Return ``family.name(x, ...)``, where the family's own methods accept stand-ins."""
-    if name == "nnlf":
-        return -np.sum(formula(family, "logpdf", *arguments, *x))
     if name == "ppf":
         shapes, loc, scale = family._parse_args(*arguments, **named)
         return np.where(scale > 0, loc + scale * family._ppf(np.asarray(x), *shapes), math.nan)

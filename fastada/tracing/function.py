@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from fastada.inputs.bounds import Box
 from fastada.tracing.blame import definition
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.interpreter import Floats
+from fastada.tracing.nearby import point_beside, step_from
 from fastada.tracing.record.record import Record
 from fastada.tracing.record.replay import replayer
 from fastada.tracing.recording import Recording, Signature, Undefined, trace
@@ -37,6 +37,8 @@ class TracedFunction:
     may_change
         Whether other code of the user's runs between evaluations. The function is then watched,
         and a disagreement leads to a new trace.
+    bounds
+        Those of x, which the real function is never called outside.
     calls
         The calls of the real function so far.
     """
@@ -47,6 +49,7 @@ class TracedFunction:
         self.signature, self._is_reused = signature, is_reused
         self.recordings: list[Recording] = []
         self.watched, self.may_change, self.is_random = may_change, may_change, False
+        self.bounds: Box | None = None
         self.calls = self.traces = 0
         self._careful = self._thorough = self._has_state = self._tests_equality = False
         self._checked: set[int] = set()
@@ -109,6 +112,10 @@ class TracedFunction:
         flat, is_new = x.reshape(-1).view(np.float64), False
         result = None if self.is_random else self._replay(x, inputs)
         if result is None:
+            is_repeat = real is None and self.recordings and not self.is_random
+            if is_repeat and self.recordings[0].is_slow_to_repeat() and not self._is_rebound:
+                place = definition(self.signature.fun)
+                raise Untraceable(f"{place} has many branches that change from point to point")
             try:
                 result, sandbox = self._trace(x, inputs)
             except Undefined:
@@ -120,6 +127,8 @@ class TracedFunction:
             is_new = self.recordings[0].digest not in self._checked
             if is_new or self.watched:
                 sandbox.chance.rewind()  # The real call is to make the same draws.
+        if real is None and (off := self.recordings[0].replay_off_ties(flat, inputs, self.bounds)):
+            result = (result[0], off[1]) if math.isfinite(off[1].sum()) else result
         if real is None:
             if not (is_new or self.watched):
                 return result
@@ -140,9 +149,7 @@ class TracedFunction:
         finally:
             self.may_change = True
 
-    def confirm(
-        self, x: np.ndarray, bounds: Box | None, inputs: Inputs = (), replayed: float = math.nan
-    ) -> float:
+    def confirm(self, x: np.ndarray, inputs: Inputs = (), replayed: float = math.nan) -> float:
         """Compare with the real function at `x` and nearby, and so in a directional derivative.
 
         Return the real value at `x`. `replayed` is the record's, if the caller has it.
@@ -151,15 +158,11 @@ class TracedFunction:
             self._checked.clear()
             return self.evaluate(x, inputs)[0]
         value, flat = self.real(x, inputs), x.reshape(-1).view(np.float64)
+        if math.isfinite(replayed) and not math.isfinite(value):
+            raise self._disagreement()
         if not abs(replayed - value) <= _TOLERANCE * abs(value):
             self.evaluate(x, inputs, real=value)
-        nearby = flat + (step := _step(flat, _NEARBY))
-        if bounds:
-            is_inside = (nearby >= bounds[0]) & (nearby <= bounds[1])
-            nearby = np.where(
-                is_inside, nearby, np.maximum(np.minimum(flat - step, bounds[1]), bounds[0])
-            )
-        nearby = nearby.view(x.dtype).reshape(x.shape)
+        nearby = point_beside(flat, _NEARBY, self.bounds).view(x.dtype).reshape(x.shape)
         try:
             real = self.real(nearby, inputs)
         except Exception:  # Nobody asked for this point, so the function may refuse it.
@@ -237,11 +240,11 @@ class TracedFunction:
         latest, flat, value = self.recordings[0], x.reshape(-1).view(np.float64), result[0]
         if self.is_random or not latest.record.has_guards or not math.isfinite(value):
             return result
-        least = abs(_step(flat, 1e-12)) + 1e-6 * (flat == 0)
+        least = abs(step_from(flat, 1e-12)) + 1e-6 * (flat == 0)
         if latest.replay(flat + least, inputs) or latest.replay(flat - least, inputs):
             return result
         latest.record.holds_here_only, slopes = True, []
-        for step in np.outer((1, -1), abs(_step(flat, 1e-5))):
+        for step in np.outer((1, -1), abs(step_from(flat, 1e-5))):
             beside = (flat + step).view(x.dtype).reshape(x.shape)
             with suppress(Undefined):
                 there, slope = self._replay(beside, inputs) or self._trace(beside, inputs)[0]
@@ -270,7 +273,7 @@ class TracedFunction:
             return True
         # Where terms cancel, rounding is far above that. Steps too short to matter show its size.
         for size in 1e-14, -3e-14, 1e-13, -3e-13, 1e-12, -1e-11:
-            step = _step(x, size)
+            step = step_from(x, size)
             if nearby := self.recordings[0].replay(x + step, inputs):
                 with np.errstate(all="ignore"):
                     if gap <= 100 * abs(nearby[0] - value - gradient @ step):
@@ -288,15 +291,3 @@ def _forms(x: np.ndarray, inputs: Inputs) -> list[object]:
 
 def _is_same(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) in (float, int) and old == new)
-
-
-def _step(x: Floats, length: float) -> Floats:
-    """Return a step whose elements are about `length` times those of `x`, or of 1 for zeros."""
-    return _direction(x.size, length) * (x if np.count_nonzero(x) == x.size else x + (x == 0))
-
-
-@lru_cache(maxsize=16)
-def _direction(size: int, length: float) -> Floats:
-    """Return elements from 0.5 to 1.5 times `length` in size, no two alike, of mixed signs."""
-    shares = np.arange(1, size + 1) * ((5**0.5 - 1) / 2) % 1
-    return (0.5 + shares) * np.where(shares * 7 % 1 < 0.5, length, -length)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastada.backends.linking import Function
+from fastada.inputs.bounds import Box
 from fastada.tracing.arrays.array import ZERO, Array, Buffer, as_array, kind_of
 from fastada.tracing.arrays.base import Unknown
 from fastada.tracing.arrays.complexes import Complex
@@ -13,13 +14,17 @@ from fastada.tracing.arrays.scalar import Scalar, scalar
 from fastada.tracing.blame import definition, explain
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.interpreter import Floats
+from fastada.tracing.operations import COMMON
 from fastada.tracing.record.program import Program
 from fastada.tracing.record.record import CURRENT, Record
-from fastada.tracing.record.regions import ACTIVE, DATA
+from fastada.tracing.record.regions import ACTIVE, DATA, KINKED
+from fastada.tracing.record.steps import BRANCH, FINITE, LARGEST, TAKE
 from fastada.tracing.sandbox.sandbox import Sandbox
 
 #: The address of the first variable. The inputs follow the last.
 FIRST = ZERO + 1
+_KINDS = len(COMMON) - FINITE
+_KINKED = LARGEST, TAKE, *(COMMON[name] for name in KINKED)
 
 
 class Signature(NamedTuple):
@@ -43,6 +48,32 @@ class Recording:
         self.forms = forms
         self.digest = hash(bytes(record.steps))
         self.program = Program(record, is_finished=True)
+        #: How many steps there are of each kind, from the lowest.
+        self._counts = np.bincount(self.program.steps[:, 0] - FINITE, minlength=_KINDS).tolist()
+        self.has_kinks = record.has_kinks or any(self._counts[kind - FINITE] for kind in _KINKED)
+
+    def is_slow_to_repeat(self) -> bool:
+        """Whether it has many branches, and tracing it costs more than differencing the function.
+
+        The costs are those of a step in Python, in microseconds.
+        """
+        branches, numbers = self._counts[BRANCH - FINITE], sum(self._counts[-FINITE:])
+        arrays = len(self.program.steps) - branches - numbers
+        tracing = 2.5 * branches + 0.45 * numbers + 4 * arrays
+        calling = 2 + 0.05 * (branches + numbers) + 0.7 * arrays
+        return branches >= 16 and tracing > 2 * (self.size + 1) * calling
+
+    def replay_off_ties(
+        self, x: Floats, inputs: Sequence[np.ndarray], bounds: Box | None
+    ) -> tuple[float, Floats] | None:
+        """Replay with any special values of `x` nudged, if that could change the gradient."""
+        if not self.has_kinks or self.record.holds_here_only:
+            return None
+        nudged, sides = np.empty(x.size), bounds or (-np.inf, np.inf)
+        count = self.program.kernels.nudge.call(
+            x, *(np.full(x.size, side) for side in sides), nudged
+        )
+        return self.replay(nudged, inputs) if count else None
 
     def copy(self) -> "Recording":
         """Return one with its own memory, for another thread."""
@@ -78,6 +109,11 @@ class Recording:
         program.adjoints[self.output] = 1.0
         program.reverse()
         return program.values.item(self.output), gradient.copy()
+
+
+def may_wrap(array: np.ndarray) -> bool:
+    """Whether arithmetic on this input could wrap around, as that of a record never does."""
+    return array.dtype.kind == "u" or (array.dtype.kind == "i" and array.dtype.itemsize < 8)
 
 
 def trace(

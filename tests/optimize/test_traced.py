@@ -16,10 +16,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, optimize, sparse, special
+from scipy import integrate, optimize, sparse, special, stats
 
 from asv_bench.problems.objectives import CASES, FOREIGN, LARGE
 from fastada import minimize, minimize_many, minimize_sum, value_and_grad
+from fastada.tracing.arrays.scalar import Scalar
 from fastada.tracing.record import record
 
 TARGET = np.array([1.0, -2.0, 0.5])
@@ -39,7 +40,8 @@ def assert_solved(result, derivatives="traced", x=TARGET):
 def test_ordinary_objectives_end_as_low_as_scipy(name):
     case = (CASES | FOREIGN | LARGE)[name](np.random.default_rng(1))
     result = minimize(case.fun, case.x0, case.args, bounds=case.bounds)
-    assert result.derivatives == ("differences" if name in FOREIGN else "traced"), result.reason
+    is_traced = name not in (*FOREIGN, "robust line")
+    assert result.derivatives == ("traced" if is_traced else "differences"), result.reason
     assert result.success
     assert result.fun == case.fun(result.x, *case.args)
     if len(case.x0) < 100:
@@ -288,7 +290,7 @@ def test_a_record_past_the_limit_is_given_up(monkeypatch):
 def test_an_endless_record_is_given_up():
     def endless(x):
         total = x[0]
-        while not isinstance(total, np.floating) or type(total) is not np.float64:
+        while isinstance(total, Scalar):
             total = total + total
         return bowl(x)
 
@@ -408,6 +410,11 @@ def kepler(e):
         (lambda p: np.where(p == 0, 1.0, np.expm1(p) / np.where(p == 0, 1, p)).sum(), 0.5),
         (lambda p: 1e10 if p[0] < 0 else 2.0 if p[0] == 0 else 2 - p[0], -1),
         (kepler, np.sin(1)),
+        (lambda p: np.maximum(0, p[0]) + np.log1p(np.exp(-abs(p[0]))), 0.5),
+        (lambda p: np.sum(np.maximum(p, 0) + np.minimum(p, 0)), 1),
+        (lambda p: np.where(p > 0, p, 0).sum() + np.where(p < 0, np.expm1(p), 0).sum(), 1),
+        (lambda p: stats.genpareto.logpdf(1.0, p[0]), -0.5),
+        (lambda p: stats.skewnorm.logpdf(1.0, p[0]), np.sqrt(2 / np.pi)),
     ],
 )
 def test_a_special_case_does_not_hide_the_slope(fun, slope):
@@ -422,6 +429,78 @@ def test_a_variable_skipped_at_its_bound_can_leave_it():
         return (sum(b * k for k, b in enumerate(p, 1) if b != 0) - 3) ** 2 + (p[0] - 1) ** 2
 
     assert_solved(minimize(fun, [2.0, 0.0], bounds=[(0, None)] * 2), x=[1, 1])
+
+
+def test_a_kink_at_a_bound_is_taken_from_the_inside():
+    fun = lambda p: np.sum((np.maximum(0, p) - 1) ** 2)  # noqa: E731
+    bounds = [(0, 5)] * 150
+    assert_solved(minimize(fun, np.zeros(150), bounds=bounds), x=1)
+    assert_solved(
+        minimize(
+            lambda p: np.sum((p[np.nonzero(p)] - 2) * p[p != 0]), np.zeros(150), bounds=bounds
+        ),
+        x=1,
+    )
+    np.testing.assert_allclose(minimize_many(fun, np.zeros((9, 2)), bounds=bounds[:2]).x, 1, 1e-6)
+
+
+def test_eigenvectors_of_a_repeated_eigenvalue_are_left_to_differences():
+    def fun(p):
+        values, vectors = np.linalg.eigh([[p[0], p[1]], [p[1], p[2]]])
+        return (vectors * np.exp(values) @ vectors.T)[0, 1]
+
+    gradient = value_and_grad(fun)
+    np.testing.assert_allclose(gradient([1, 0, 1])[1], [0, np.e, 0], atol=1e-6)
+    assert "repeated eigenvalue" in gradient.reason
+
+
+def test_rows_that_wrap_around_or_hold_nan_end_as_the_real_function_has_them():
+    pairs = np.tile(np.uint8([5, 2]), (200, 1))
+    pairs[137, 0] = 1
+    many = minimize_many(lambda p, u: (p[0] - (u[:1] - u[1:])[0]) ** 2, np.zeros(200), (), (pairs,))
+    np.testing.assert_allclose(many.x[136:138, 0], [3, 255])
+    rows = np.where(np.arange(200)[:, None] == 137, [1, 2, np.nan], [1, 2, 3])
+    many = minimize_many(lambda p, y: np.median((y - p) ** 2 + p**2), np.zeros(200), (), (rows,))
+    assert not many.success[137]
+
+
+def test_value_and_grad_follows_a_handler_for_a_floating_point_error():
+    def fun(x):
+        try:
+            return 1 / float(x[0])
+        except ZeroDivisionError:
+            return 1e10
+
+    gradient = value_and_grad(fun)
+    assert [gradient([x])[0] for x in (1, 0, 2)] == [1, 1e10, 0.5]
+
+
+def test_hidden_writes_and_draws_happen_once():
+    counts, order, frame = np.zeros(1, int), np.arange(4), pd.DataFrame({"y": np.arange(9.0)})
+
+    def fun(x):
+        np.add.at(counts, [0], 1)
+        np.random.shuffle(order)  # noqa: NPY002
+        return np.sum((x[0] - frame.sample(3)["y"]) ** 2) * order[0]
+
+    streams = []
+    for function in fun, value_and_grad(fun):
+        np.random.seed(0)  # noqa: NPY002
+        order.sort()
+        streams.append([fun(np.ones(1)) if function is fun else function([1])[0] for _ in range(5)])
+    assert streams[0] == streams[1]
+    assert (counts[0], function.derivatives) == (10, "traced")
+
+
+def test_a_random_function_that_is_not_traced_has_no_gradient():
+    with pytest.raises(ValueError, match="random"):
+        value_and_grad(lambda x: x[0] * np.random.default_rng().normal())([1.0])
+
+
+def test_many_branches_that_keep_changing_are_left_to_differences():
+    data = np.linspace(-3, 5, 200).tolist()
+    fun = lambda x: sum((y - x[0]) ** 2 if y > x[0] else (x[0] - y) ** 2 for y in data)  # noqa: E731
+    assert_solved(minimize(fun, [4.0]), "differences", [1])
 
 
 def test_views_that_the_user_keeps_stay_views():

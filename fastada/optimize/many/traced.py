@@ -1,6 +1,8 @@
 """Work through the rows of `minimize_many` with one record, whose inputs are a row's arguments."""
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +25,7 @@ from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, ITERATED, NOI
 from fastada.tracing.function import TracedFunction
 from fastada.tracing.graph import Untraceable
 from fastada.tracing.record.replay import FRAME, Frame
-from fastada.tracing.recording import FIRST, Signature
+from fastada.tracing.recording import FIRST, Signature, may_wrap
 
 _CHECKED_ROWS = 8  # At which the real function is compared, at the start and at the answer.
 _MOST_NUMBERS = 2**17  # In the arguments of the rows that a thread takes at a time.
@@ -64,6 +66,7 @@ def _ignore(count: int) -> None:
 def _check_starts(batch: Batch, function: TracedFunction, sample: NDArray[np.intp]) -> None:
     for row in sample:
         x, doubt = batch.point(batch.starts[row], row), None
+        function.bounds = batch.bounds_of(row)
         try:
             function.prepare(x, batch.row(row))
         except Untraceable as error:  # It may be this row's data that is at fault.
@@ -71,7 +74,7 @@ def _check_starts(batch: Batch, function: TracedFunction, sample: NDArray[np.int
             continue
         if not function.is_replayed_alone:
             return
-        function.confirm(x, batch.bounds_of(row), batch.row(row))
+        function.confirm(x, batch.row(row))
     if doubt and not function.recordings:
         raise doubt
 
@@ -83,13 +86,32 @@ def _check_answers(
     again = rows[np.isin(batch.status[rows], [*DOUBTFUL, BAD_START, NOISY, EVALUATE])]
     try:
         for row in np.setdiff1d(sample, again):
-            x = batch.point(batch.answers.x[row], row)
-            function.confirm(x, batch.bounds_of(row), batch.row(row))
+            function.bounds = batch.bounds_of(row)
+            function.confirm(
+                batch.point(batch.answers.x[row], row), batch.row(row), batch.answers.fun[row]
+            )
+        suspects = np.setdiff1d(rows[_is_suspect(batch)[rows]], again)
+        again = np.append(again, [r for r in suspects if _differs(batch, function, r)]).astype(int)
     except Untraceable:
         again = rows
         raise
     finally:
         batch.status[again] = EVALUATE
+
+
+def _is_suspect(batch: Batch) -> NDArray[np.bool_]:
+    """Mark the rows on which the real function might differ, though it does not on the others."""
+    marks = np.full(len(batch.starts), any(map(may_wrap, batch.batched)))
+    for array in batch.batched:
+        marks |= ~np.isfinite(array.sum(tuple(range(1, array.ndim))))
+    return marks
+
+
+def _differs(batch: Batch, function: TracedFunction, row: int) -> bool:
+    x = batch.answers.x[row].view(batch.starts.dtype).reshape(batch.starts.shape[1:])
+    with suppress(Exception):
+        return not math.isclose(function.real(x, batch.row(row)), batch.answers.fun[row])
+    return True
 
 
 def _solve_compiled(
@@ -135,7 +157,7 @@ def _solve_compiled(
 
 def _step_in_python(batch: Batch, function: TracedFunction, session: Session, row: int) -> int:
     """Evaluate until compiled code can go on. Return EVALUATE, or else the row is over for now."""
-    status = UNCOVERED
+    status, function.bounds = UNCOVERED, batch.bounds_of(row)
     try:
         while status == UNCOVERED:
             value = evaluate_trial(function, batch.row(row), session)

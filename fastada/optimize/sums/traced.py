@@ -8,7 +8,7 @@ from fastada.optimize.objective import Objective
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.table import Batch
 from fastada.tracing.graph import Untraceable
-from fastada.tracing.recording import Signature
+from fastada.tracing.recording import Signature, may_wrap
 
 _CHECKED_ROWS = 256
 
@@ -18,8 +18,8 @@ class TracedMean(Gradient):
 
     def __init__(self, job: Job, may_change: bool) -> None:
         fun, _, self._args = job.mean.objective
-        super().__init__(fun, job.bounds, may_change)
         self._batch = job.table.glimpse(min(job.table.rows, job.rows_a_step, _CHECKED_ROWS))
+        super().__init__(fun, job.bounds, may_change or any(map(may_wrap, self._batch)))
 
     @property
     def objective(self) -> Objective:
@@ -34,7 +34,7 @@ class TracedMean(Gradient):
             if is_start:
                 function.prepare(x, inputs)
             if function.is_replayed_alone:
-                function.confirm(x, self.bounds, inputs)
+                function.confirm(x, inputs)
         except Untraceable as doubt:
             self.reason = str(doubt)
         return self.reason is None

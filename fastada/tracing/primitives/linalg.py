@@ -12,6 +12,8 @@ from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import COMPLEX, RULES, Unknown, call, contents, rule
 from fastada.tracing.arrays.complexes import join, shape_of
 from fastada.tracing.arrays.elementwise import apply
+from fastada.tracing.blame import here
+from fastada.tracing.graph import Untraceable
 from fastada.tracing.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.creation import asarray
@@ -56,6 +58,8 @@ def _with_columns(solve: Function, a: Any, b: Any) -> Any:
 
 @rule(np.linalg.solve, linalg.solve)
 def solve(a: Any, b: Any, *, assume_a: Any = None, check_finite: bool = True) -> Any:
+    if assume_a in ("pos", "sym", "her", "positive definite", "symmetric", "hermitian"):
+        a = call(np.triu, a) + call(np.triu, a, 1).T  # SciPy reads only that half.
     if len(shape_of(b)) == 1:
         return _with_columns(solve, a, b)
     if contents((a, b)) & COMPLEX:
@@ -205,11 +209,16 @@ def _scipy_lstsq(a: Any, b: Any, cond: Any = None, **_: Any) -> tuple:
     return x, squares[0] if squares.size and x.ndim == 1 else squares, *rest
 
 
-def _eigen(decompose: Function, a: Floats) -> tuple:
+def _eigen(decompose: Function, place: str, a: Floats) -> tuple:
     def pull_back(of_values: Floats, of_vectors: Floats) -> tuple:
         inner = of_values[..., None] * np.eye(a.shape[-1])
         if of_vectors.any():
             gaps, turns = values[..., None, :] - values[..., None], vectors.mT @ of_vectors
+            is_repeated = (
+                abs(gaps) + np.eye(a.shape[-1]) * abs(values).max() < 1e-8 * abs(values).max()
+            )
+            if (is_repeated & (abs(turns) > 1e-12 * abs(turns).max())).any():
+                raise Untraceable(f"{place} uses the eigenvectors of a repeated eigenvalue")
             inner += np.divide(turns, gaps, out=np.zeros_like(gaps), where=gaps != 0)
         return (_folded(vectors @ inner @ vectors.mT),)
 
@@ -222,14 +231,14 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
     if contents((a,)) & COMPLEX:
         return eigvalsh(a), Unknown("uses complex eigenvectors, which are not traced")
     a = call(np.matrix_transpose, a) if UPLO == "U" else a
-    return EighResult(*step(partial(_eigen, np.linalg.eigh), a))
+    return EighResult(*step(partial(_eigen, np.linalg.eigh, here()), a))
 
 
 @rule(linalg.eigh)
 def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False, **_: Any) -> Any:
     if eigvals_only or contents((a,)) & COMPLEX:
         return eigvalsh(a) if eigvals_only else eigh(a)
-    return tuple(step(partial(_eigen, linalg.eigh), a if lower else asarray(a).T))
+    return tuple(step(partial(_eigen, linalg.eigh, here()), a if lower else asarray(a).T))
 
 
 @rule(np.linalg.eigvalsh, linalg.eigvalsh)

@@ -92,6 +92,8 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
 @rule(np.ravel, kind=LINEAR)
 def ravel(a: Any, order: str = "C") -> Any:
     a = as_array(a)
+    if order in "AK" and a.ndim > 1:
+        return Unknown("reads a variable in the order of its memory")
     return (
         reshape(a, -1)
         if a.listing is None and order == "C"

@@ -184,7 +184,7 @@ def _scan(ufunc: np.ufunc) -> Function:
 
 def _order(rows: Array) -> Any:
     def argsort(a: np.ndarray) -> tuple:
-        return np.argsort(a, kind="stable"), lambda g: (None,)
+        return np.argsort(a), lambda g: (None,)
 
     order = step(argsort, rows, shapes=[rows.shape], level=DATA)
     order.kind = "i"
@@ -200,7 +200,8 @@ def _quantile(a: Any, q: Any, axis: Axis = None, *, keepdims: bool = False) -> A
     rows, shape = _as_rows(a, axis, keepdims)
     ordered, place = _sorted(rows).T, np.ravel(q) * (rows.shape[1] - 1)
     low, high = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
-    return reshape(low + (high - low) * (place % 1)[:, None], np.shape(q) + shape)
+    between = low + (high - low) * (place % 1)[:, None]
+    return reshape(where(apply("isnan", ordered[-1]), np.nan, between), np.shape(q) + shape)
 
 
 def _peak(a: Any, axis: Axis) -> Any:

@@ -56,7 +56,7 @@ class Record(Code, Refusals):
         self.holds_here_only = False
         #: A variable was compared for equality, as caches do.
         self.tests_equality = False
-        self.has_guards = False
+        self.has_guards = self.has_kinks = False
         #: The function wrote to an array of its caller's, or turned a stand-in into text.
         self.has_effects = False
         #: Why it was refused: a careful record might not be, or not even a thorough one would do.
@@ -161,6 +161,7 @@ class Record(Code, Refusals):
         if made.scratch > self.scratch:
             self.scratch = made.scratch
         self.has_rare |= made.has_rare
+        self.has_kinks |= made.has_kinks
         return self.allocate(made.whole_slopes * size + made.single_slopes)
 
     def compute(self) -> Program:

@@ -14,6 +14,7 @@ from fastada.tracing.record.steps import BLOCK, ONCE, SUMMED, WHOLE, Walk
 #: What a number depends on: nothing; the inputs, but with no slope; the variables.
 CONSTANT, DATA, ACTIVE = range(3)
 
+KINKED = "absolute", "select", "less", "less_equal", "seam", "equal"
 #: An operand's role is its level, plus `VARIES` if it has a value for each element.
 VARIES = 4
 Roles = tuple[int, ...]
@@ -32,6 +33,7 @@ class Template(NamedTuple):
     #: The scratch space that it needs, in blocks.
     scratch: int
     has_rare: bool
+    has_kinks: bool
 
 
 class Region:
@@ -84,5 +86,13 @@ def template(expression: Expression, roles: Roles, summed: bool, slopes: bool = 
     scratch = len(rows) + tape.registers + (len(outputs) + len(roles) + 8) // BLOCK + 1
     slope_counts = whole, len(needed) - whole
     return Template(
-        expression, roles, summed, details, *slope_counts, level, scratch, tape.has_rare
+        expression,
+        roles,
+        summed,
+        details,
+        *slope_counts,
+        level,
+        scratch,
+        tape.has_rare,
+        any(node[0] in KINKED for node in expression.nodes),
     )

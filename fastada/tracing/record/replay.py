@@ -55,6 +55,7 @@ from fastada.tracing.record.steps import (
     WHOLE,
     WORDS,
 )
+from fastada.tracing.record.ties import nudge
 from fastada.tracing.source import scalar_source
 from fastada.tracing.store import load
 
@@ -70,6 +71,7 @@ class Kernels(NamedTuple):
     forward: Entry
     reverse: Entry
     part: Entry
+    nudge: Entry
     #: The address of the elementwise interpreter.
     interpreter: int
 
@@ -83,6 +85,7 @@ def replayer() -> Kernels:
         entry(forward, (FRAME, int), **bindings),
         entry(reverse, (FRAME, int), **bindings),
         entry(run_region, (FRAME, int, int, int), **bindings),
+        entry(nudge, (VECTOR,) * 4),
         interpreter().address,
     )
 

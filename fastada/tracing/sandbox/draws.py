@@ -13,6 +13,8 @@ from fastada.tracing.arrays.elementwise import Data
 from fastada.tracing.record.record import CURRENT
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+#: The generator behind `np.random`'s own functions.
+GLOBAL = vars(np.random.mtrand)["_rand"]
 
 
 class Chance:

@@ -44,9 +44,10 @@ from fastada.tracing.primitives.signals import FOURIER
 from fastada.tracing.proxy import Proxy
 from fastada.tracing.record.record import CURRENT
 from fastada.tracing.record.regions import ACTIVE, CONSTANT
-from fastada.tracing.sandbox.draws import GENERATORS, Draws
+from fastada.tracing.sandbox.draws import GENERATORS, GLOBAL, Draws
 from fastada.tracing.sandbox.objects import SPECIAL, ClassShadow
 from fastada.tracing.sandbox.origins import LIBRARY, origin
+from fastada.tracing.vocabulary import FORMULAS
 
 ATOMS = frozenset([*NUMBERS, complex, str, bytes, type(None), range, slice, frozenset, np.finfo])
 #: By the identity of the original: those of modules, functions and classes, which never change.
@@ -84,7 +85,7 @@ def stand_in(value: Any) -> Any:
         return value
     if getattr(value, "__closure__", None) and "<locals>" in value.__qualname__:
         return Routine(value)
-    is_unary = type(value) is np.ufunc and value.nin == 1 and value in RULES
+    is_unary = type(value) is np.ufunc and value.nin == 1 and value.__name__ in FORMULAS
     return share(value, Unary(value) if is_unary else Routine(value))
 
 
@@ -115,7 +116,7 @@ class Routine:
             "numpy.ma"
         ) and wrapped not in RULES
         self._traced_as = getattr(np, name, wrapped) if is_masked and method_of is None else wrapped
-        self._is_special = name in _ACTING or name in _SEEDING or name == "rvs"
+        self._is_special = name in _ACTING or name in _SEEDING or name in ("rvs", "sample", "at")
         self._is_special |= method_of is None and wrapped in BUFFERS
 
     def __call__(self, *args: Any, **options: Any) -> Any:
@@ -153,11 +154,14 @@ class Routine:
             if seed is None:
                 return Unknown("draws from a generator with no seed, so a trace cannot be checked")
             return seed if type(seed) is Draws else Draws(self.wrapped(*args, **options), None)
-        if name == "rvs":
+        if name == "at":
+            if type(args[0]) is Data and not args[0].flags.writeable:  # NumPy would write anyway.
+                raise ValueError("the array is read-only")
+            return call(self.wrapped, *unwrap(args))
+        if name in ("rvs", "sample"):
             source = options.get("random_state")
-            source = (
-                _sandbox().convert(self.wrapped.__self__.random_state) if source is None else source
-            )
+            if source is None:
+                source = _sandbox().convert(getattr(self.wrapped.__self__, "random_state", GLOBAL))
             options = options | {"random_state": source.note() if type(source) is Draws else source}
             if contents((*args, *options.values())) & TRACED:
                 return Unknown("draws from scipy.stats with a variable as its parameter")
@@ -360,7 +364,7 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
         return special(*args, **options)
     source = inspect.unwrap(getattr(function, "__func__", function))
     is_readable = not module.startswith(_ITERATIVE) or name.startswith("rosen")
-    record, deed = CURRENT.get(), f"calls {_public(module)}.{name}, which is not traced"
+    record, title = CURRENT.get(), type(owner).__name__ if name == "__call__" else name
     level = max(map(_level, (*args, *options.values())))
     is_readable &= level > CONSTANT
     if is_readable and not record.refusal and sandbox.reading.count(source) < 2:
@@ -380,7 +384,7 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
             sandbox.reading.pop()
         record.refusal = None
     if level == ACTIVE:
-        return Unknown(deed)
+        return Unknown(f"calls {_public(module)}.{title}, which is not traced")
     # No slope is lost by the real call. Guards check that its operands stay the same.
     named = {name: _present(value) for name, value in options.items()}
     return adopt(function(*map(_present, args), **named))

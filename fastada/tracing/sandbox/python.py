@@ -72,8 +72,10 @@ def _present_value(value: Any) -> float:
 def _extreme(original: Function, of_two: np.ufunc, of_array: Function) -> Function:
     def better(best: Any, other: Any) -> Any:
         found = contents((best, other))
-        if found == TRACED:
-            return apply(of_two.__name__, best, other)
+        if found == TRACED:  # A NaN wins only if it comes first.
+            return apply(
+                "select", best < other if of_two is np.maximum else other < best, other, best
+            )
         return call(of_two, best, other) if found else original(best, other)
 
     def extreme(*args: Any, **options: Any) -> Any:

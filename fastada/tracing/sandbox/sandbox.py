@@ -34,7 +34,7 @@ from fastada.tracing.arrays.base import TRACED, Unknown, contents
 from fastada.tracing.arrays.elementwise import Data
 from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.sandbox import library
-from fastada.tracing.sandbox.draws import GENERATORS, Chance, Draws
+from fastada.tracing.sandbox.draws import GENERATORS, GLOBAL, Chance, Draws
 from fastada.tracing.sandbox.objects import (
     Adapted,
     ClassShadow,
@@ -115,7 +115,7 @@ class Sandbox:
         if kind is np.ndarray or kind is np.memmap:
             return self.array(value)
         if value is np.random.seed:
-            return self.convert(np.random.normal.__self__).seed  # type: ignore[attr-defined]
+            return self.convert(GLOBAL).seed
         if kind is FunctionType:
             return self._function(value)
         if isinstance(value, ModuleType):
@@ -154,6 +154,10 @@ class Sandbox:
             array = as_array(value)
             array.buffer.is_callers = True
             return array
+        if self.record.thorough and value.dtype.kind in "biu":
+            own = value.copy().view(Data)
+            self.watch(lambda: not np.array_equal(own, value))
+            return own
         view = value.view(Data)
         view.flags.writeable = False
         return view
