@@ -9,9 +9,10 @@ import numpy as np
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import CONTENTS, HANDLERS, PROXY, TRACED
 from fastada.tracing.proxy import Flags, Parameter, Proxy, Rows, refusal
-from fastada.tracing.sandbox.library import by_source, unwrap
+from fastada.tracing.sandbox.library import unwrap
 from fastada.tracing.sandbox.python import RAISING, UFUNCS
 from fastada.tracing.sandbox.sandbox import Scope
+from fastada.tracing.sandbox.sources import by_source
 
 _CONVERTERS = np.array, np.asarray, np.asanyarray
 

@@ -172,6 +172,8 @@ FORMULAS: dict[str, Formula] = {name: _primitive(name) for name in OPERATIONS} |
     "fmod": lambda a, b: a - b * _trunc(a / b),
     "copysign": lambda a, b: (b + 1 / b < 0).where(-abs(a), abs(a)),
     "poch": lambda a, m: ((a + m).apply("gammaln") - a.apply("gammaln")).apply("exp"),
+    "cosm1": lambda a: -2 * (0.5 * a).apply("sin").apply("square"),
+    "exprel": lambda a: _boxcox(a.literal(1), a),
     "rgamma": lambda a: 1 / a.apply("gamma"),
     "entr": lambda a: (a < 0).where(-math.inf, -_xlog(a, a, a.apply("log"))),
     "rel_entr": _rel_entr,

@@ -2,6 +2,7 @@
 
 import cmath
 import copy
+import dataclasses
 import math
 
 import numpy as np
@@ -25,8 +26,18 @@ GAPS = pd.Series(np.where(V > 1, np.nan, V))
 MASKED = np.ma.masked_array(V, V > 1)
 SPLINE = interpolate.CubicSpline(GRID, np.sin(3 * GRID))
 LINE = interpolate.interp1d(GRID, np.sin(3 * GRID))
+VECTORISED = np.vectorize(lambda t, a: math.exp(a * t) if t > 0 else 0.0)
 MATRIX = np.matrix(B)
 BIG, TALL = rng.normal(size=(400, 300)), rng.normal(size=30_000)
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    a: float
+    b: float
+
+
+POINT = Point(1.0, 2.0)
 
 
 def M(x):
@@ -171,6 +182,8 @@ special.i1(x) + special.k0(x) * special.k1(x) + special.exp1(x) + special.iv(COU
 stats.norm.ppf(0.9, x[0], x[1]); stats.vonmises.logpdf(V, x[0]); stats.norm.nnlf(x[:2], V)
 (pd.Series(x[:6], index=list("zyxwvu")) * FRAME[0]).iloc[0]; FRAME.T @ pd.Series(x[:6], [*"zyxwvu"])
 (pd.Series(x[:2], index=[3, 20]) + FRAME).sum(); np.vectorize(lambda t, a: t * a)(V, x[0])
+special.cosm1(x); special.exprel(x - x[0]); VECTORISED(V, x[0]); stats.vonmises.pdf(V, x[0])
+dataclasses.astuple(dataclasses.replace(POINT, a=x[0]))
 np.diff(x, 2); np.diff(M(x), axis=0, prepend=0); np.trapezoid(x, V); np.trapezoid(M(x), dx=0.1)
 integrate.trapezoid(x, V)
 integrate.cumulative_trapezoid(x, initial=0); integrate.simpson(x[:9], x=GRID)

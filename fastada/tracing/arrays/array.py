@@ -41,12 +41,23 @@ class Buffer:
     Unless `irregular`, its addresses run from `start` in steps of `step`, which is 1 or 0.
     """
 
-    __slots__ = ("addresses", "irregular", "is_callers", "level", "region", "start", "step")
+    __slots__ = (
+        "addresses",
+        "irregular",
+        "is_callers",
+        "level",
+        "region",
+        "start",
+        "step",
+        "values",
+    )
 
     def __init__(self, start: int, level: int, region: Region | None = None, step: int = 1) -> None:
         self.start, self.level, self.region, self.step = start, level, region, step
         self.addresses: Addresses | None = None
         self.irregular = self.is_callers = False
+        #: Its numbers, while they are the constants that it was made from.
+        self.values: NDArray[np.float64] | None = None
 
     def expose(self) -> int:
         """Have the numbers stored, though their region may be fused. Return the first address."""
@@ -126,10 +137,14 @@ class Array(StandIn):
 
     def __getitem__(self, key: Any) -> Any:
         buffer, kind = self.buffer, type(key)
+        if kind is np.int64:
+            key, kind = int(key), int
         if kind is int and len(self.shape) == 1 and buffer.level:
             if self.listing is None and buffer.addresses is None and 0 <= key < self.shape[0]:
                 return scalar(self.record, buffer.expose() + key * buffer.step, self.kind)
             return scalar(self.record, self.addresses.item(key), self.kind)
+        if buffer.values is not None and self.whole and kind in NUMBERS and len(self.shape) == 1:
+            return self.dtype.type(buffer.values[key])
         if kind is Array and key.kind == "i" and key.buffer.level:
             return call(np.take, self, key, axis=0)
         return self.derived(self.addresses[key])
@@ -137,6 +152,7 @@ class Array(StandIn):
     def __setitem__(self, key: Any, value: Any) -> None:
         buffer, kind = self.buffer, type(value)
         self.record.has_effects |= buffer.is_callers
+        buffer.values = None
         if type(key) is Array and key.kind == "b" and key.shape == self.shape and is_single(value):
             key, value, kind = ..., call(np.where, key, value, self), Array
         if kind is Scalar and self.kind == "f":
@@ -290,7 +306,9 @@ def as_array(value: Any) -> Array:
     values = np.asarray(value)
     if values.dtype.kind not in "biuf":
         refuse(f"computes with an array of type {values.dtype}")
-    return Array(record, Buffer(record.block(values), CONSTANT), values.shape, kind_of(values))
+    buffer = Buffer(record.block(values), CONSTANT)
+    buffer.values = record.blocks[-1][1]
+    return Array(record, buffer, values.shape, kind_of(values))
 
 
 def _nested_addresses(record: Record, items: Any, levels: set[int], kinds: set[str]) -> list[Any]:

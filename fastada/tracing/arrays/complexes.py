@@ -1,5 +1,6 @@
 """The stand-in for complex numbers: a pair of real ones."""
 
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from fastada.tracing.arrays.base import (
     contents,
     refuse,
 )
-from fastada.tracing.arrays.elementwise import store
+from fastada.tracing.arrays.elementwise import apply, broadcast_shapes, store
 
 #: A real and an imaginary part. The latter is None for a real number, which saves its products.
 Pair = tuple[Any, Any]
@@ -68,12 +69,16 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 def join(real: Any, imag: Any) -> Complex:
     """Return a new complex number or array, whose parts are its own."""
-    shape = np.broadcast_shapes(shape_of(real), shape_of(imag))
-    if not shape:
-        return Complex(real, imag)
-    parts = [as_array(part) for part in (real, imag)]
-    parts = [a if a.shape == shape else call(np.broadcast_to, a, shape) for a in parts]
-    return Complex(*(call(np.array, part, float) for part in parts))
+    shape, other = shape_of(real), shape_of(imag)
+    if shape != other:
+        shape = broadcast_shapes(shape, other)
+    return Complex(_own(real, shape), _own(imag, shape)) if shape else Complex(real, imag)
+
+
+def _own(part: Any, shape: tuple[int, ...]) -> Any:
+    array = as_array(part)
+    is_ready = array.shape == shape and array.kind == "f"
+    return array.copy() if is_ready else apply("add", array, np.zeros(shape))
 
 
 def split(value: Any) -> Pair:
@@ -102,15 +107,11 @@ def _product(multiply: Function, u: Pair, v: Pair) -> Complex:
     return join(_sum(rr, ii, -1), _sum(ri, ir))
 
 
-def _multiply(a: Any, b: Any) -> Any:
-    return call(np.multiply, a, b)
-
-
 def _divide(u: Pair, v: Pair) -> Complex:
     if v[1] is None:
         return join(call(np.divide, u[0], v[0]), call(np.divide, u[1], v[0]))
     size = call(np.hypot, *v)
-    return _product(_multiply, u, (v[0] / size / size, -v[1] / size / size))
+    return _product(mul, u, (v[0] / size / size, -v[1] / size / size))
 
 
 def _polar(size: Any, angle: Any) -> Complex:
@@ -129,7 +130,7 @@ def _power(z: Pair, exponent: Pair) -> Any:
         for bit in f"{abs(int(n)):b}"[1:]:
             result = result * result * base if bit == "1" else result * result
         return result if n > 0 else 1 / result
-    return call(np.exp, _product(_multiply, split(_log(z)), exponent))
+    return call(np.exp, _product(mul, split(_log(z)), exponent))
 
 
 def _mixed(z: Pair, first: tuple[Any, Any], second: tuple[Any, Any], sign: int = 1) -> Complex:
@@ -143,13 +144,13 @@ def _tanh(z: Pair) -> Complex:
 
 
 FORMULAS: dict[object, Function] = {
-    np.add: lambda u, v: join(call(np.add, u[0], v[0]), _sum(u[1], v[1])),
-    np.subtract: lambda u, v: join(call(np.subtract, u[0], v[0]), _sum(u[1], v[1], -1)),
-    np.multiply: lambda u, v: _product(_multiply, u, v),
+    np.add: lambda u, v: join(u[0] + v[0], _sum(u[1], v[1])),
+    np.subtract: lambda u, v: join(u[0] - v[0], _sum(u[1], v[1], -1)),
+    np.multiply: lambda u, v: _product(mul, u, v),
     np.divide: _divide,
     np.power: _power,
     np.reciprocal: lambda z: _divide((1.0, None), z),
-    np.square: lambda z: _product(_multiply, z, z),
+    np.square: lambda z: _product(mul, z, z),
     np.negative: lambda z: join(-z[0], -z[1]),
     np.positive: lambda z: join(*z),
     np.conjugate: lambda z: join(z[0], -z[1]),

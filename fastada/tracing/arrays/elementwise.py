@@ -111,7 +111,7 @@ def apply(name: Any, *operands: Any, summed: bool = False) -> Any:
         elif not (kind in _REAL_ARRAYS and operand.dtype.kind in "biuf"):
             return apply(name, *map(_operand, operands), summed=summed)
         if operand.shape != shape:
-            shape = _broadcast(shape, operand.shape) if shape else operand.shape
+            shape = broadcast_shapes(shape, operand.shape) if shape else operand.shape
 
     record, result_kind = CURRENT.get(), "f"
     if name in _NEEDS_CARE or not all_floats:
@@ -136,7 +136,7 @@ def _scalar_steps(name: str | float, arity: int) -> Steps | None:
     return scalar_steps(formula(name, arity), arity)
 
 
-_broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
+broadcast_shapes = lru_cache(maxsize=256)(np.broadcast_shapes)
 
 
 def _operand(value: Any) -> Any:

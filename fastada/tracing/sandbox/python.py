@@ -1,8 +1,11 @@
 """Python's own functions, where they would turn a stand-in into a float or loop over it."""
 
+import builtins
 import cmath
 import math
+import sys
 from functools import reduce
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -10,14 +13,23 @@ from scipy import special
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import Array
-from fastada.tracing.arrays.base import CONTENTS, NUMBERS, RULES, TRACED, StandIn, call, contents
+from fastada.tracing.arrays.base import (
+    CONTENTS,
+    NUMBERS,
+    RULES,
+    TRACED,
+    StandIn,
+    Unknown,
+    call,
+    contents,
+)
 from fastada.tracing.arrays.complexes import Complex, join
 from fastada.tracing.arrays.elementwise import apply
 from fastada.tracing.arrays.scalar import Flag, Scalar, unary
 from fastada.tracing.operations import COMMON
 from fastada.tracing.record.record import CURRENT
 from fastada.tracing.record.steps import FINITE
-from fastada.tracing.sandbox.library import Routine, share
+from fastada.tracing.sandbox.library import Routine, share, unwrap
 
 #: Code that names one of these can tell a stand-in from an array.
 TESTS_IDENTITY = {"type", "id", "dir", "vars", "globals", "eval", "exec"}
@@ -165,11 +177,44 @@ class _Math(Routine):
         return self.wrapped(*args) if kind in NUMBERS else super().__call__(*args)
 
 
+class _Super:
+    """Stands in for `super`, so that a parent's methods run in the sandbox too."""
+
+    def __init__(self, *args: Any) -> None:
+        frame = sys._getframe(1)
+        names = frame.f_locals
+        cls, instance = args or (names["__class__"], names[frame.f_code.co_varnames[0]])
+        self._instance, self._parent = instance, super(unwrap(cls), instance)
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        value = getattr(own["_parent"], name)
+        if type(value) is not MethodType or value.__self__ is not own["_instance"]:
+            return value
+        return MethodType(CURRENT.get().sandbox.convert(value.__func__), own["_instance"])
+
+
+def _import(
+    name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
+) -> Any:
+    if not hasattr(scope, "sandbox"):  # Compiled code imports through its caller's builtins.
+        return __import__(name, scope, local, names, level)
+    module = __import__(name, scope.original, None, names, level)
+    return module if names == [] else scope.sandbox.convert(module)
+
+
+def _acts(name: str) -> Function:
+    return lambda *args, **options: Unknown(f"uses the result of {name}()")
+
+
 for _function in UFUNCS:
     share(_function, _Math(_function))
 share(math.fsum, _Iterating(math.fsum))
 share(math.prod, _Iterating(math.prod))
-BUILTINS: dict[str, Any] = {
+BUILTINS: dict[str, Any] = vars(builtins) | {
+    **{name: _acts(name) for name in ("print", "open", "input", "breakpoint")},
+    "__import__": _import,
+    "super": _Super,
     "float": share(float, _Float(float)),
     "complex": share(complex, Routine(complex)),
     "max": _extreme(max, np.maximum, np.max),

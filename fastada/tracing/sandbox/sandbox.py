@@ -10,7 +10,6 @@ import copy
 import dataclasses
 import enum
 import random
-import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -28,12 +27,14 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.jitted import python_original
-from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import Array, as_array
-from fastada.tracing.arrays.base import TRACED, Unknown, contents
+from fastada.tracing.arrays.base import TRACED, contents
 from fastada.tracing.arrays.elementwise import Data
-from fastada.tracing.record.record import CURRENT, Record
-from fastada.tracing.sandbox import library
+from fastada.tracing.record.record import Record
+from fastada.tracing.sandbox import (
+    library,
+    sources,  # noqa: F401 (It registers its handlers.)
+)
 from fastada.tracing.sandbox.draws import GENERATORS, GLOBAL, Chance, Draws
 from fastada.tracing.sandbox.objects import (
     Adapted,
@@ -48,7 +49,7 @@ from fastada.tracing.sandbox.python import BUILTINS, TESTS_IDENTITY
 from fastada.tracing.sandbox.readings import Readings
 
 _LONG = 64  # A list that has grown past this is a log, and is not copied for each trace.
-_ON_DATACLASSES = dataclasses.replace, dataclasses.asdict, dataclasses.astuple, dataclasses.fields
+_UNFILLED = object()
 _PASSED = {*library.ATOMS, type(Ellipsis), property, staticmethod, classmethod}
 
 
@@ -132,6 +133,9 @@ class Sandbox:
             return partial(
                 self.convert(value.func), *self.convert(value.args), **self.convert(value.keywords)
             )
+        if kind is np.vectorize:
+            own = np.vectorize(self.convert(value.pyfunc), value.otypes, excluded=value.excluded)
+            return library.wrap(own, True)
         if isinstance(value, GENERATORS):
             return Draws(value, self.chance)
         if callable(value) and (original := python_original(value)):
@@ -167,7 +171,7 @@ class Sandbox:
         if source == LIBRARY:
             return library.stand_in(value)
         # A decorator's wrapper holds a function of the user's, and these take the user's objects.
-        leads_back = source == PURE and (value.__closure__ or value in _ON_DATACLASSES)
+        leads_back = source == PURE and (value.__closure__ or _reads_dataclasses(value))
         if source == USERS or leads_back:
             return self.rebuilt(value)
         return self._unless_acting(value, source)
@@ -208,7 +212,7 @@ class Sandbox:
     def _scope(self, original: dict[str, Any]) -> Scope:
         scope = self._scopes.get(id(original))
         if scope is None:
-            given = {"__builtins__": _BUILTINS, "__name__": original.get("__name__")}
+            given = {"__builtins__": BUILTINS, "__name__": original.get("__name__")}
             scope = self._scopes[id(original)] = Scope(given)
             scope.original, scope.sandbox, scope.given = original, self, given
             self.watch(partial(changed_since, given, scope))
@@ -218,7 +222,7 @@ class Sandbox:
         source = origin(module.__name__)
         if source == LIBRARY or module is random:
             return library.stand_in(module)
-        return Shadow(module, self) if source == USERS else self._unless_acting(module, source)
+        return Withheld(module, self) if source == ACTING else Shadow(module, self)
 
     def _class(self, cls: type) -> Any:
         source = origin(cls.__module__)
@@ -235,9 +239,9 @@ class Sandbox:
             if source == LIBRARY:
                 return library.stand_in(method)
             name = method.__name__
-            is_builtin = owner is builtins and name in _BUILTINS
+            is_builtin = owner is builtins and name in BUILTINS
             return (
-                _BUILTINS[name]
+                BUILTINS[name]
                 if is_builtin
                 else method
                 if source == PURE
@@ -300,6 +304,10 @@ class Sandbox:
         return value if is_fixed else Withheld(value, self)
 
 
+def _reads_dataclasses(function: FunctionType) -> bool:
+    return function.__module__ == "dataclasses" and function is not dataclasses.dataclass
+
+
 def _parts(function: FunctionType) -> list[object]:
     cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
     settings = function.__code__, function.__defaults__, function.__kwdefaults__
@@ -316,38 +324,3 @@ def _is_filled(cell: CellType) -> bool:
 
 def _items(container: Any) -> list[object]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
-class _Super:
-    """Stands in for `super`, so that a parent's methods run in the sandbox too."""
-
-    def __init__(self, *args: Any) -> None:
-        frame = sys._getframe(1)
-        names = frame.f_locals
-        cls, instance = args or (names["__class__"], names[frame.f_code.co_varnames[0]])
-        self._instance, self._parent = instance, super(library.unwrap(cls), instance)
-
-    def __getattribute__(self, name: str) -> Any:
-        own = object.__getattribute__(self, "__dict__")
-        value = getattr(own["_parent"], name)
-        if type(value) is not MethodType or value.__self__ is not own["_instance"]:
-            return value
-        return MethodType(CURRENT.get().sandbox.convert(value.__func__), own["_instance"])
-
-
-def _import(
-    name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
-) -> Any:
-    if type(scope) is not Scope:  # Compiled code imports through its caller's builtins.
-        return __import__(name, scope, local, names, level)
-    module = __import__(name, scope.original, None, names, level)
-    return module if names == [] else scope.sandbox.convert(module)
-
-
-def _acts(name: str) -> Function:
-    return lambda *args, **options: Unknown(f"uses the result of {name}()")
-
-
-_UNFILLED = object()
-_BUILTINS = vars(builtins) | BUILTINS | {"__import__": _import, "super": _Super}
-_BUILTINS |= {name: _acts(name) for name in ("print", "open", "input", "breakpoint")}
