@@ -285,7 +285,10 @@ class Sandbox:
         return self.convert(cached.__wrapped__)(*args, **options)
 
     def _instance(self, value: Any, source: int) -> Any:
-        if isinstance(value, enum.Enum | np.generic | np.dtype):
+        if (
+            isinstance(value, enum.Enum | np.generic | np.dtype)
+            or type(value).__module__ == "dataclasses"
+        ):
             return value
         if callable(value) and origin(getattr(value, "__module__", None)) == LIBRARY:
             source = LIBRARY  # Cython's functions and SciPy's ufuncs.
