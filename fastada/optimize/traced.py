@@ -22,8 +22,9 @@ from fastada.solvers.status import (
     WRONG_GRADIENT,
 )
 from fastada.tracing.blame import definition
-from fastada.tracing.function import Inputs, TracedFunction
+from fastada.tracing.function import TracedFunction
 from fastada.tracing.graph import Untraceable
+from fastada.tracing.tracer import Inputs
 
 #: Endings that may come from steps or infinite slopes, which differences look past.
 DOUBTFUL = FLAT, NOT_FINITE, WRONG_GRADIENT

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastada.backends.linking import Function
 from fastada.inputs.bounds import Box
-from fastada.tracing.arrays.array import ZERO, Array, Buffer, as_array, kind_of
+from fastada.tracing.arrays.array import ZERO, Array, Buffer, as_array, contiguous, kind_of
 from fastada.tracing.arrays.base import Unknown
 from fastada.tracing.arrays.complexes import Complex
 from fastada.tracing.arrays.scalar import Scalar, scalar
@@ -42,8 +42,10 @@ class Undefined(Exception):
 class Recording:
     """A finished record. It holds wherever its guards do."""
 
-    def __init__(self, record: Record, output: int, size: int, forms: Sequence[object]) -> None:
-        self.record, self.output, self.size = record, output, size
+    def __init__(
+        self, record: Record, output: tuple[int, int], size: int, forms: Sequence[object]
+    ) -> None:
+        self.record, (self.output, self.count), self.size = record, output, size
         #: The shape and type of x and of each input.
         self.forms = forms
         self.digest = hash(bytes(record.steps))
@@ -77,7 +79,7 @@ class Recording:
 
     def copy(self) -> "Recording":
         """Return one with its own memory, for another thread."""
-        return Recording(self.record, self.output, self.size, self.forms)
+        return Recording(self.record, (self.output, self.count), self.size, self.forms)
 
     def load(self, inputs: Sequence[np.ndarray]) -> None:
         values, start = self.program.values, FIRST + self.size
@@ -100,6 +102,19 @@ class Recording:
             program.adjoints.fill(0.0)
             return None
 
+    def holds_at(self, x: Floats, inputs: Sequence[np.ndarray]) -> bool:
+        """Compute only the values, and return whether the guards held."""
+        self.program.values[FIRST : FIRST + self.size] = x
+        self.load(inputs)
+        try:
+            with np.errstate(all="ignore"):
+                return self.program.forward()
+        except (np.linalg.LinAlgError, ValueError):
+            return False
+
+    def outputs(self) -> Floats:
+        return self.program.values[self.output : self.output + self.count]
+
     def _run(self) -> tuple[float, Floats] | None:
         program = self.program
         if not program.forward():
@@ -117,9 +132,13 @@ def may_wrap(array: np.ndarray) -> bool:
 
 
 def trace(
-    signature: Signature, x: np.ndarray, inputs: Sequence[np.ndarray], sandbox: Sandbox
-) -> int:
-    """Run the function on stand-ins, and return the address of its value."""
+    signature: Signature,
+    x: np.ndarray,
+    inputs: Sequence[np.ndarray],
+    sandbox: Sandbox,
+    is_scalar: bool,
+) -> tuple[int, int]:
+    """Run the function on stand-ins, and return the address and the size of its result."""
     record = sandbox.record
     token = CURRENT.set(record)
     try:
@@ -130,7 +149,11 @@ def trace(
             map(sandbox.convert, signature.after),
         )
         returned = sandbox.convert(signature.fun)(variables, *before, *rows, *after)
-        output = returned.address if type(returned) is Scalar else _output(signature, returned)
+        output = (
+            (returned.address, 1)
+            if type(returned) is Scalar
+            else _output(signature, returned, is_scalar)
+        )
     except Exception as error:
         if record.refusal:
             raise record.refusal from None
@@ -157,13 +180,17 @@ def _input(record: Record, array: np.ndarray) -> Any:
     return Array(record, Buffer(start, DATA), array.shape, kind)
 
 
-def _output(signature: Signature, returned: Any) -> int:
+def _output(signature: Signature, returned: Any, is_scalar: bool) -> tuple[int, int]:
     if type(returned) is Unknown:
         returned.refuse()
     if type(returned) is Complex:
         returned = returned.real  # The real function shows whether the rest is zero.
     is_number = isinstance(returned, int | float | np.generic | np.ndarray | list)
+    is_number |= type(returned) is tuple and not is_scalar
     array = as_array(returned) if is_number or hasattr(returned, "as_real_array") else None
-    if array is None or array.size != 1:
-        CURRENT.get().refuse("does not return one number", definition(signature.fun))
-    return array.addresses.item()
+    if array is None or not array.size or (is_scalar and array.size > 1):
+        CURRENT.get().refuse(
+            f"does not return {'one number' if is_scalar else 'an array'}",
+            definition(signature.fun),
+        )
+    return contiguous(array), array.size

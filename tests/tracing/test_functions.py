@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from fastada import value_and_grad
 from fastada.tracing.function import TracedFunction
 from fastada.tracing.recording import Signature
+from fastada.tracing.vector import TracedVector
 
 rng = np.random.default_rng(0)
 X = rng.uniform(0.3, 1.7, 12)
@@ -271,6 +272,9 @@ def test_value_and_gradient_at_the_trace_and_in_a_replay(name):
         assert value == pytest.approx(objective(x), rel=1e-11, abs=1e-12)
         np.testing.assert_allclose(gradient, expected, 0, 2e-7 * (1 + np.abs(expected).max()))
     assert not traced.watched
+    forward = TracedVector(Signature(objective))
+    forward.evaluate(x)
+    np.testing.assert_allclose(forward.push()[:, 0], gradient, 0, 1e-11 * (1 + abs(gradient).max()))
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS][::12])

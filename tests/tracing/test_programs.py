@@ -6,6 +6,7 @@ import pytest
 from fastada.tracing.function import TracedFunction
 from fastada.tracing.record import record
 from fastada.tracing.recording import Signature
+from fastada.tracing.vector import TracedVector
 
 # Each is analytic, so that a complex step gives its derivative to rounding.
 UNARY = [
@@ -74,9 +75,12 @@ def test_random_programs(seed, fused, monkeypatch):
     for _ in range(25):
         steps = np.c_[rng.integers(0, 12, 14), rng.integers(0, 120, (14, 3))].tolist()
         traced = TracedFunction(Signature(run, after=(steps,)))
+        forward = TracedVector(traced.signature)
         centre = rng.normal(size=12)
         for x in centre, centre + rng.normal(0, 0.01, 12), rng.normal(size=12), centre:
             value, gradient = traced.evaluate(x)
             expected = [run(x + h, steps).imag * 1e30 for h in 1e-30j * np.eye(12)]
             assert value == pytest.approx(run(x.copy(), steps), rel=1e-10, abs=1e-10), steps
             np.testing.assert_allclose(gradient, expected, 1e-8, 1e-9, err_msg=str(steps))
+            forward.evaluate(x)
+            np.testing.assert_allclose(forward.push()[:, 0], expected, 1e-8, 1e-9)

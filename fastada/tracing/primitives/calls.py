@@ -16,14 +16,18 @@ from fastada.tracing.record.steps import CALL
 
 
 def step(
-    function: Function, *operands: Any, shapes: Sequence[Shape] = (), level: int = ACTIVE
+    function: Function,
+    *operands: Any,
+    shapes: Sequence[Shape] = (),
+    level: int = ACTIVE,
+    structure: str = "",
 ) -> Any:
     """Record a `Call`, and return its results.
 
     Unless their `shapes` are given, it is made at once, so that it raises where the real one would.
     """
     record = CURRENT.get()
-    made = Call(function, list(map(_place, operands)), [])
+    made = Call(function, list(map(_place, operands)), [], structure)
     if not shapes:
         program = record.compute()
         try:

@@ -244,7 +244,14 @@ def _scipy_eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False, **_: 
 @rule(np.linalg.eigvalsh, linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     # The real form of a complex matrix has each of its eigenvalues twice.
-    return eigh(_embedded(a))[0][..., ::2] if contents((a,)) & COMPLEX else eigh(a, UPLO)[0]
+    if contents((a,)) & COMPLEX:
+        return eigvalsh(_embedded(a))[..., ::2]
+    return step(_eigenvalues, call(np.matrix_transpose, a) if UPLO == "U" else a)
+
+
+def _eigenvalues(a: Floats) -> tuple:
+    values, vectors = np.linalg.eigh(a)
+    return values, lambda g: (_folded((vectors * g[..., None, :]) @ vectors.mT),)
 
 
 def _singular_values(a: Floats) -> tuple:

@@ -13,6 +13,7 @@ from fastada.tracing.arrays.elementwise import apply, store
 from fastada.tracing.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.reductions import total
+from fastada.tracing.record import program
 from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.record.regions import ACTIVE, CONSTANT
 from fastada.tracing.record.steps import PRODUCT, VALUES, Matrix
@@ -68,7 +69,12 @@ def _by_blas(a: Any, b: Any, shape: tuple[int, ...]) -> Any:
     factors = [(f.T, True) if _is_transposed(f) else (f, False) for f in (a, b)]
     flipped = [is_flipped for _, is_flipped in factors]
     wanted = [bool(contents((f,))) and f.buffer.level == ACTIVE for f in (a, b)]
-    return step(partial(_product, flipped, wanted), *(f for f, _ in factors), shapes=[shape])
+    return step(
+        partial(_product, flipped, wanted),
+        *(f for f, _ in factors),
+        shapes=[shape],
+        structure=program.MULTILINEAR,
+    )
 
 
 def _is_transposed(a: Any) -> bool:
@@ -214,7 +220,12 @@ def sparse_product(dense: Any, matrix: Any) -> Any:
         rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
         return call(np.bincount, rows, dense[matrix.indices] * matrix.data, matrix.shape[0])
     transposed, shape = matrix.T, matrix.shape[:1] + dense.shape[1:]
-    return step(lambda x: (matrix @ x, lambda g: (transposed @ g,)), dense, shapes=[shape])
+    return step(
+        lambda x: (matrix @ x, lambda g: (transposed @ g,)),
+        dense,
+        shapes=[shape],
+        structure=program.LINEAR,
+    )
 
 
 RULES.update(

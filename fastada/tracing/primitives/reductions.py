@@ -16,6 +16,7 @@ from fastada.tracing.arrays.elementwise import apply, store
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.creation import asarray, where
 from fastada.tracing.primitives.moving import look_up, ravel, reshape
+from fastada.tracing.record import program
 from fastada.tracing.record.program import Shape
 from fastada.tracing.record.regions import DATA
 from fastada.tracing.record.steps import LARGEST, RUNNING_SUM, SCATTER, VALUES, Walk
@@ -186,7 +187,7 @@ def _order(rows: Array) -> Any:
     def argsort(a: np.ndarray) -> tuple:
         return np.argsort(a), lambda g: (None,)
 
-    order = step(argsort, rows, shapes=[rows.shape], level=DATA)
+    order = step(argsort, rows, shapes=[rows.shape], level=DATA, structure=program.DIAGONAL)
     order.kind = "i"
     return order
 

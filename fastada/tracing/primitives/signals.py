@@ -13,6 +13,7 @@ from fastada.tracing.arrays.complexes import join, shape_of
 from fastada.tracing.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.moving import reshape
+from fastada.tracing.record import program
 from fastada.tracing.record.regions import DATA
 from fastada.tracing.record.steps import PRODUCT, SEARCH, VALUES
 
@@ -84,7 +85,7 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     signal, weights = call(np.pad, long, ends) if any(ends) else long, short[::-1]
     m, record = len(signal) - k + 1, long.record
     if m * k > _MOST_PRODUCTS:
-        return step(_correlation, signal, weights, shapes=[(m,)])
+        return step(_correlation, signal, weights, shapes=[(m,)], structure=program.MULTILINEAR)
     # The windows of the signal are the rows of a matrix whose strides are both 1.
     windows = VALUES, contiguous(signal), 1, 1, signal.buffer.level > DATA
     column = VALUES, contiguous(weights), 1, 0, weights.buffer.level > DATA
@@ -150,7 +151,9 @@ def _transform(inverse: bool, is_real: bool, a: Any, s: Any, axes: Any, norm: An
         both = call(np.concatenate, parts)
         real, imag = call(np.matmul, both, _dense(a.size, inverse)[: both.size]).reshape(2, -1)
     else:
-        real, imag = step(partial(_fourier, axes, inverse), *parts, shapes=[a.shape] * 2)
+        real, imag = step(
+            partial(_fourier, axes, inverse), *parts, shapes=[a.shape] * 2, structure=program.LINEAR
+        )
     result = real if inverse and is_real else join(real, imag)
     if is_real and not inverse:
         result = _along(result, last, slice(s[-1] // 2 + 1))

@@ -11,6 +11,7 @@ from fastada.tracing.arrays.array import as_array
 from fastada.tracing.arrays.base import RULES, Unknown, call, contents
 from fastada.tracing.arrays.complexes import shape_of
 from fastada.tracing.primitives.calls import step
+from fastada.tracing.record import program
 from fastada.tracing.record.regions import ACTIVE
 
 
@@ -47,7 +48,9 @@ def _apply(function: Function, *args: Any) -> Any:
         return Unknown(f"gives {function.__name__} a variable as its order, which is not traced")
     shape = np.broadcast_shapes(*map(shape_of, args))
     last = args[-1] if shape_of(args[-1]) == shape else call(np.broadcast_to, args[-1], shape)
-    return step(partial(_with_slope, function), *args[:-1], last, shapes=[shape])
+    return step(
+        partial(_with_slope, function), *args[:-1], last, shapes=[shape], structure=program.DIAGONAL
+    )
 
 
 RULES.update({function: partial(_apply, function) for function in _SLOPES})

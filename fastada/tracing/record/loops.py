@@ -77,6 +77,14 @@ def links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out:
         out[i] = chain(a[i] if a_varies else first_a, b[i] if b_varies else first_b)
 
 
+def add_links(
+    a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out: Floats
+) -> None:
+    first_a, first_b = a[0], b[0]
+    for i in range(count):
+        out[i] += chain(a[i] if a_varies else first_a, b[i] if b_varies else first_b)
+
+
 @marked(elementwise=True)
 def clear(count: int, target: Floats) -> None:
     for i in range(count):
@@ -132,6 +140,11 @@ def _links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out
     out[:count] = np.where((a == 0) | (b == 0), 0.0, a * b)
 
 
+def _add_links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, n: int, out: Floats) -> None:
+    _links(a, a_varies, b, b_varies, n, terms := np.empty(n))
+    out[:n] += terms
+
+
 def _view(matrix: Strided, rows: int, columns: int) -> Floats:
     array, at, down, across = matrix
     return np.ndarray((rows, columns), np.float64, array, 8 * int(at), (8 * down, 8 * across))
@@ -147,6 +160,7 @@ NUMPY_FORMS: dict[str, Function] = {
     "gather": _gather,
     "scatter": _scatter,
     "links": _links,
+    "add_links": _add_links,
     "add_product": _add_product,
     "total": lambda terms, count: terms[:count].sum(),
 }

@@ -9,16 +9,22 @@ import numpy as np
 
 from fastada.backends.cpu.threads import map_ranges, thread_count
 from fastada.backends.tiers import is_plain
+from fastada.tracing.graph import Untraceable
 from fastada.tracing.interpreter import Floats, rare_operations
 from fastada.tracing.record.replay import Frame, replayer
 from fastada.tracing.record.steps import BLOCK, CALL, THREADED
+from fastada.tracing.record.tangents import pusher
 
 Shape = tuple[int, ...]
 #: Takes the adjoints of a call's results, and returns those of its operands, or None for zero.
 Pullback = Callable[..., Sequence[Floats | None]]
+_LARGEST_JACOBIAN = 2**20
 _PLAIN_BLOCK = 2048  # NumPy's cost is in its calls.
 _NO_DATA, _NOTHING = np.empty((0, 2), np.int64), np.empty(0)
 _STEP = np.dtype((np.int32, 5))
+
+
+LINEAR, MULTILINEAR, DIAGONAL = "linear", "multilinear", "diagonal"
 
 
 class Call(NamedTuple):
@@ -28,6 +34,8 @@ class Call(NamedTuple):
     #: Each is a constant array, or an address and a shape.
     operands: list[Floats | tuple[int, Shape]]
     results: list[tuple[int, Shape]]
+    #: LINEAR in all its operands at once, MULTILINEAR, DIAGONAL in its last, or none of those.
+    structure: str = ""
 
 
 class Code:
@@ -44,7 +52,7 @@ class Code:
         self.slots: list[int] = []
         self.blocks: list[tuple[int, Floats]] = []
         self.data: list[Floats] = []
-        self.scratch, self.has_rare = 1, False
+        self.scratch, self.has_rare = 2, False
         #: Whether it has fused regions; whether a replay needs Python.
         self.is_large = self.leaves_kernel = False
 
@@ -57,6 +65,7 @@ class Program:
         self._block = _PLAIN_BLOCK if is_plain() else BLOCK
         self._pullbacks: dict[int, Pullback] = {}
         self._known_views: dict[tuple[int, bool], tuple[list[Any], list[Floats]]] = {}
+        self._jacobians: dict[int, list[Floats]] = {}
         self._other_frames: list[Frame] = []
         self.values = np.empty(code.size)
         self.adjoints = np.zeros(code.size if is_finished else 0)
@@ -105,6 +114,7 @@ class Program:
     def forward(self) -> bool:
         """Compute the values. Return whether the guards held."""
         run, steps = self.kernels.forward.call, self.steps
+        self._jacobians.clear()
         at = run(self.frame, 0)
         while at < len(steps):
             if steps.item(at, 0) == CALL:
@@ -131,6 +141,40 @@ class Program:
                     target += share
             for result in results:
                 result.fill(0.0)
+
+    def push(self) -> None:
+        """Carry the inputs' tangents forward. They are kept where adjoints would be."""
+        at, run = -1, pusher().call
+        while (at := run(self.frame, at + 1)) < len(self.steps):
+            number = self.steps.item(at, 2)
+            given, results = self._views(number, self.adjoints)
+            for target, tangent in zip(results, self._pushed(number, given), strict=True):
+                target[...] = tangent
+
+    def _pushed(self, number: int, tangents: list[Any]) -> Sequence[Any]:
+        call, pull_back = self.code.calls[number], self._pullbacks[number]
+        operands, results = self._views(number, self.values)
+        moving = [k for k, tangent in enumerate(tangents) if tangent is not None and tangent.any()]
+        if not moving:
+            return [0.0] * len(results)
+        if call.structure == LINEAR:
+            given = [
+                np.zeros_like(a) if t is None else t
+                for a, t in zip(operands, tangents, strict=True)
+            ]
+            return call.function(*given)[:-1]
+        if call.structure == MULTILINEAR:
+            terms = (
+                call.function(*operands[:k], tangents[k], *operands[k + 1 :])[0] for k in moving
+            )
+            return [sum(terms)]
+        if call.structure == DIAGONAL:
+            return [0.0 if (share := pull_back(tangents[-1])[-1]) is None else share]
+        # The rest are small factorisations. Each element's row of the Jacobian is pulled back once.
+        if number not in self._jacobians:
+            self._jacobians[number] = _rows(pull_back, operands, results)
+        flat = sum(self._jacobians[number][k] @ tangents[k].ravel() for k in moving)
+        return _split(flat, results)
 
     def operands_of(self, call: Call, memory: Floats) -> list[Any]:
         """Return a call's operands, or among the adjoints theirs, with None for constants."""
@@ -160,6 +204,20 @@ class Program:
 
         self._scratch[:outputs] = sum(map_ranges(run_part, parts, parts))
         run(frame, at, size, size)
+
+
+def _split(flat: Any, like: list[Floats]) -> list[Floats]:
+    parts = np.split(flat, np.cumsum([array.size for array in like])[:-1])
+    return [part.reshape(array.shape) for part, array in zip(parts, like, strict=True)]
+
+
+def _rows(pull_back: Pullback, operands: list[Floats], results: list[Floats]) -> list[Floats]:
+    """Return the Jacobian of a call's results by each operand."""
+    count = sum(array.size for array in results)
+    if count * sum(array.size for array in operands) > _LARGEST_JACOBIAN:
+        raise Untraceable("the function factorises a matrix too large for its Jacobian")
+    shares = [pull_back(*_split(unit, results)) for unit in np.eye(count)]
+    return [np.reshape(rows, (count, -1)) for rows in zip(*shares, strict=True)]
 
 
 def _view(memory: Floats, address: int, shape: Shape) -> Floats:

@@ -104,7 +104,7 @@ def forward(frame: Frame, first: int) -> int:
     """Run from step `first`. Stop at the end, at a guard that fails, or at work for the caller."""
     steps, values = frame[0], frame[3]
     for at in range(first, len(steps)):
-        kind, out, a, b, c = _step(steps, at)
+        kind, out, a, b, c = read_step(steps, at)
         if kind >= 0:
             operands = values[unsigned(a)], values[unsigned(b)], values[unsigned(c)]
             values[unsigned(out)] = compute(kind, operands[0], operands[1], operands[2])
@@ -125,7 +125,7 @@ def reverse(frame: Frame, last: int) -> int:
     """Run back from step `last`. Stop at a call, or before the start."""
     steps, values, adjoints = frame[0], frame[3], frame[4]
     for at in range(last, -1, -1):
-        kind, out, a, b, c = _step(steps, at)
+        kind, out, a, b, c = read_step(steps, at)
         if kind >= 0:
             g = adjoints[unsigned(out)]
             if g != 0.0:
@@ -145,13 +145,13 @@ def reverse(frame: Frame, last: int) -> int:
 
 
 @marked(inline=True)
-def _step(steps: Words, at: int) -> tuple[int, int, int, int, int]:
+def read_step(steps: Words, at: int) -> tuple[int, int, int, int, int]:
     row = steps[at]
     return wide(row[0]), wide(row[1]), wide(row[2]), wide(row[3]), wide(row[4])
 
 
 @marked(inline=True)
-def _walks(details: Words, at: int) -> int:
+def walks_of(details: Words, at: int) -> int:
     lengths = 2 * details[at + OUTPUTS] + 2 * details[at + LITERALS] + details[at + WORDS]
     return at + HEADER + wide(lengths)
 
@@ -162,13 +162,13 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
     Sums build up at the start of the scratch space. An empty range stores those that are there.
     """
     details, values, scratch = frame[1], frame[3], frame[5]
-    _, out, at, size, slopes = _step(frame[0], step)
+    _, out, at, size, slopes = read_step(frame[0], step)
     outputs, rows, uniforms = (
         wide(details[at]),
         wide(details[at + ROWS]),
         wide(details[at + UNIFORMS]),
     )
-    walks, width = _walks(details, at), min(frame[8], (size + 7) // 8 * 8)
+    walks, width = walks_of(details, at), min(frame[8], (size + 7) // 8 * 8)
     words, kept = walks - details[at + WORDS], at + HEADER + 1
     parameters, start = scratch[outputs:], (outputs + uniforms + 7) // 8 * 8
     x = array_at(scratch[start:].ctypes.data, (rows, width), scratch)
@@ -185,7 +185,7 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
         count = min(width, last - begin)
         for k in range(rows):
             walk = walks + WALK_WORDS * k
-            gather(_operand(frame, walk)[0], details, walk, begin, count, x[k])
+            gather(operand(frame, walk)[0], details, walk, begin, count, x[k])
         call_at(frame[6], (program, parameters, x, wide(0), count, begin == first, parameters))
         target = out
         for k in range(outputs):
@@ -209,9 +209,13 @@ def run_region(frame: Frame, step: int, first: int, last: int) -> int:
 
 def _reverse_region(frame: Frame, out: int, at: int, size: int, slopes: int) -> None:
     details, values, adjoints, terms = frame[1], frame[3], frame[4], frame[5]
-    walks, rows, whole = _walks(details, at), details[at + ROWS], details[at + HEADER + 1] == WHOLE
+    walks, rows, whole = (
+        walks_of(details, at),
+        details[at + ROWS],
+        details[at + HEADER + 1] == WHOLE,
+    )
     for k in range(1, details[at + OUTPUTS]):
-        operand, how = details[at + HEADER + 2 * k], details[at + HEADER + 2 * k + 1]
+        which, how = details[at + HEADER + 2 * k], details[at + HEADER + 2 * k + 1]
         length, share = 1 if how == SUMMED else size, 0.0
         for begin in range(0, length, frame[8]):
             count = min(frame[8], length - begin)
@@ -219,12 +223,12 @@ def _reverse_region(frame: Frame, out: int, at: int, size: int, slopes: int) -> 
             links(
                 slope, how != ONCE, adjoints[out + (begin if whole else 0) :], whole, count, terms
             )
-            if operand < rows:
-                scatter(adjoints, details, walks + WALK_WORDS * operand, begin, count, terms)
+            if which < rows:
+                scatter(adjoints, details, walks + WALK_WORDS * which, begin, count, terms)
             else:
                 share += total(terms, count)
-        if operand >= rows:
-            adjoints[details[walks + WALK_WORDS * rows + operand - rows]] += share
+        if which >= rows:
+            adjoints[details[walks + WALK_WORDS * rows + which - rows]] += share
         slopes += size if how == WHOLE else 1
     clear(size if whole else 1, adjoints[out:])
 
@@ -234,11 +238,11 @@ def _forward_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
     details, values = frame[1], frame[3]
     if kind == SCATTER:
         clear(c, values[out:])
-        _move(frame, _operand(frame, a)[0], a, values, a + WALK_WORDS, b)
+        move(frame, operand(frame, a)[0], a, values, a + WALK_WORDS, b)
     elif kind == PRODUCT:
         m, k, n = wide(details[a]), wide(details[a + 1]), wide(details[a + 2])
         clear(m * n, values[out:])
-        _multiply(m, k, n, _operand(frame, a + 3), _operand(frame, a + 8), (values, out, n, 1))
+        multiply(m, k, n, operand(frame, a + 3), operand(frame, a + 8), (values, out, n, 1))
     elif kind == TAKE:
         for i in range(b):
             index = values[c + i]
@@ -271,15 +275,15 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
     details, values, adjoints, size = frame[1], frame[3], frame[4], b
     if kind == SCATTER:
         if details[a] < 0:
-            _move(frame, adjoints, a + WALK_WORDS, adjoints, a, b)
+            move(frame, adjoints, a + WALK_WORDS, adjoints, a, b)
         size = c
     elif kind == PRODUCT:
         m, k, n = wide(details[a]), wide(details[a + 1]), wide(details[a + 2])
-        left, right, g = _operand(frame, a + 3), _operand(frame, a + 8), (adjoints, out, n, 1)
+        left, right, g = operand(frame, a + 3), operand(frame, a + 8), (adjoints, out, n, 1)
         if details[a + 7]:
-            _multiply(m, n, k, g, _transposed(right), (adjoints, left[1], left[2], left[3]))
+            multiply(m, n, k, g, _transposed(right), (adjoints, left[1], left[2], left[3]))
         if details[a + 12]:
-            _multiply(k, m, n, _transposed(left), g, (adjoints, right[1], right[2], right[3]))
+            multiply(k, m, n, _transposed(left), g, (adjoints, right[1], right[2], right[3]))
         size = m * n
     elif kind == TAKE:
         for i in range(b):
@@ -297,7 +301,7 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
     clear(size, adjoints[out:])
 
 
-def _move(frame: Frame, source: Floats, read: int, sums: Floats, write: int, size: int) -> None:
+def move(frame: Frame, source: Floats, read: int, sums: Floats, write: int, size: int) -> None:
     for begin in range(0, size, frame[8]):
         count = min(frame[8], size - begin)
         gather(source, frame[1], read, begin, count, frame[5])
@@ -305,7 +309,7 @@ def _move(frame: Frame, source: Floats, read: int, sums: Floats, write: int, siz
 
 
 @marked(inline=True)
-def _operand(frame: Frame, at: int) -> Strided:
+def operand(frame: Frame, at: int) -> Strided:
     """Return the array that a `Walk` or a `Matrix` is in, and its next three words."""
     words, data, array = frame[1][at:], frame[2], frame[3]
     if words[0] >= 0:
@@ -318,7 +322,7 @@ def _transposed(matrix: Strided) -> Strided:
     return matrix[0], matrix[1], matrix[3], matrix[2]
 
 
-def _multiply(m: int, k: int, n: int, left: Strided, right: Strided, result: Strided) -> None:
+def multiply(m: int, k: int, n: int, left: Strided, right: Strided, result: Strided) -> None:
     # The transposed product is the same sum, and may be the one whose rows are contiguous.
     if m > n and left[2] == 1 and result[2] == 1:
         add_product(n, k, m, _transposed(right), _transposed(left), _transposed(result))

@@ -1,0 +1,87 @@
+"""A function of the user's that returns an array, with its exact Jacobian."""
+
+import numpy as np
+
+from fastada.inputs.masks import masked_as_nan
+from fastada.tracing.interpreter import Floats
+from fastada.tracing.nearby import point_beside
+from fastada.tracing.recording import FIRST, Recording, Undefined
+from fastada.tracing.tracer import NEARBY, Inputs, Tracer
+
+_TOLERANCE = 1e-9
+
+
+class TracedVector(Tracer[Recording]):
+    """Gives the values by replay, and then any products of the Jacobian, in forward mode.
+
+    Every method raises `Untraceable` on any doubt. `x` is a contiguous vector of float64, and the
+    function's result is real and is flattened.
+    """
+
+    is_scalar = False
+
+    def evaluate(self, x: Floats, inputs: Inputs = (), real: Floats | None = None) -> Floats:
+        """Return the values. `real` is the real function's, if the caller has them."""
+        recording = self._replay(x, inputs)
+        if recording is None:
+            try:
+                recording, sandbox = self._trace(x, inputs)
+            except Undefined:
+                self.real(x, inputs)  # It raises the user's own error.
+                raise self._disagreement() from None
+            sandbox.chance.rewind()
+            if self.is_random:
+                raise self.doubt("draws random numbers")
+        values = recording.outputs().copy()
+        if real is None and (self.watched or recording.digest not in self._checked):
+            real = self.real(x, inputs)
+        if real is not None:
+            if not _agree(real, values):
+                raise self._disagreement()
+            self._checked.add(recording.digest)
+        return values
+
+    def push(self, directions: Floats | None = None) -> Floats:
+        """Return a row J @ d for each direction, by default each axis, at the latest point."""
+        recording = self.recordings[0]
+        program, size = recording.program, recording.size
+        rows = np.empty((size if directions is None else len(directions), recording.count))
+        seed = program.adjoints[FIRST : FIRST + size]
+        with np.errstate(all="ignore"):
+            for k, row in enumerate(rows):
+                seed[:] = np.arange(size) == k if directions is None else directions[k]
+                program.push()
+                row[:] = program.adjoints[recording.output : recording.output + recording.count]
+        return rows
+
+    def confirm(self, x: Floats, inputs: Inputs = ()) -> None:
+        """Compare with the real function beside `x`, and then at `x`."""
+        nearby = point_beside(x, NEARBY, self.bounds)
+        try:
+            real = self.real(nearby, inputs)
+        except Exception:  # Nobody asked for this point, so the function may refuse it.
+            pass
+        else:
+            self.evaluate(nearby, inputs, real)
+        self.evaluate(x, inputs, self.real(x, inputs))
+
+    def real(self, x: Floats, inputs: Inputs) -> Floats:
+        values = masked_as_nan(self.call(x, inputs))
+        if values.dtype.kind not in "biuf":
+            raise self.doubt("does not return real numbers")
+        return values.ravel()
+
+    def _run(self, recording: Recording, x: Floats, inputs: Inputs) -> Recording | None:
+        return recording if recording.holds_at(x, inputs) else None
+
+
+def _agree(real: Floats, values: Floats) -> bool:
+    if real.shape != values.shape:
+        return False
+    with np.errstate(all="ignore"):
+        # Where terms cancel, rounding is relative to the usual size, not to the result.
+        sizes = abs(values[np.isfinite(values)])
+        slack = _TOLERANCE * (abs(values) + (np.median(sizes) if sizes.size else 0))
+        return bool(
+            np.all((abs(real - values) <= slack) | ~(np.isfinite(real) | np.isfinite(values)))
+        )
