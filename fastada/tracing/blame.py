@@ -34,7 +34,7 @@ def explain(error: BaseException) -> str:
 
 def definition(function: object) -> str:
     """Return the first line of a function, a method, a `partial` or a callable object."""
-    function = getattr(function, "func", function)
+    function = getattr(function, "func", None) or getattr(function, "function", function)
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return f"{code.co_filename}, line {code.co_firstlineno}," if code else "the function"
 

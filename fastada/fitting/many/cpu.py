@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from fastada.backends.cpu.threads import share_rows
 from fastada.fitting.many.job import Job, Progress
-from fastada.fitting.many.results import Results
+from fastada.fitting.many.recorded import RecordedModel, took_another_branch
+from fastada.fitting.many.results import NO_DERIVATIVES, Results
 from fastada.fitting.many.rows import fitter, new_space
+from fastada.fitting.many.stack import Stack
 from fastada.fitting.objectives.kernels import sweep
 from fastada.fitting.objectives.objective import Summand
 from fastada.fitting.objectives.traced import Workload
@@ -30,26 +32,43 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
     total = stack.count * stack.points
     work = _PASSES * total if total >= _LARGE_CALL else total // 2
     compiled = total >= _FEWEST_COMPILED and Workload(trace.expression).is_heavy(work)
-    fit_ranges = _range_fitter(job, trace, compiled, results)
-    if total <= _SMALLEST_CHUNK:
+    summand = Summand(trace, np.empty(stack.size), stack.free, job.options.loss)
+    _fit_all(stack, _range_fitter(job, summand, compiled, results), progress)
+    return results.status
+
+
+def fit_recorded(job: Job, results: Results, progress: Progress) -> NDArray[np.int8]:
+    """Do the same for a model that is not elementwise. Raises `Untraceable`."""
+    model = RecordedModel(job)
+    _fit_all(
+        job.stack, _range_fitter(job._replace(stack=model.stack), model, False, results), progress
+    )
+    model.confirm_answers(results)
+    return results.status
+
+
+def _fit_all(
+    stack: Stack, fit_ranges: Callable[[Iterable[range]], Iterator[int]], progress: Progress
+) -> None:
+    if stack.count * stack.points <= _SMALLEST_CHUNK:
         for count in fit_ranges([range(stack.count)]):
             progress(count)
     else:
         lengths = _SMALLEST_CHUNK // stack.points, _LARGEST_CHUNK // stack.points
         share_rows(fit_ranges, stack.count, progress, *lengths)
-    return results.status
 
 
 def _range_fitter(
-    job: Job, trace: Trace, compiled: bool, results: Results
+    job: Job, summand: Summand | RecordedModel, compiled: bool, results: Results
 ) -> Callable[[Iterable[range]], Iterator[int]]:
     """Compile what every thread needs. Return a function that yields counts of finished fits."""
     stack, n = job.stack, len(job.stack.free)
     size = (n,) if compiled and n <= _MOST_UNROLLED else ()
     addresses = sweep(*size).address, control(job.options.method, *size).address
-    summand = Summand(trace, np.empty(stack.size), stack.free, job.options.loss)
     shared = addresses, (*job.settings(np.float64), stack.omits_nan)
     allowed = 1 + _WORK_PER_CALL // ((stack.points + work_rows(n)) * equations_size(n))
+    has_guards = isinstance(summand, RecordedModel) and summand.has_guards
+    allowed = 1 if has_guards else allowed  # One fit at a time, to know whose guard fails.
     spaces, fit_rows = iter([new_space(summand, stack, compiled)]), fitter(False)
 
     def fit_ranges(ranges: Iterable[range]) -> Iterator[int]:
@@ -61,7 +80,10 @@ def _range_fitter(
             wide = _in_float64(own)
             while done < len(rows):
                 before, (done, gave_up) = done, fit_rows(*shared, space, chunk, wide, done, allowed)
-                if gave_up:
+                if has_guards and took_another_branch(space[0]):
+                    done += gave_up
+                    wide.status[done - 1] = NO_DERIVATIVES
+                elif gave_up:
                     fit_rows = fitter(True)
                 yield done - before
             if wide is not own:

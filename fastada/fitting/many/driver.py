@@ -1,16 +1,17 @@
 """Fit arrays that are in memory: by a kernel if the model is traced, or else in a loop."""
 
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeResult
+from scipy.optimize import OptimizeResult, OptimizeWarning
 
 from fastada.backends.devices import choose_gpu, is_device_array, on_host
-from fastada.backends.tiers import Tier, choose_tier
+from fastada.backends.tiers import Tier, choose_tier, is_plain
 from fastada.fitting.many.arguments import Arguments
-from fastada.fitting.many.cpu import fit_on_cpu
+from fastada.fitting.many.cpu import fit_on_cpu, fit_recorded
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop, raise_if_none_ran, screened_rows
 from fastada.fitting.many.reading import read_stack
@@ -28,6 +29,8 @@ from fastada.tracing import Trace, Untraceable
 # SciPy's default, and as much as float32 can tell.
 _FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
 _MAX_PLAIN_UNKNOWNS = 1500  # The free parameters of all the fits: about a millisecond each.
+_FEWEST_RECORDED = 4  # Fewer fits do not repay the record of a model that is not elementwise.
+_MANY = 2000  # A Python loop takes about a second over so many.
 _ARRAYS = "ydata", "xdata", "sigma", "p0", "mask"
 
 
@@ -103,18 +106,32 @@ def _fit(
     """Fill `results`. Return the host's statuses, why the model was not traced, and any error."""
     stack, reason, rows = job.stack, None, None
     try:
-        trace = job.trace()
-        if stack.count and stack.points <= SMALL:  # A longer series has the threads to itself.
-            status = _fit_traced(job, trace, results, progress, gpu)
+        status = _fit_by_kernel(job, results, progress, gpu)
+        if status is not None:
             if not np.count_nonzero(status) or status.min() != NO_DERIVATIVES:
                 return status, None, None
             rows, progress = np.flatnonzero(status == NO_DERIVATIVES), unreported
     except Untraceable as refusal:
         reason = str(refusal)
+        if stack.count >= _MANY:
+            message = f"{stack.count:,} fits will run in a Python loop: {reason}"
+            warnings.warn(message, OptimizeWarning, stacklevel=2)
     with _in_host_memory(results) as host:
         rows = screened_rows(job, host, progress) if rows is None else rows
         error = fit_in_loop(job, rows, host, progress, reason)
     return host.status, reason, error
+
+
+def _fit_by_kernel(job: Job, results: Results, progress: Progress, gpu: Any) -> Any:
+    """Return the statuses, or None for series so long that each has the threads to itself."""
+    is_short = job.stack.count and job.stack.points <= SMALL
+    try:
+        trace = job.trace()
+    except Untraceable:
+        if not is_short or gpu is not None or is_plain() or job.stack.count < _FEWEST_RECORDED:
+            raise
+        return fit_recorded(job, results, progress)
+    return _fit_traced(job, trace, results, progress, gpu) if is_short else None
 
 
 def _fit_traced(job: Job, trace: Trace, results: Results, progress: Progress, gpu: Any) -> Any:

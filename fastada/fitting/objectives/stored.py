@@ -97,12 +97,7 @@ class StoredObjective(Objective):
         return function(self._differences.values)
 
     def has_edge(self) -> bool:
-        """Does the largest change from one point to the next stand alone?"""
-        changes = abs(self._values[1:] - self._values[:-1])
-        if self.is_rough or len(changes) < 3:
-            return self.is_rough
-        at = int(changes.argmax())
-        return 0 < at < len(changes) - 1 and changes[at] > 2 * max(changes[at - 1], changes[at + 1])
+        return self.is_rough or has_lone_step(self._values)
 
     def _sums_by(self, derivatives: Derivatives, runs: Runs, w: Work) -> Floats:
         p, values, sums, factor = w[TRIAL], self._values, self._sums, self._factor
@@ -125,6 +120,13 @@ class StoredObjective(Objective):
         refined = self.jacobian.refine()
         self.precision, self.resolution = self.jacobian.precision, self.jacobian.resolution
         return refined
+
+
+def has_lone_step(values: Floats) -> bool:
+    """Does the largest change from one point to the next stand alone?"""
+    changes = abs(values[1:] - values[:-1])
+    at = int(changes.argmax()) if len(changes) else 0
+    return 0 < at < len(changes) - 1 and changes[at] > 2 * max(changes[at - 1], changes[at + 1])
 
 
 def whitened(factor: Floats, rows: Floats) -> Floats:

@@ -4,6 +4,7 @@ from operator import mul
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import as_array, is_single
@@ -143,6 +144,12 @@ def _tanh(z: Pair) -> Complex:
     return _divide((real, imag), (1.0, real * imag))
 
 
+def _faddeeva(z: Pair) -> Complex:
+    if call(np.any, call(np.less, z[1], 0)):
+        refuse("calls wofz below the real axis")
+    return join(*(apply("faddeeva", *z, part) for part in (0, 9)))  # See `special.faddeeva`.
+
+
 FORMULAS: dict[object, Function] = {
     np.add: lambda u, v: join(u[0] + v[0], _sum(u[1], v[1])),
     np.subtract: lambda u, v: join(u[0] - v[0], _sum(u[1], v[1], -1)),
@@ -165,6 +172,7 @@ FORMULAS: dict[object, Function] = {
     np.cosh: lambda z: _mixed(z, (np.cosh, np.cos), (np.sinh, np.sin)),
     np.tanh: _tanh,
     np.tan: lambda z: -1j * _tanh((-z[1], z[0])),
+    special.wofz: _faddeeva,
     np.isnan: lambda z: call(np.isnan, z[0]) | call(np.isnan, z[1]),
     np.isinf: lambda z: call(np.isinf, z[0]) | call(np.isinf, z[1]),
     np.isfinite: lambda z: call(np.isfinite, z[0]) & call(np.isfinite, z[1]),

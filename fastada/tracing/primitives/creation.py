@@ -124,6 +124,17 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return default
 
 
+@rule(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **named: Any) -> Any:
+    """Each piece is computed everywhere, so that no mask needs a guard."""
+    x, conditions = call(np.asarray, x), condlist if type(condlist) in (list, tuple) else [condlist]
+    pieces = [f(x, *args, **named) if callable(f) else f for f in funclist]
+    result = zeros(x.shape) + (pieces.pop() if len(pieces) > len(conditions) else 0.0)
+    for condition, piece in zip(conditions, pieces, strict=True):
+        result = call(np.where, condition, piece, result)
+    return result
+
+
 @rule(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **named: Any) -> Any:
     low, high = named.get("min", a_min), named.get("max", a_max)

@@ -42,7 +42,9 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
         return np.zeros(shape)
     if len(a.shape) > 2:
         a = a.reshape(m, k)
-    if m * k * n > (_MOST_PRODUCTS if min(m, n) == 1 else _MOST_PRODUCTS // 8):
+    if not record.is_reused and m * k * n > (
+        _MOST_PRODUCTS if min(m, n) == 1 else _MOST_PRODUCTS // 8
+    ):
         a, b = a.reshape(m, k), b.reshape(k, n)
         return store(_by_blas(a, b, (m, n)).reshape(shape), out)
     (left, level), (right, other_level) = _matrix(record, a, 0), _matrix(record, b, 1)

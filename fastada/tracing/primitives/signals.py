@@ -84,7 +84,7 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     ends = {"full": (k - 1, k - 1), "same": (k // 2, (k - 1) // 2), "valid": (0, 0)}[mode]
     signal, weights = call(np.pad, long, ends) if any(ends) else long, short[::-1]
     m, record = len(signal) - k + 1, long.record
-    if m * k > _MOST_PRODUCTS:
+    if m * k > _MOST_PRODUCTS and not record.is_reused:
         return step(_correlation, signal, weights, shapes=[(m,)], structure=program.MULTILINEAR)
     # The windows of the signal are the rows of a matrix whose strides are both 1.
     windows = VALUES, contiguous(signal), 1, 1, signal.buffer.level > DATA

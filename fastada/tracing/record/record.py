@@ -50,7 +50,7 @@ class Record(Code, Refusals):
     ) -> None:
         Code.__init__(self)
         self.careful, self.thorough = careful, thorough
-        self._is_reused, self._fused_from = is_reused, 2 if is_reused else LARGE
+        self.is_reused, self._fused_from = is_reused, 2 if is_reused else LARGE
         self.regions: list[Region] = []
         #: An exception was raised where no guard can tell whether it would be again.
         self.holds_here_only = False
@@ -190,7 +190,7 @@ class Record(Code, Refusals):
             made, at = template(region.expression, region.roles, region.summed), len(self.details)
             slopes = self._place(made, region.operands, region.size)
             work = len(made.details) * region.size
-            kind = THREADED if work > _WORTH_THREADS and not self._is_reused else REGION
+            kind = THREADED if work > _WORTH_THREADS and not self.is_reused else REGION
             step = pack_step(kind, region.out, at, region.size, slopes)
             self.steps[region.step : region.step + STEP_BYTES] = step
             self.leaves_kernel |= kind == THREADED

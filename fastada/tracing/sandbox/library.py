@@ -104,7 +104,9 @@ class Routine:
             "numpy.ma"
         ) and wrapped not in RULES
         self._traced_as = getattr(np, name, wrapped) if is_masked and method_of is None else wrapped
-        self._is_special = name in _ACTING or name in _SEEDING or name in ("rvs", "sample", "at")
+        self._is_special = (
+            name in _ACTING or name in _SEEDING or name in ("rvs", "sample", "at", "piecewise")
+        )
         self._is_special |= method_of is None and wrapped in BUFFERS
 
     def __call__(self, *args: Any, **options: Any) -> Any:
@@ -142,6 +144,8 @@ class Routine:
             if seed is None:
                 return Unknown("draws from a generator with no seed, so a trace cannot be checked")
             return seed if type(seed) is Draws else Draws(self.wrapped(*args, **options), None)
+        if name == "piecewise":  # Its functions may close over stand-ins.
+            return RULES[self.wrapped](*args, **options)
         if name == "at":
             if type(args[0]) is Data and not args[0].flags.writeable:  # NumPy would write anyway.
                 raise ValueError("the array is read-only")
