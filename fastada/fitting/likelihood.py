@@ -106,7 +106,7 @@ def fit_likelihood(
 
 
 def fit_events(
-    logpdf: Model, data: Any, nan_policy: Any, parameters: Parameters, settings: FitSettings
+    logpdf: Model, data: Any, nan_policy: str | None, parameters: Parameters, settings: FitSettings
 ) -> OptimizeResult:
     """Fit events that are in host or device memory."""
 

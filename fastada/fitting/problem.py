@@ -69,7 +69,7 @@ class Problem:
                 self._data = read_observations(arrays[0], y, arrays[2], nan_policy)
         return self._data
 
-    def require_enough_points(self, method: Any) -> None:
+    def require_enough_points(self, method: object) -> None:
         """SciPy refuses too few points only where it would use MINPACK."""
         size, count = len(self.parameters.free), self.points.count
         if size > count and method in (None, "lm") and not self.parameters.is_bounded():

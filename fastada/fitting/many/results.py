@@ -1,15 +1,16 @@
 """The arrays of results, their statuses, and plain functions that fill a row of them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastada.fitting import messages
+from fastada.fitting.search.attempt import Attempt
 from fastada.numerics.scalars import real
-from fastada.solvers.levenberg.state import LOWER, UPPER, Run, Work, X, variables
+from fastada.solvers.levenberg.state import LOWER, UPPER, Reals, Run, Work, X, variables
 from fastada.solvers.status import CONVERGED, RAISED
 
 MASKED, EMPTY, BAD_DATA, CONSTANT = range(10, 14)
@@ -66,7 +67,7 @@ def summary(status: NDArray[np.int8]) -> str:
     return "\n".join(f"{n} of {status.size}: {MESSAGES[code]}" for code, n in counts.items() if n)
 
 
-def store_status(results: Any, row: int, status: int) -> None:
+def store_status(results: Results, row: int, status: int) -> None:
     """Fill a row with a status, and with NaN for all that is not known."""
     x, stderr, cov, fun, statuses, success, nit, nfev = results
     blank = real(0) if status == CONVERGED else real(math.nan)
@@ -79,7 +80,9 @@ def store_status(results: Any, row: int, status: int) -> None:
     statuses[row], success[row] = status, status == CONVERGED
 
 
-def store_point(results: Any, row: int, ledger: Run, best: Any, start: Any, free: Any) -> None:
+def store_point(
+    results: Results, row: int, ledger: Run, best: Attempt, start: Reals, free: Sequence[int]
+) -> None:
     x, _, _, fun, _, _, nit, nfev = results
     for k in range(x.shape[1]):
         x[row, k] = real(start[k])
@@ -88,7 +91,9 @@ def store_point(results: Any, row: int, ledger: Run, best: Any, start: Any, free
     fun[row], nit[row], nfev[row] = best[0][0].value, ledger.nit, ledger.nfev
 
 
-def store_errors(results: Any, row: int, w: Work, covariance: Any, free: Any) -> None:
+def store_errors(
+    results: Results, row: int, w: Work, covariance: Reals, free: Sequence[int]
+) -> None:
     stderr, cov = results[1], results[2]
     for i in range(variables(w)):
         for j in range(variables(w)):

@@ -1,42 +1,47 @@
 """Find a series in its chunk, and whether it can be fitted, as plain functions."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from fastada.backends.linking import marked
 from fastada.fitting.many.results import BAD_DATA, CONSTANT, EMPTY, MASKED
 from fastada.fitting.objectives.losses import POISSON
 from fastada.numerics.scalars import real
+from fastada.solvers.levenberg.state import Reals
 from fastada.solvers.status import BAD_START, EVALUATE
+
+Triple = tuple[Reals, Reals, Reals]
 
 
 @marked(inline=True)
-def own(table: Any, row: int) -> int:
+def own(table: Reals, row: int) -> int:
     """Return the index of a row in an array that may have one for all."""
     return row if table.shape[0] > 1 else 0
 
 
 @marked(inline=True)
-def data_at(chunk: Any, row: int) -> tuple[Any, Any, Any]:
+def data_at(chunk: Sequence[Reals], row: int) -> Triple:
     x, y, sigma = chunk[0], chunk[1], chunk[2]
     return x[own(x, row)], y[own(y, row)], sigma[own(sigma, row)]
 
 
 @marked(inline=True)
-def limits_at(chunk: Any, row: int) -> tuple[Any, Any, Any]:
+def limits_at(chunk: Sequence[Reals], row: int) -> Triple:
     start, lower, upper = chunk[3], chunk[4], chunk[5]
     return start[own(start, row)], lower[own(lower, row)], upper[own(upper, row)]
 
 
 @marked(inline=True)
-def is_gap(x: Any, y: Any, i: int) -> bool:
+def is_gap(x: Reals, y: Reals, i: int) -> bool:
     gap = math.isnan(real(y[i]))
     for k in range(x.shape[0]):
         gap |= math.isnan(real(x[k, i]))
     return gap
 
 
-def screen(chunk: Any, row: int, free: Any, loss: int, omits_nan: bool) -> tuple[int, int]:
+def screen(
+    chunk: Sequence[Reals], row: int, free: Sequence[int], loss: int, omits_nan: bool
+) -> tuple[int, int]:
     """Return EVALUATE, or why the series cannot be fitted; and the points that count."""
     if not chunk[6][own(chunk[6], row)]:
         return MASKED, 0
@@ -51,7 +56,7 @@ def screen(chunk: Any, row: int, free: Any, loss: int, omits_nan: bool) -> tuple
     return EVALUATE if feasible and movable else BAD_START, count
 
 
-def _inspect_data(data: Any, loss: int, omits_nan: bool) -> tuple[int, bool, bool]:
+def _inspect_data(data: Triple, loss: int, omits_nan: bool) -> tuple[int, bool, bool]:
     """Return how many points count, and whether they are valid, and vary. Each loop vectorises."""
     x, y, sigma = data
     count, valid, varies, first = 0, True, False, 0
@@ -71,7 +76,7 @@ def _inspect_data(data: Any, loss: int, omits_nan: bool) -> tuple[int, bool, boo
     return count, valid, varies
 
 
-def _inspect_limits(limits: Any, free: Any) -> tuple[int, bool]:
+def _inspect_limits(limits: Triple, free: Sequence[int]) -> tuple[int, bool]:
     start, lower, upper = limits
     movable, feasible = 0, True
     for k in range(len(start)):

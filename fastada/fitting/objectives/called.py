@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, is_finite
@@ -25,7 +26,14 @@ class CalledModel:
         Whether the model gave one number there, which serves for all the points.
     """
 
-    def __init__(self, model: Model, x: Any, parameters: Parameters, size: int, keep: Any) -> None:
+    def __init__(
+        self,
+        model: Model,
+        x: Any,
+        parameters: Parameters,
+        size: int,
+        keep: NDArray[np.bool_] | None,
+    ) -> None:
         self.parameters, self._model, self.x = parameters, model, x
         self._size, self.keep, self._free = size, keep, parameters.free.tolist()
         start = parameters.start
@@ -40,7 +48,7 @@ class CalledModel:
             raise TypeError(f"the model must return real numbers, not {dtype}")
         self.precision = float(np.finfo(dtype).eps) if dtype.char in "ef" else EPS
 
-    def __call__(self, free: Floats) -> Any:
+    def __call__(self, free: Floats) -> Floats:
         if free.tolist() == self._start:
             return self.first
         result = self._model(self.x, *self.arguments(free))
@@ -54,7 +62,7 @@ class CalledModel:
             result = model(x, *arguments)
             out[k], arguments[i] = result if self._is_plain else self._tidied(result), kept
 
-    def arguments(self, free: Floats) -> list[Any]:
+    def arguments(self, free: Floats) -> list[np.float64]:
         """Return all the parameters as NumPy's scalars, which overflow quietly, as in SciPy."""
         arguments = self._arguments.copy()
         for k, i in enumerate(self._free):
@@ -67,7 +75,7 @@ class CalledModel:
             point, value = offset + bad, self.first[bad]
             raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
 
-    def _tidied(self, result: Any) -> Any:
+    def _tidied(self, result: Any) -> Floats:
         values = masked_as_nan(result)
         if values.size not in (1, self._size) or values.squeeze().ndim > 1:
             raise ValueError(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -99,7 +98,7 @@ def _teller() -> Function:
     return entry(_tell, (RUNS, MATRIX, VECTOR, MATRIX, int, bool)).call
 
 
-def _tell(runs: Any, w: Work, sums: Floats, space: Floats, count: int, scores_only: bool) -> int:
+def _tell(runs: Runs, w: Work, sums: Floats, space: Floats, count: int, scores_only: bool) -> int:
     """Put the Hessian in place of the scores' products, if it is better. Return the note."""
     n, note = w.shape[1], 0
     if not (sums[VALUE] <= runs[0].ceiling and _are_finite(sums[: equations_size(n)])):

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from fastada.backends.entries import MATRIX, VECTOR, entry
+from fastada.backends.entries import MATRIX, VECTOR, Signature, entry
 from fastada.backends.linking import Function, marked
 from fastada.backends.tiers import tiered
 from fastada.fitting.data.points import Floats
@@ -103,7 +102,7 @@ class DifferencedLikelihood(Objective):
 
 @tiered
 def _kernels() -> tuple[Function, ...]:
-    signatures: dict[Function, tuple[Any, ...]] = {
+    signatures: dict[Function, Signature] = {
         _place: (VECTOR, MATRIX),
         _across: (MATRIX, MATRIX, MATRIX, int, int),
         _adapt: (VECTOR, MATRIX, VECTOR, MATRIX, float),

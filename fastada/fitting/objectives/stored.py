@@ -1,7 +1,7 @@
 """A model that is called on all its data at once, so that its Jacobian has to be stored."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg.blas import dtrsm, dtrsv
@@ -30,7 +30,7 @@ class Jacobian(Protocol):
     precision: float
     resolution: float
 
-    def values(self, p: Floats) -> Any: ...
+    def values(self, p: Floats) -> Floats: ...
 
     def derivatives(self, p: Floats, values: Floats, out: Floats) -> None:
         """Write a row of `out` for each parameter, given the values at `p`."""
@@ -43,7 +43,9 @@ class ExactJacobian:
 
     precision, resolution = Objective.precision, Objective.resolution
 
-    def __init__(self, values: Callable[[Floats], Any], rows: Callable[[Floats], Any]) -> None:
+    def __init__(
+        self, values: Callable[[Floats], Floats], rows: Callable[[Floats], Floats]
+    ) -> None:
         self.values, self._rows = values, rows
 
     def derivatives(self, p: Floats, values: Floats, out: Floats) -> None:

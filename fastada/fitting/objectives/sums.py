@@ -29,6 +29,7 @@ from fastada.solvers.levenberg.state import (
     MAGNITUDE,
     NOTE,
     VALUE,
+    Reals,
     Work,
     basis_at,
     curvature_at,
@@ -56,7 +57,14 @@ def second_at(n: int, i: int, j: int) -> int:
 
 @marked(inline=True)
 def add_costs(
-    sums: Any, w: Work, loss: int, scale: float, block: Any, y: Any, weights: Any, count: int
+    sums: Reals,
+    w: Work,
+    loss: int,
+    scale: float,
+    block: Reals,
+    y: Reals,
+    weights: Reals,
+    count: int,
 ) -> None:
     """Add the costs of the first `count` points. Row 0 becomes their residuals.
 
@@ -82,7 +90,7 @@ def add_costs(
 
 
 @marked(inline=True, elementwise=True)
-def weigh_derivatives(w: Work, block: Any, weights: Any, count: int) -> None:
+def weigh_derivatives(w: Work, block: Reals, weights: Reals, count: int) -> None:
     """Apply the weights. This may be skipped if they are all 1."""
     for row in range(1, variables(w) + 1):
         for i in range(count):
@@ -90,7 +98,7 @@ def weigh_derivatives(w: Work, block: Any, weights: Any, count: int) -> None:
 
 
 @marked(inline=True)
-def add_products(sums: Any, w: Work, reorthogonalised: bool, block: Any, count: int) -> None:
+def add_products(sums: Reals, w: Work, reorthogonalised: bool, block: Reals, count: int) -> None:
     """Add the gradient and the curvature, in the control's basis if `reorthogonalised`."""
     n = variables(w)
     # Over a triangle these loops would not unroll, and a GPU's sums would leave its registers.
@@ -116,7 +124,7 @@ def weight_of(sigma: float) -> float:
 
 
 @marked(reorder_sums=True, elementwise=True)
-def _apply_squared(block: Any, y: Any, weights: Any, count: int) -> tuple[float, float]:
+def _apply_squared(block: Reals, y: Reals, weights: Reals, count: int) -> tuple[float, float]:
     total = magnitude = real(0)
     for i in range(count):
         model = block[0, i]
@@ -128,7 +136,7 @@ def _apply_squared(block: Any, y: Any, weights: Any, count: int) -> tuple[float,
 
 @reordered
 def _apply_poisson(
-    sums: Any, least: float, block: Any, y: Any, weights: Any, count: int
+    sums: Reals, least: float, block: Reals, y: Reals, weights: Reals, count: int
 ) -> tuple[float, float]:
     total = magnitude = at_edge = real(0)
     for i in range(count):
@@ -145,7 +153,7 @@ def _apply_poisson(
 
 
 @marked(reorder_sums=True, elementwise=True)
-def _apply_log_density(block: Any, weights: Any, count: int) -> tuple[float, float]:
+def _apply_log_density(block: Reals, weights: Reals, count: int) -> tuple[float, float]:
     total = magnitude = real(0)
     for i in range(count):
         cost, weights[i], block[0, i] = log_density(block[0, i])
@@ -156,7 +164,7 @@ def _apply_log_density(block: Any, weights: Any, count: int) -> tuple[float, flo
 
 @reordered
 def _apply_robust(
-    sums: Any, loss: int, scale: float, block: Any, y: Any, weights: Any, count: int
+    sums: Reals, loss: int, scale: float, block: Reals, y: Reals, weights: Reals, count: int
 ) -> tuple[float, float]:
     total = magnitude = slopes = bends = used = real(0)
     for i in range(count):
@@ -177,13 +185,13 @@ def _apply_robust(
 
 
 @marked(inline=True, elementwise=True)
-def _subtract(block: Any, row: int, factor: float, other: int, count: int) -> None:
+def _subtract(block: Reals, row: int, factor: float, other: int, count: int) -> None:
     for i in range(count):
         block[row, i] -= factor * block[other, i]
 
 
 @marked(reorder_sums=True, inline=True, elementwise=True)
-def _dot(block: Any, a: int, b: int, count: int) -> float:
+def _dot(block: Reals, a: int, b: int, count: int) -> float:
     total = real(0)
     for i in range(count):
         total += block[a, i] * block[b, i]
@@ -191,12 +199,12 @@ def _dot(block: Any, a: int, b: int, count: int) -> float:
 
 
 @marked(inline=True)
-def _subtract_one(block: Any, row: int, factor: float, other: int, count: int) -> None:
+def _subtract_one(block: Reals, row: int, factor: float, other: int, count: int) -> None:
     block[row, 0] -= factor * block[other, 0]
 
 
 @marked(inline=True)
-def _dot_one(block: Any, a: int, b: int, count: int) -> float:
+def _dot_one(block: Reals, a: int, b: int, count: int) -> float:
     return block[a, 0] * block[b, 0]
 
 

@@ -200,7 +200,9 @@ class Search:
                 return self._settle(rung.objective, near, x)
             found = self._descend(rung.objective, x, 2.0, _FIRST_LOOK)
             if not found.value < near.value - near.run.variance:
-                return self._settle(rung.objective, near, x) if agrees else None
+                if agrees:
+                    return self._settle(rung.objective, near, x)
+                found = near  # Its own last step leads to a point with other noise.
             rung, x = rung._replace(found=found, discord=math.inf), found.x
         return None
 
@@ -332,8 +334,11 @@ def _is_troubled(found: Descent) -> bool:
     run, w = found.run, found.w
     if not found.is_clear or (nfev := run.nfev) - 1 - run.nit > _REFUSALS or nfev > _EVALUATIONS:
         return True
-    travel = w[X] - w[START]
-    return bool(travel * travel @ w[DIAGONAL] < _LEAST_TRAVEL**2 * run.variance)
+    least = _LEAST_TRAVEL**2 * run.variance
+    return all(
+        (w.item(X, i) - w.item(START, i)) ** 2 * w.item(DIAGONAL, i) < least
+        for i in range(w.shape[1])
+    )
 
 
 def _better(first: Descent, second: Descent) -> Descent:

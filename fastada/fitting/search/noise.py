@@ -103,7 +103,7 @@ def _room(found: Descent) -> Floats:
     size = np.maximum(abs(found.x), abs(found.w[START]))
     errors = np.sqrt(found.run.variance * found.inverse.diagonal())
     is_limited = significant(found) & (found.w[START] != 0)
-    room = np.where(is_limited, np.maximum(0.45 * size, 4 * errors), math.inf)
+    room = np.where(is_limited, np.maximum(0.8 * size, 4 * errors), math.inf)
     return np.minimum(room, (found.w[UPPER] - found.w[LOWER]) / 4)
 
 

@@ -13,16 +13,27 @@ from fastada.fitting.search.attempt import (
     copy_row,
     cost_at,
     descend,
+    first_size,
     has_run_away,
     is_idle,
     margin,
     replace,
 )
 from fastada.numerics.scalars import clip, real
-from fastada.solvers.levenberg.state import FACTOR, LOWER, NONE_HELD, TRIAL, UPPER, X, variables
+from fastada.solvers.levenberg.state import (
+    FACTOR,
+    LOWER,
+    NONE_HELD,
+    SPREAD,
+    TRIAL,
+    UPPER,
+    X,
+    variables,
+)
 from fastada.solvers.status import BAD_START, CONVERGED
 
 _MAX_ESCAPE_EVALUATIONS = 400
+_STRAYED = 10.0  # A parameter's size over its start, and its error over its size.
 # In float32, so as to widen no arithmetic. A parameter at zero is moved by the second set.
 _FACTORS = tuple(np.array([0.5, 2, 0.75, 1.5, 0.25, 0.1, 10, 1e-2, 1e2, 1e-4, 0, -1], "f4"))
 _STEPS_FROM_ZERO = tuple(np.array([1, -1, 10, -10, 0.1, -0.1, 1e2, -1e2], "f4"))
@@ -41,9 +52,9 @@ def escape(fit: Fit, space: Workspace) -> int:
     best, other, notes = space
     run, w = best.runs[0], best.w
     for i in range(variables(w)):
-        notes[_BASE, i] = notes[ORIGIN, i] if _is_adrift(space, i) else w[X, i]
+        notes[_BASE, i] = notes[ORIGIN, i] if _may_have_strayed(space, i) else w[X, i]
     for i in range(variables(w)):
-        is_moved = _is_adrift(space, i)
+        is_moved = _may_have_strayed(space, i)
         for k in range(_MOVES):
             moves = is_moved and _move_far(space, i, k)
             notes[_COSTS + k, i] = cost_at(fit, other) if moves else real(math.inf)
@@ -71,6 +82,14 @@ def is_plateau(space: Workspace) -> bool:
 
 def _is_adrift(space: Workspace, i: int) -> bool:
     return is_idle(space.best.runs[0], space.best.w, i) or has_run_away(space, i)
+
+
+def _may_have_strayed(space: Workspace, i: int) -> bool:
+    """Moving a parameter does no harm, so less is asked of it than of one that has run away."""
+    run, w = space.best.runs[0], space.best.w
+    size, error = abs(w[X, i]), math.sqrt(w[SPREAD, i] * run.variance)
+    has_grown = size > real(_STRAYED) * first_size(space, i)
+    return _is_adrift(space, i) or (has_grown and real(_STRAYED) * size < error < math.inf)
 
 
 def _take_cheapest_move(space: Workspace) -> bool:
