@@ -1,4 +1,4 @@
-"""Problems that the solver's constants were not chosen on, most under their CUTEst names."""
+"""Further problems, most under their CUTEst names."""
 
 import numpy as np
 

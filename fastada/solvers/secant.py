@@ -231,7 +231,8 @@ def _plan(run: SecantRun, w: Work) -> int:
     if not 0.0 < gain < math.inf:
         return _call_check(run, w, CONFIRM, 0.0, gain == 0.0)
     if matrix.pairs == 0:
-        length = 1.0 / math.sqrt(_sized_square(w))  # The first step moves by the variables' size.
+        # The first step moves by nearly the variables' size. All of it could land on zero.
+        length = 0.9 / math.sqrt(_sized_square(w))
         combine(w, DIRECTION, length, 0.0, DIRECTION)
         own.slope *= length
         return _SEARCH

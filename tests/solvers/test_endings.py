@@ -194,3 +194,28 @@ def test_ratings_do_not_drift_along_their_common_offset(seed):
     result = solve(lambda x: (np.logaddexp(0, -games @ x).sum(), None), np.full(8, 1500.0), False)
     assert result.success
     assert np.abs(result.x).max() < 1e4
+
+
+@either_gradient
+@pytest.mark.parametrize("unit", [1e3, 1e9])
+@pytest.mark.parametrize("height", [1e-3, 1, 1e2])
+def test_a_line_through_fine_timestamps_from_ones(height, unit, exact):
+    share = np.linspace(0, 1, 50)
+    t, y = (1.6e9 + 30 * share) * unit, height * (3 + share + 0.2 * np.cos(99 * share))
+
+    def fun(p):
+        error = p[0] + p[1] * t - y
+        return error @ error, [2 * error.sum(), 2 * error @ t]
+
+    result = solve(fun, [1.0, 1.0], exact)
+    assert result.success
+    assert result.fun == pytest.approx(np.polyfit(share, y, 1, full=True)[1][0], rel=1e-5)
+
+
+@either_gradient
+def test_the_first_trial_from_one_is_not_zero(exact):
+    def fun(x):
+        width = float(x[0])
+        return width**2 + 0.09 / width**2, [2 * width - 0.18 / width**3]
+
+    assert_reaches(solve(fun, [1.0], exact), 0.6)

@@ -194,6 +194,10 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
             return _discard_planes(run, own, w)
         # Differences that are all zero may hide a slope along a valley.
         blind = run.differencing and own.steepest == 0.0 and w.shape[1] > 1
+        # So may those that are blurred even when widened, where the variables cancel.
+        scale = max(abs(run.value), 0.01 * (run.first_value - run.value))
+        thin = blurred or own.hull.count <= w.shape[1]
+        blind |= run.differencing and thin and own.sensitivity > 2e4 * scale
         return MINIMUM if slope <= zero and not blind else UNPROVEN
     if own.steps > 50 + 20 * size:
         return TRAVELLING
@@ -237,9 +241,11 @@ def _sensitivity(w: Work, gradient: int) -> float:
 def _move_aside(w: Work, units: float, salt: int) -> None:
     """Move the trial at random, but not off a bound."""
     for i in lanes(w):
-        x, move = w[TRIAL, i], units * w[UNIT, i] * scatter(i, salt)
+        x = w[TRIAL, i]
+        length = min(units * w[UNIT, i], max(abs(x), 1.0))  # A level variable's unit is vast.
+        move = length * scatter(i, salt)
         # Equal steps would round alike, and make planes look more parallel than is known.
-        w[DIFFERENCE, i] = _DIFFERENCE * units * w[UNIT, i] * abs(scatter(i, salt + 1))
+        w[DIFFERENCE, i] = _DIFFERENCE * length * abs(scatter(i, salt + 1))
         if w[LOWER, i] < x < w[UPPER, i]:
             w[TRIAL, i] = clip(x + move, w[LOWER, i], w[UPPER, i])
 

@@ -50,9 +50,9 @@ def follow_newton(
 
 def close(run: Core, own: Newton, matrix: Matrix, w: Work, gain: float) -> int:
     """Allow one try at a step whose gain is negligible, if it would add digits to x."""
-    least = max(1e-14 * value_scale(run), 1e-80 * (run.first_value - run.value))
+    least = 1e-14 * value_scale(run)
     if gain >= 0.01 * abs(run.value):
-        least = max(least, 1e-29 * stiffness(matrix, w))
+        least = max(1e-80 * (run.first_value - run.value), 1e-29 * stiffness(matrix, w))
     if not gain > max(least, value_noise(run, run.value) if run.differencing else 0.0):
         return DONE
     promise(run, own, gain, True)

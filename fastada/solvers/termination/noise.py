@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastada.backends.vectors import lanes, summing_op, vector_op
 from fastada.numerics.noise import noise_level
-from fastada.solvers.points import place_trial, scatter, want_gradient
+from fastada.solvers.points import longest_step, place_trial, scatter, want_gradient
 from fastada.solvers.records import Floats
 from fastada.solvers.state import DIRECTION, FREE, LOWER, RATE, TRIAL_G, UPPER, Core, G, Work, X
 
@@ -49,7 +49,7 @@ def begin_sampling(run: Core, sampler: Sampler, w: Work, length: float) -> None:
     """Start along a random line, with each variable's spacing `length` times its rate's root."""
     _aim_at_random(w, length / math.sqrt(w.shape[1]))
     want_gradient(run, False)
-    sampler.spacing, sampler.taken, sampler.widenings = 1.0, 0, 0
+    sampler.spacing, sampler.taken, sampler.widenings = min(0.01 * longest_step(w), 1.0), 0, 0
     _place(run, sampler, w)
 
 
@@ -59,7 +59,8 @@ def continue_sampling(run: Core, sampler: Sampler, w: Work, value: float) -> flo
         return 0.0
     taken, values = sampler.taken, sampler.values
     values[taken], sampler.taken = value, taken + 1
-    if 0 < taken < 4 and value == values[taken - 1] and sampler.widenings < _MAX_WIDENINGS:
+    tied = 0 < taken < 4 and value == values[taken - 1] and sampler.widenings < _MAX_WIDENINGS
+    if tied and 100.0 * sampler.spacing < longest_step(w):
         # The points are too close for the objective to tell apart.
         sampler.spacing, sampler.taken = 7.3 * sampler.spacing, 0
         sampler.widenings += 1

@@ -111,9 +111,11 @@ def continue_probe(run: Core, probe: Probe, w: Work, value: float, gain: float) 
     probe.too_short = probe.length
     if probe.length < probe.longest and probe.trials < _MAX_TRIALS:
         return _resize(run, probe, w, factor)
-    least = max(probe.error, 1e-4 * probe.height)
+    least = max(probe.error, 1e-4 * min(probe.height, abs(run.value) or probe.height))
     if response > least:
         return CURVED
+    if probe.by_values:  # Rounding errors would show in the curvature as much as in the slope.
+        least = min(least, max(probe.error, 1e3 * response, 1e-9 * abs(run.value)))
     # A slight error in conjugacy adds some of the slope that the earlier probes met.
     tilt = 2.0 * gain * (response + probe.error if run.differencing else abs(probe.curvature))
     return SLOPED if probe.slope**2 > 10.0 * (least * least + tilt) else LEVEL

@@ -93,6 +93,9 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
         if own.shape != BOWL and own.shape != KINK:
             return own.shape
     else:
+        if value - run.value < min(own.change, 0.0) - probe.error - 0.1 * probe.height:
+            own.length, own.change = -_SHARE * own.length, value - run.value
+            return DESCENT  # Towards a kink, beyond which that side is the higher.
         rise = value - run.value - _SHARE * abs(probe.slope)
         own.inner_curvature = 2.0 * rise / _SHARE**2
         ratio = own.inner_curvature / probe.curvature  # 1 / _SHARE at a kink, 0 if quartic.

@@ -55,9 +55,8 @@ def stationary_status(run: Core, found: Findings, matrix: Matrix, w: Work) -> in
     scale = max(abs(run.value), 1e-9 * (run.first_value - run.value), stiffness(matrix, w))
     # A curved valley that leads to infinity flattens out until it passes for a minimum.
     cancels = found.shape >= REDUNDANT and run.noise > 1e4 * run.precision * abs(run.value)
-    runaway = (found.shape == BOWL or cancels) and count_grown(
-        w, 1e3 if cancels else 1e5, 0.0
-    ) > 0.0
+    growth = 4.0 if cancels else 1e5
+    runaway = (found.shape == BOWL or cancels) and count_grown(w, growth, 0.0) > 0.0
     constant = found.shape == REDUNDANT and not found.curved and not run.bounded
     if is_zero(run, matrix, w) and (found.curved or run.nit > 0 or found.shape == PLATEAU):
         return CONVERGED
