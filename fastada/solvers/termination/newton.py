@@ -36,7 +36,8 @@ def follow_newton(
     value, fall = abs(run.value), own.before - run.value + 4.0 * value_noise(run, run.value)
     contracted = gain <= _CONTRACTION * own.promised and fall >= 0.5 * own.promised
     # What was level at the check's height need not be so against a far smaller value.
-    if found.shape >= REDUNDANT and 100.0 * gain < value < found.height:
+    plunged = found.shape == REDUNDANT and 0.0 < value < 1e-12 * found.height
+    if plunged or (found.shape >= REDUNDANT and 100.0 * gain < value < found.height):
         own.closing = contracted = False
     tol = GAIN_LEFT * run.tol
     if (contracted or own.closing) and is_negligible(run, matrix, w, gain, tol, unit):

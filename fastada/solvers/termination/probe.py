@@ -115,7 +115,7 @@ def continue_probe(run: Core, probe: Probe, w: Work, value: float, gain: float) 
     if response > least:
         return CURVED
     if probe.by_values:  # Rounding errors would show in the curvature as much as in the slope.
-        least = min(least, max(probe.error, 1e3 * response, 1e-9 * abs(run.value)))
+        least = min(least, max(probe.error, 1e3 * response, 1e-12 * abs(run.value)))
     # A slight error in conjugacy adds some of the slope that the earlier probes met.
     tilt = 2.0 * gain * (response + probe.error if run.differencing else abs(probe.curvature))
     return SLOPED if probe.slope**2 > 10.0 * (least * least + tilt) else LEVEL
