@@ -219,6 +219,22 @@ def test_parameters_that_run_away_are_no_answer(fit, model, truth):
     assert solved >= 24
 
 
+@pytest.mark.parametrize("fit", [traced, batched])
+def test_a_constant_from_far_along_a_valley_is_no_answer(fit):
+    def model(x, onset, power):
+        return np.exp(-((x - onset) ** power))
+
+    solved = 0
+    for size, shift, start in (6, 0, -80), (8, 0, -80), (8, 0, -30), (8, 0.5, -60):
+        x = np.linspace(0.5, 0.9, size)
+        y = np.random.default_rng(0).normal(model(x, 0.45, 0.7), 0.02)
+        with contextlib.suppress(RuntimeError):
+            popt = fit(model, x + shift, y, [start, start])[0]
+            assert cost(model, x + shift, y, popt) <= cost(model, x, y, [0.45, 0.7])
+            solved += 1
+    assert solved
+
+
 @each_way
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_redundant_parameters_may_end_far_from_their_start(fit, unit):

@@ -84,12 +84,15 @@ def _is_adrift(space: Workspace, i: int) -> bool:
     return is_idle(space.best.runs[0], space.best.w, i) or has_run_away(space, i)
 
 
-def _may_have_strayed(space: Workspace, i: int) -> bool:
-    """Moving a parameter does no harm, so less is asked of it than of one that has run away."""
+def has_strayed(space: Workspace, i: int) -> bool:
+    """Has this parameter grown along a valley? A redundant one has an infinite error instead."""
     run, w = space.best.runs[0], space.best.w
     size, error = abs(w[X, i]), math.sqrt(w[SPREAD, i] * run.variance)
-    has_grown = size > real(_STRAYED) * first_size(space, i)
-    return _is_adrift(space, i) or (has_grown and real(_STRAYED) * size < error < math.inf)
+    return size > real(_STRAYED) * first_size(space, i) and real(_STRAYED) * size < error < math.inf
+
+
+def _may_have_strayed(space: Workspace, i: int) -> bool:
+    return _is_adrift(space, i) or has_strayed(space, i)
 
 
 def _take_cheapest_move(space: Workspace) -> bool:

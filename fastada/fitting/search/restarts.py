@@ -15,6 +15,7 @@ from fastada.fitting.search.attempt import (
     is_better,
     is_clear,
     is_idle,
+    is_lost,
     is_settled,
     lowest_cost,
     margin,
@@ -22,7 +23,7 @@ from fastada.fitting.search.attempt import (
 )
 from fastada.fitting.search.barrier import follow_barrier
 from fastada.fitting.search.edges import probe_edges
-from fastada.fitting.search.plateaus import escape, is_plateau
+from fastada.fitting.search.plateaus import escape, has_strayed, is_plateau
 from fastada.fitting.search.profiles import (
     follow_valleys,
     is_stationary_but_for_one,
@@ -113,7 +114,12 @@ def _look_around(fit: Fit, status: int, space: Workspace) -> bool:
     is_kink = has_stalled and is_stationary_but_for_one(fit, space)
     if not is_clear(status, space.best.w):
         follow_valleys(fit, space)
-    return status == STALLED and (is_kink or _has_no_slope(space.best.runs[0], space.best.w))
+    run, w, any_strayed, all_lost = space.best.runs[0], space.best.w, False, True
+    for i in range(variables(w)):  # The floor of a valley has no slope either.
+        any_strayed |= has_strayed(space, i)
+        all_lost &= is_lost(run, w, i)
+    is_singular = _has_no_slope(run, w) and not (any_strayed and all_lost)
+    return status == STALLED and (is_kink or is_singular)
 
 
 def _has_no_slope(run: Run, w: Work) -> bool:
