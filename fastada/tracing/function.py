@@ -218,7 +218,7 @@ class TracedFunction:
             except MemoryError:
                 failure = Untraceable(f"{definition(self.signature.fun)} needs too much memory")
             finally:
-                del record.sandbox
+                sandbox.close()
             sandbox.chance.rewind()
             if isinstance(failure, Undefined):
                 raise failure

@@ -94,6 +94,8 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     token = CURRENT.set(sandbox.record)
     try:
         output = _output(sandbox.convert(model), graph, height, count, bool(leading_shape))
+        # Each proxy refers to the graph. A cache of them would go stale on the rows of a check.
+        has_cache = sys.getrefcount(graph) > references and sandbox.has_changed_state()
     except Untraceable:
         raise
     except Exception as error:
@@ -101,14 +103,14 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     finally:
         CURRENT.reset(token)
         sandbox.chance.rewind()
+        sandbox.close()
     if sandbox.record.refusal:
         raise sandbox.record.refusal
     if sandbox.tests_identity:
         raise Untraceable("the model may tell a stand-in from an array, as by type()")
     if sandbox.chance.is_random:
         raise Untraceable("the model draws random numbers")
-    # Each proxy refers to the graph. A cache of the model's would go stale on the rows of a check.
-    if sys.getrefcount(graph) > references and sandbox.has_changed_state():
+    if has_cache:
         raise Untraceable("the model keeps values from one call to the next")
     return Trace(graph.finish([output]), np.array(graph.constants, np.float64), height, count)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 import logging
 import math
@@ -10,6 +11,7 @@ import random
 import sys
 import threading
 import time
+import weakref
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -332,6 +334,18 @@ def test_an_objective_that_seeds_itself_is_not_random():
     function(np.zeros(3))
     assert not function.function.is_random
     assert_solved(minimize(fun, np.zeros(3)))
+
+
+def test_the_users_data_is_let_go_without_the_collector():
+    data = np.ones(5000)
+    alive = weakref.ref(data)
+    gc.disable()
+    try:
+        assert_solved(minimize(lambda x, y: np.sum((x - y) ** 2), [0.0], (data,)), x=1)
+        del data
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_threads_trace_at_once():

@@ -62,11 +62,14 @@ class Scope(dict):
     given: dict[str, Any]
 
     def __missing__(self, name: str) -> Any:
-        if name not in self.original and name in TESTS_IDENTITY:
-            self.sandbox.tests_identity |= origin(self["__name__"]) == USERS
-        if readings := self.sandbox.readings:
-            readings.note(partial(self.original.get, name), self.original.get(name))
-        value = self[name] = self.given[name] = self.sandbox.convert(self.original[name])
+        sandbox, original = self.sandbox, self.original
+        if readings := sandbox.readings:
+            readings.note(partial(original.get, name), original.get(name))
+        if name in TESTS_IDENTITY and name not in original:
+            sandbox.tests_identity |= origin(self["__name__"]) == USERS
+        # Builtins are kept here too, or each use of one would come back.
+        value = sandbox.convert(original[name]) if name in original else BUILTINS[name]
+        self[name] = self.given[name] = value
         return value
 
 
@@ -86,6 +89,14 @@ class Sandbox:
     def has_changed_state(self) -> bool:
         changes = [changed() for changed in self._changes]  # Each may note a log.
         return any(changes)
+
+    def close(self) -> None:
+        """Break the cycles among the copies, so that the user's data is let go at once."""
+        for scope in self._scopes.values():
+            scope.clear()
+            scope.given.clear()
+        vars(self.record).pop("sandbox", None)
+        self._copies, self._scopes, self._changes = {}, {}, []
 
     def attribute(self, owner: object, name: str) -> Any:
         """Return an attribute of one of the user's objects, not yet converted."""
