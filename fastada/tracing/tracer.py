@@ -131,7 +131,7 @@ class Tracer(Generic[R]):
             except MemoryError:
                 failure = Untraceable(f"{definition(self.signature.fun)} needs too much memory")
             finally:
-                del record.sandbox
+                sandbox.close()
             sandbox.chance.rewind()
             if isinstance(failure, Undefined):
                 raise failure

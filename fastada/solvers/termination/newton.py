@@ -36,7 +36,8 @@ def follow_newton(
     value, fall = abs(run.value), own.before - run.value + 4.0 * value_noise(run, run.value)
     contracted = gain <= _CONTRACTION * own.promised and fall >= 0.5 * own.promised
     # What was level at the check's height need not be so against a far smaller value.
-    if found.shape >= REDUNDANT and 100.0 * gain < value < found.height:
+    plunged = found.shape == REDUNDANT and 0.0 < value < 1e-12 * found.height
+    if plunged or (found.shape >= REDUNDANT and 100.0 * gain < value < found.height):
         own.closing = contracted = False
     tol = GAIN_LEFT * run.tol
     if (contracted or own.closing) and is_negligible(run, matrix, w, gain, tol, unit):
@@ -50,9 +51,9 @@ def follow_newton(
 
 def close(run: Core, own: Newton, matrix: Matrix, w: Work, gain: float) -> int:
     """Allow one try at a step whose gain is negligible, if it would add digits to x."""
-    least = max(1e-14 * value_scale(run), 1e-80 * (run.first_value - run.value))
+    least = 1e-14 * value_scale(run)
     if gain >= 0.01 * abs(run.value):
-        least = max(least, 1e-29 * stiffness(matrix, w))
+        least = max(1e-80 * (run.first_value - run.value), 1e-29 * stiffness(matrix, w))
     if not gain > max(least, value_noise(run, run.value) if run.differencing else 0.0):
         return DONE
     promise(run, own, gain, True)
