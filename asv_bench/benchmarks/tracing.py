@@ -11,6 +11,7 @@ import scipy.optimize
 
 import fastada
 from asv_bench.benchmarks import common
+from asv_bench.problems.array_models import MODELS
 from asv_bench.problems.objectives import CASES, FOREIGN, LARGE, Case
 
 MANY = 10_000
@@ -45,6 +46,19 @@ def tables() -> Iterator[common.Table]:
     yield common.Table("Large objectives", header, _large())
     header = ["Objective", "fastada", "A loop over SciPy"]
     yield common.Table(f"minimize_many, {MANY:,} NumPy objectives", header, _many())
+    header = ["Model", "Each fit", "A loop over SciPy"]
+    yield common.Table("curve_fit_many, models that are not elementwise", header, _array_models())
+
+
+def _array_models() -> Iterator[list[str]]:
+    for name, case in MODELS.items():
+        y = case.stack(MANY)
+        fit = partial(fastada.curve_fit_many, case.model, case.x, y, case.p0)
+        ours, start = common.seconds_per_call(fit, 1) / MANY, time.perf_counter()
+        for row in y[:100]:
+            scipy.optimize.curve_fit(case.model, case.x, row, case.p0)
+        theirs = (time.perf_counter() - start) / 100
+        yield [name, common.format_seconds(ours), common.format_ratio(theirs, ours)]
 
 
 def _ordinary() -> Iterator[list[str]]:

@@ -18,7 +18,7 @@ from fastada.tracing.operations import COMMON
 from fastada.tracing.record.program import Program
 from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.record.regions import ACTIVE, DATA, KINKED
-from fastada.tracing.record.steps import BRANCH, FINITE, LARGEST, SKIP, TAKE
+from fastada.tracing.record.steps import BRANCH, FINITE, LARGEST, TAKE
 from fastada.tracing.sandbox.sandbox import Sandbox
 
 #: The address of the first variable. The inputs follow the last.
@@ -52,7 +52,6 @@ class Recording:
         self.program = Program(record, is_finished=True)
         #: How many steps there are of each kind, from the lowest.
         self._counts = np.bincount(self.program.steps[:, 0] - FINITE, minlength=_KINDS).tolist()
-        self.has_guards = any(self._counts[: SKIP - FINITE]) or bool(self._counts[TAKE - FINITE])
         self.has_kinks = record.has_kinks or any(self._counts[kind - FINITE] for kind in _KINKED)
 
     def is_slow_to_repeat(self) -> bool:

@@ -67,22 +67,23 @@ def _range_fitter(
     addresses = sweep(*size).address, control(job.options.method, *size).address
     shared = addresses, (*job.settings(np.float64), stack.omits_nan)
     allowed = 1 + _WORK_PER_CALL // ((stack.points + work_rows(n)) * equations_size(n))
-    has_guards = isinstance(summand, RecordedModel) and summand.has_guards
-    allowed = 1 if has_guards else allowed  # One fit at a time, to know whose guard fails.
+    is_recorded = isinstance(summand, RecordedModel)
     spaces, fit_rows = iter([new_space(summand, stack, compiled)]), fitter(False)
 
     def fit_ranges(ranges: Iterable[range]) -> Iterator[int]:
-        nonlocal fit_rows
+        nonlocal fit_rows, allowed
         space = next(spaces, None) or new_space(summand, stack, compiled)
         for rows in ranges:
             chunk, done = stack.host_chunk(rows.start, rows.stop), 0
             own = results if len(rows) == stack.count else results.rows(rows.start, rows.stop)
             wide = _in_float64(own)
             while done < len(rows):
-                before, (done, gave_up) = done, fit_rows(*shared, space, chunk, wide, done, allowed)
-                if has_guards and took_another_branch(space[0]):
-                    done += gave_up
-                    wide.status[done - 1] = NO_DERIVATIVES
+                before, budget = done, allowed
+                done, gave_up = fit_rows(*shared, space, chunk, wide, done, budget)
+                if is_recorded and took_another_branch(space[0]):
+                    # Only one fit at a time shows whose guard fails. That one is left to the loop.
+                    done, allowed = done + gave_up if budget == 1 else before, 1
+                    wide.status[max(done - 1, before) : done] = NO_DERIVATIVES
                 elif gave_up:
                     fit_rows = fitter(True)
                 yield done - before

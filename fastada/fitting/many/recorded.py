@@ -53,7 +53,6 @@ class RecordedModel:
         tables = stack.tables._replace(x=numbers)
         #: The fits, with the points' numbers for x.
         self.stack = Stack(stack.shape, tables, None, stack.free, stack.omits_given_nan)
-        self.has_guards = self._recording.has_guards
 
     def _confirm(self, parameters: Floats) -> None:
         function = self._function

@@ -16,6 +16,7 @@ from fastada.tracing.arrays.array import (
     from_addresses,
 )
 from fastada.tracing.arrays.base import LINEAR, RULES, TRACED, Unknown, call, contents, rule
+from fastada.tracing.record.regions import ACTIVE
 from fastada.tracing.record.steps import TAKE
 
 # Those that take one array, and those that take a sequence of them.
@@ -151,7 +152,10 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
 def look_up(table: Array, indices: Any) -> Any:
     """Index the flattened table, with indices that may differ in each replay."""
     indices, record = as_array(indices), table.record
-    places, details = contiguous(indices), (contiguous(table), table.size)
+    places, details = (
+        contiguous(indices),
+        (contiguous(table), table.size, table.buffer.level == ACTIVE),
+    )
     out = record.allocate(indices.size)
     record.add(TAKE, out, record.describe(details), indices.size, places)
     level = max(table.buffer.level, indices.buffer.level)

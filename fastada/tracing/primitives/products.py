@@ -14,7 +14,7 @@ from fastada.tracing.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.reductions import total
 from fastada.tracing.record import program
-from fastada.tracing.record.record import CURRENT, Record
+from fastada.tracing.record.record import CURRENT, LARGE, Record
 from fastada.tracing.record.regions import ACTIVE, CONSTANT
 from fastada.tracing.record.steps import PRODUCT, VALUES, Matrix
 
@@ -58,6 +58,10 @@ def _matrix(record: Record, a: Any, missing_axis: int) -> tuple[Matrix, int]:
     if contents((a,)):
         offset, strides = a.layout() or (contiguous(a), None)
         source, level = VALUES, a.buffer.level
+    elif a.ndim == 2 and a.shape[missing_axis] > a.shape[1 - missing_axis] and a.size < LARGE:
+        # The copy's long axis is made contiguous, so that the inner loops are long.
+        source, offset, level = VALUES, record.block(a if missing_axis else a.T), CONSTANT
+        strides = (a.shape[1], 1) if missing_axis else (1, len(a))
     else:
         (source, offset, strides), level = record.locate(a), CONSTANT
     strides = list(strides or c_strides(a.shape))

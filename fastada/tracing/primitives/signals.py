@@ -1,6 +1,6 @@
 """Differences, interpolation, convolution and Fourier transforms."""
 
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,12 +13,12 @@ from fastada.tracing.arrays.complexes import join, shape_of
 from fastada.tracing.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.moving import reshape
-from fastada.tracing.record import program
+from fastada.tracing.record import program, steps
 from fastada.tracing.record.regions import DATA
 from fastada.tracing.record.steps import PRODUCT, SEARCH, VALUES
 
 _MOST_PRODUCTS = 200_000  # Past this, NumPy's convolution repays the return to Python.
-_LONGEST_DENSE = 64  # And past this, its FFT does.
+_LONGEST_COMPILED = 2048  # And past this, its FFT does.
 
 
 def _along(a: Any, axis: int, part: Any) -> Any:
@@ -114,14 +114,15 @@ def _fourier(
     return *transform(real if imag is None else real + 1j * imag, inverse), pull_back
 
 
-@lru_cache(maxsize=8)
-def _dense(size: int, inverse: bool) -> Floats:
-    """Return the transform as a real matrix, for a row of real and then imaginary parts."""
-    waves = np.fft.fft(np.eye(size))
-    real, imag = waves.real, -waves.imag if inverse else waves.imag
-    matrix = np.block([[real, imag], [-imag, real]])
-    matrix.flags.writeable = False
-    return matrix
+def _compiled(parts: tuple[Any, ...], inverse: bool) -> Any:
+    """Return the real and imaginary parts of a short transform, as two rows."""
+    size = len(parts[0])
+    both = as_array(call(np.concatenate, [*parts, np.zeros(size)][:2]))
+    record, angles = both.record, np.arange(size // 2) * ((2 if inverse else -2) * np.pi / size)
+    turns = record.block(np.concatenate([np.cos(angles), np.sin(angles)]))
+    start, out = contiguous(both), record.allocate(2 * size)
+    record.add(steps.FOURIER, out, start, size, turns)
+    return fresh(record, out, (2, size), both.buffer.level)
 
 
 def _resized(a: Any, axis: int, length: int) -> Any:
@@ -147,9 +148,8 @@ def _transform(inverse: bool, is_real: bool, a: Any, s: Any, axes: Any, norm: An
         weights = np.where(2 * k < s[-1], 2.0, 0.0) - (k == 0) + (2 * k == s[-1])
         a = a * weights.reshape((-1,) + (1,) * (a.ndim - 1 - last % a.ndim))
     parts = (a.real, a.imag) if contents((a,)) & COMPLEX else (a,)
-    if a.ndim == 1 and a.size <= _LONGEST_DENSE:
-        both = call(np.concatenate, parts)
-        real, imag = call(np.matmul, both, _dense(a.size, inverse)[: both.size]).reshape(2, -1)
+    if a.ndim == 1 and 4 <= a.size <= _LONGEST_COMPILED and a.size.bit_count() == 1:
+        real, imag = _compiled(parts, inverse)
     else:
         real, imag = step(
             partial(_fourier, axes, inverse), *parts, shapes=[a.shape] * 2, structure=program.LINEAR

@@ -99,9 +99,16 @@ def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: S
     c, c_at, c_down, c_across = result
     if n > 1 and b_across == 1 and c_across == 1:
         for i in range(m):
-            row = c[c_at + i * c_down :]
-            for p in range(k):
-                factor, other = a[a_at + i * a_down + p * a_across], b[b_at + p * b_down :]
+            row, at = c[c_at + i * c_down :], a_at + i * a_down
+            for p in range(0, k - 3, 4):  # Four rows at once, for a quarter of the stores.
+                f, g = a[at + p * a_across], a[at + (p + 1) * a_across]
+                h, e = a[at + (p + 2) * a_across], a[at + (p + 3) * a_across]
+                q, r = b[b_at + p * b_down :], b[b_at + (p + 1) * b_down :]
+                s, t = b[b_at + (p + 2) * b_down :], b[b_at + (p + 3) * b_down :]
+                for j in range(n):
+                    row[j] += f * q[j] + g * r[j] + h * s[j] + e * t[j]
+            for p in range(k - k % 4, k):
+                factor, other = a[at + p * a_across], b[b_at + p * b_down :]
                 for j in range(n):
                     row[j] += factor * other[j]
         return
@@ -115,6 +122,35 @@ def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: S
                 for p in range(k):
                     dot += a[unsigned(x + p * a_across)] * b[unsigned(y + p * b_down)]
             c[c_at + i * c_down + j * c_across] += dot
+
+
+def fourier(z: Floats, size: int, turns: Floats, sign: float) -> None:
+    """Transform in place, by Cooley and Tukey's radix-2 method. A `sign` of -1 conjugates it."""
+    real, imag, j = z, z[size:], 0
+    for i in range(1, size):
+        bit = size >> 1
+        while j & bit:
+            j, bit = j ^ bit, bit >> 1
+        j ^= bit
+        if i < j:
+            real[i], real[j], imag[i], imag[j] = real[j], real[i], imag[j], imag[i]
+    half = 1
+    while half < size:
+        stride = size // (2 * half)
+        for k in range(half):
+            cos, sin = turns[k * stride], sign * turns[size // 2 + k * stride]
+            for first in range(k, size, 2 * half):
+                u, v = unsigned(first), unsigned(first + half)
+                x, y = cos * real[v] - sin * imag[v], cos * imag[v] + sin * real[v]
+                real[v], imag[v] = real[u] - x, imag[u] - y
+                real[u], imag[u] = real[u] + x, imag[u] + y
+        half *= 2
+
+
+def _fourier(z: Floats, size: int, turns: Floats, sign: float) -> None:
+    given, is_forward = z[:size] + 1j * z[size : 2 * size], sign * turns[size // 2 + 1] < 0
+    result = np.fft.fft(given) if is_forward else np.fft.ifft(given, norm="forward")
+    z[:size], z[size : 2 * size] = result.real, result.imag
 
 
 def _addresses(details: Words, walk: int, first: int, count: int) -> Any:
@@ -160,6 +196,7 @@ NUMPY_FORMS: dict[str, Function] = {
     "gather": _gather,
     "scatter": _scatter,
     "links": _links,
+    "fourier": _fourier,
     "add_links": _add_links,
     "add_product": _add_product,
     "total": lambda terms, count: terms[:count].sum(),

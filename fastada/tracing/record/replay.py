@@ -22,6 +22,7 @@ from fastada.tracing.record.loops import (
     Words,
     add_product,
     clear,
+    fourier,
     gather,
     links,
     scatter,
@@ -32,6 +33,7 @@ from fastada.tracing.record.steps import (
     BRANCH,
     CALL,
     FINITE,
+    FOURIER,
     HEADER,
     LARGEST,
     LITERALS,
@@ -248,11 +250,15 @@ def _forward_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
             index = values[c + i]
             if not -details[a + 1] <= index < details[a + 1]:
                 return False
-            values[out + i] = values[details[a] + wide(index) % details[a + 1]]
+            values[out + i] = values[place_of(details, a, index)]
     elif kind == SEARCH:
         table = values[details[a] : details[a] + details[a + 1]]
+        place = 0
         for i in range(b):
-            values[out + i] = _bisect(table, values[c + i], details[a + 2] != 0)
+            values[out + i] = place = _search(table, values[c + i], details[a + 2] != 0, place)
+    elif kind == FOURIER:
+        copy(2 * b, values[a:], values[out:])
+        fourier(values[out:], b, values[c:], 1.0)
     elif kind == RUNNING_SUM:
         for start in range(0, b * c, c):
             running = 0.0
@@ -286,8 +292,13 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
             multiply(k, m, n, _transposed(left), g, (adjoints, right[1], right[2], right[3]))
         size = m * n
     elif kind == TAKE:
-        for i in range(b):
-            adjoints[details[a] + wide(values[c + i]) % details[a + 1]] += adjoints[out + i]
+        for i in range(b if details[a + 2] else 0):
+            adjoints[place_of(details, a, values[c + i])] += adjoints[out + i]
+    elif kind == FOURIER:
+        size = 2 * b
+        fourier(adjoints[out:], b, values[c:], -1.0)
+        for i in range(size):
+            adjoints[unsigned(a + i)] += adjoints[unsigned(out + i)]
     elif kind == RUNNING_SUM:
         size = b * c
         for start in range(0, size, c):
@@ -330,8 +341,17 @@ def multiply(m: int, k: int, n: int, left: Strided, right: Strided, result: Stri
         add_product(m, k, n, left, right, result)
 
 
-def _bisect(table: Floats, value: float, right: bool) -> int:
+@marked(inline=True)
+def place_of(details: Words, table: int, index: float) -> int:
+    return wide(details[table]) + wide(index) + (wide(details[table + 1]) if index < 0 else 0)
+
+
+@marked(inline=True)
+def _search(table: Floats, value: float, right: bool, last: int) -> int:
+    """Bisect. On a grid the answer is at or just after the `last`, so look there first."""
     low, high = 0, len(table)
+    if 0 < last < high - 2 and table[last - 1] < value < table[last + 2]:
+        low, high = last, last + 2
     while low < high:
         middle = (low + high) // 2
         if value < table[middle] or (value == table[middle] and not right):

@@ -16,7 +16,8 @@ THREADED = -2
 SCATTER = -3
 #: A product of matrices. From detail `a`: m, k, n, and a `Matrix` for each factor.
 PRODUCT = -4
-#: Look up the `b` indices at `c`. From detail `a`: the table's address and length.
+#: Look up the `b` indices at `c`. From detail `a`: the table's address and length, and 1 if it
+#: needs a derivative.
 TAKE = -5
 #: Find the `b` values at `c`. From detail `a`: the table's address and length, and 1 for "right".
 SEARCH = -6
@@ -24,13 +25,16 @@ SEARCH = -6
 RUNNING_SUM = -7
 #: The largest of each of `b` rows of length `c` at `a`, followed by their places.
 LARGEST = -8
+#: The Fourier transform of `b` real parts at `a`, and the imaginary parts that follow them. `b` is
+#: a power of two. At `c` are the cosines and then the signed sines of its first `b / 2` angles.
+FOURIER = -9
 #: Leave the record to make its call number `a`.
-CALL = -9
+CALL = -10
 #: Nothing: the step was fused into a later one.
-SKIP = -10
+SKIP = -11
 #: The guards. The record holds only while `out` is nonzero exactly if `a` is; while the `b` values
 #: at `out` are those at `a`; while `out` is finite.
-BRANCH, SAME, FINITE = -11, -12, -13
+BRANCH, SAME, FINITE = -12, -13, -14
 
 pack_step = Struct("5i").pack
 STEP_BYTES = 20

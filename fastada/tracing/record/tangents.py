@@ -8,14 +8,24 @@ from typing import Any
 
 from fastada.backends.entries import Entry, entry
 from fastada.backends.tiers import is_plain, tiered
-from fastada.tracing.interpreter import copy
-from fastada.tracing.record.loops import NUMPY_FORMS, add_links, clear, gather, total, unsigned
+from fastada.tracing.interpreter import Floats, copy
+from fastada.tracing.record.loops import (
+    NUMPY_FORMS,
+    Strided,
+    add_links,
+    clear,
+    fourier,
+    gather,
+    total,
+    unsigned,
+)
 from fastada.tracing.record.replay import (
     FRAME,
     Frame,
     move,
     multiply,
     operand,
+    place_of,
     pull_back,
     read_step,
     walks_of,
@@ -23,6 +33,7 @@ from fastada.tracing.record.replay import (
 )
 from fastada.tracing.record.steps import (
     CALL,
+    FOURIER,
     HEADER,
     LARGEST,
     ONCE,
@@ -114,13 +125,16 @@ def _push_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> Non
         m, k, n = wide(details[a]), wide(details[a + 1]), wide(details[a + 2])
         left, right, result = operand(frame, a + 3), operand(frame, a + 8), (tangents, out, n, 1)
         clear(m * n, tangents[out:])
-        if details[a + 7]:
+        if details[a + 7] and _moves(tangents, left, m, k):
             multiply(m, k, n, (tangents, left[1], left[2], left[3]), right, result)
-        if details[a + 12]:
+        if details[a + 12] and _moves(tangents, right, k, n):
             multiply(m, k, n, left, (tangents, right[1], right[2], right[3]), result)
     elif kind == TAKE:
-        for i in range(b):
-            tangents[out + i] = tangents[details[a] + wide(values[c + i]) % details[a + 1]]
+        for i in range(b if details[a + 2] else 0):
+            tangents[out + i] = tangents[place_of(details, a, values[c + i])]
+    elif kind == FOURIER:
+        copy(2 * b, tangents[a:], tangents[out:])
+        fourier(tangents[out:], b, values[c:], 1.0)
     elif kind == RUNNING_SUM:
         copy(b * c, tangents[a:], tangents[out:])
         for start in range(out, out + b * c, c):
@@ -129,3 +143,13 @@ def _push_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> Non
     elif kind == LARGEST:
         for i in range(b):
             tangents[out + i] = tangents[a + i * c + wide(values[out + b + i])]
+
+
+def _moves(tangents: Floats, matrix: Strided, rows: int, columns: int) -> bool:
+    """Whether any tangent in the span of a matrix is nonzero. Most directions miss most steps."""
+    _, start, down, across = matrix
+    low = start + min(down * (rows - 1), 0) + min(across * (columns - 1), 0)
+    for i in range(low, low + abs(down) * (rows - 1) + abs(across) * (columns - 1) + 1):
+        if tangents[i] != 0.0:
+            return True
+    return False

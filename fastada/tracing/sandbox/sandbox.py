@@ -82,6 +82,8 @@ class Sandbox:
         self.chance, self.tests_identity = Chance(), False
         #: The libraries' functions that are being traced through their source.
         self.reading: list[object] = []
+        #: The libraries' calls that could not be traced.
+        self.misses = 0
         self._copies: dict[int, tuple[object, Any]] = {}
         self._scopes: dict[int, Scope] = {}
         self._changes: list[Callable[[], bool]] = []

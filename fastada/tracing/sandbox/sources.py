@@ -69,13 +69,15 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
     is_readable &= level > CONSTANT
     if is_readable and not record.refusal and sandbox.reading.count(source) < 2:
         sandbox.reading.append(source)
+        misses = sandbox.misses
         try:
             if isinstance(source, type):
                 return ClassShadow(source, sandbox)(*args, **options)
             if type(source) is FunctionType:
                 bound = () if owner is None else (sandbox.shadow(owner),)
                 result = sandbox.rebuilt(source)(*bound, *args, **options)
-                if type(result) is not Unknown and not record.refusal:
+                # A call that was not made may have been meant to fill an array in place.
+                if type(result) is not Unknown and not record.refusal and sandbox.misses == misses:
                     return result
         except Exception:
             if record.holds_here_only:
@@ -84,6 +86,7 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
             sandbox.reading.pop()
         record.refusal = None
     if level == ACTIVE:
+        sandbox.misses += 1
         return Unknown(f"calls {_public(module)}.{title}, which is not traced")
     # No slope is lost by the real call. Guards check that its operands stay the same.
     named = {name: _present(value) for name, value in options.items()}

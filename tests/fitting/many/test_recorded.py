@@ -1,0 +1,64 @@
+"""Models that are not elementwise, fitted in the kernel from their records."""
+
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import ndimage, optimize
+
+from asv_bench.problems.array_models import MODELS, T, lifetime
+from fastada import curve_fit, curve_fit_many
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_answers_and_errors_are_scipys(name):
+    case = MODELS[name]
+    y = case.stack(6)
+    result = curve_fit_many(case.model, case.x, y, case.p0)
+    assert result.reason is None and result.success.all()
+    for row in 0, 5:
+        popt, pcov = optimize.curve_fit(case.model, case.x, y[row], result.x[row])
+        errors = np.sqrt(pcov.diagonal())
+        assert_allclose((result.x[row] - popt) / errors, 0, atol=1e-2)
+        assert_allclose(result.stderr[row], errors, 0.03)
+
+
+def test_gaps_weights_and_fixed_parameters_leave_the_grid_whole():
+    y, sigma = MODELS["lifetime"].stack(200), np.linspace(1, 2, len(T))
+    y[::3, 10:14], y[7] = np.nan, np.nan
+    options = {"sigma": sigma, "nan_policy": "omit", "fixed": ["background"], "loss": "soft_l1"}
+    result = curve_fit_many(lifetime, T, y, [90, 1.5, 3], **options)
+    assert result.reason is None and result.success.sum() == 199
+    for row in 0, 1, 198:
+        popt, pcov = curve_fit(lifetime, T, y[row], [90, 1.5, 3], **options)
+        assert_allclose(result.x[row], popt, 1e-5)
+        assert_allclose(result.stderr[row], np.sqrt(pcov.diagonal()), 1e-3)
+
+
+def test_a_series_in_another_branch_is_fitted_by_the_model_itself():
+    def model(t, rate):
+        return np.cumsum(np.exp(-rate * t)) if rate > 0 else np.cumsum(1 - rate * t)
+
+    rates = np.where(np.arange(40) % 9 == 4, -0.3, 0.5)
+    result = curve_fit_many(model, T, [model(T, rate) for rate in rates], [0.4])
+    assert result.success.all()
+    assert_allclose(result.x[:, 0], rates, 1e-6)
+
+
+def test_an_edge_is_left_to_the_search_of_single_fits():
+    def model(t, place, height):
+        return np.where(t > place, height, 0.0) + np.zeros(len(t))
+
+    y = model(T, 6, 2) + np.random.default_rng(0).normal(0, 0.05, (5, len(T)))
+    assert_allclose(curve_fit_many(model, T, y, [4, 1]).x, [[6, 2]] * 5, atol=0.08)
+
+
+def test_a_large_batch_in_the_loop_warns_at_once_and_names_the_line():
+    def model(t, width):
+        return ndimage.gaussian_filter1d(t * width, 2)
+
+    line = model.__code__.co_firstlineno + 1
+    with pytest.raises(optimize.OptimizeWarning, match=f"Python loop.*line {line}"):  # noqa: SIM117
+        with warnings.catch_warnings(action="error"):
+            curve_fit_many(model, T, np.tile(T, (5000, 1)))
