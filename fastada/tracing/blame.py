@@ -40,7 +40,16 @@ def definition(function: object) -> str:
 
 
 def _first_of_users(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """Prefer the user's own file to an installed package that it calls."""
+    through = fallback = ""
     for frame, line in frames:
-        if origin(frame.f_globals.get("__name__")) == USERS:
-            return f"{frame.f_code.co_filename}, line {line},"
-    return "the function"
+        module, file = frame.f_globals.get("__name__"), frame.f_code.co_filename
+        if origin(module) != USERS:
+            continue
+        if "site-packages" not in file:
+            return f"{file}, line {line},{through}"
+        through, fallback = (
+            f" through {str(module).partition('.')[0]},",
+            fallback or f"{file}, line {line},",
+        )
+    return fallback or "the function"

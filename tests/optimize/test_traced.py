@@ -69,6 +69,14 @@ def test_the_reason_names_the_line_even_if_the_error_is_caught():
     assert f"{__file__}, line {fun.__code__.co_firstlineno + 2}," in result.reason
 
 
+def test_the_reason_names_the_users_line_and_not_a_packages():
+    from sklearn.metrics import mean_squared_error
+
+    result = minimize(lambda x: mean_squared_error(TARGET, x), np.zeros(3))
+    assert_solved(result, "differences")
+    assert result.reason.startswith(__file__) and "through sklearn" in result.reason
+
+
 def logging_objectives():
     """Each comes with a function that says how often it has been called."""
     history, table, counter = [], defaultdict(list), itertools.count()
