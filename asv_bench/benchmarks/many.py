@@ -216,6 +216,27 @@ class CurveFitManySweep:
     track_evaluations.unit = "evaluations"  # type: ignore[attr-defined]
 
 
+class CurveFitManyShared:
+    """Series with one parameter in common, beside the same series fitted apart."""
+
+    params = ([1000, 100_000], ["decay", "gaussian"], [True, False])
+    param_names = ("series", "model", "shared")
+    timeout = 300
+
+    def setup(self, series: int, name: str, is_shared: bool) -> None:
+        curve, rng, common_to_all = MODELS[name], np.random.default_rng(0), 1 + (name != "decay")
+        x, truth = curve.stack(1, 32)[0], np.array(curve.truth, float)
+        maps = truth * rng.uniform(0.8, 1.2, (series, len(truth)))
+        maps[:, common_to_all] = truth[common_to_all]
+        y = rng.normal(curve.model(x, *maps.T[..., None]), 0.1)
+        shared = [common_to_all] if is_shared else None
+        self.fit = partial(fastada.curve_fit_many, curve.model, x, y, 1.2 * truth, shared=shared)
+        assert self.fit().success.all()
+
+    def time_call(self, series: int, name: str, is_shared: bool) -> None:
+        self.fit()
+
+
 class GpuCurveFitMany:
     """The same on a GPU, in float32."""
 

@@ -16,7 +16,7 @@ def _is_data_array(value: object) -> bool:
 
 
 def _load_dask() -> None:
-    for name in "curve", "likelihood", "many", "sums":
+    for name in "curve", "likelihood", "many", "shared", "sums":
         import_module(f"{__name__}.dask.{name}")
 
 

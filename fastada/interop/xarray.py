@@ -9,9 +9,9 @@ from scipy.optimize import OptimizeResult
 
 from fastada.fitting.data.parameters import parameter_names
 from fastada.fitting.many.arguments import Arguments
-from fastada.fitting.many.driver import fit_arrays
 from fastada.fitting.many.maps import stack_parameters
 from fastada.fitting.many.results import Results
+from fastada.fitting.many.shared.driver import fit_all
 from fastada.inputs.arrays import Array
 from fastada.inputs.bounds import sides_of
 from fastada.inputs.kinds import LABELLED, is_lazy
@@ -22,7 +22,7 @@ _PARAM = "param"
 _CORE_DIMS = {"x": (_PARAM,), "stderr": (_PARAM,), "cov": ("cov_i", "cov_j")}
 
 
-@LABELLED.instead_of(fit_arrays)
+@LABELLED.instead_of(fit_all)
 def fit_labelled(given: Arguments) -> OptimizeResult:
     """Return the result of `curve_fit_many` for these arguments, with DataArrays as its fields."""
     y, model = given.ydata, given.f
@@ -40,7 +40,7 @@ def fit_labelled(given: Arguments) -> OptimizeResult:
             layout.parameters("bounds", upper, np.inf),
         ),
     )
-    result = fit_arrays(plain)
+    result = fit_all(plain)
     if (shape := result.status.shape) != plain.ydata.shape[:-1]:
         raise ValueError(f"p0 and bounds make fits of shape {shape}: broadcast ydata to name them")
     result.update({k: layout.labelled(k, result[k]) for k in Results._fields if k in result})

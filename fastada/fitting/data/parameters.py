@@ -16,7 +16,7 @@ from fastada.inputs.bounds import FORM_OF_SIDES, UNBOUNDED, read_sides, require_
 Model = Callable[..., Any]
 
 MAX_PARAMETERS = 2000
-_FORM_OF_FLAGS = "Numbers in fixed are indices: write flags as True and False"
+_FORM_OF_FLAGS = "Numbers in {} are indices: write flags as True and False"
 
 
 class Parameters(NamedTuple):
@@ -64,7 +64,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
     lower[:], upper[:] = read_sides("bounds", sides_of(bounds), start.shape)
     if p0 is None:
         start = feasible_start(lower, upper)
-    flags, free = _read_fixed(model, fixed, len(start)).tolist(), []
+    flags, free = read_flags("fixed", model, fixed, len(start)).tolist(), []
     # For a few parameters this is much quicker than NumPy, and for many it is no matter.
     for i, (low, at, high) in enumerate(
         zip(lower.tolist(), start.tolist(), upper.tolist(), strict=True)
@@ -78,7 +78,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
         if low < high and not flags[i]:
             free.append(i)
     if not free:
-        hint = "" if fixed is None else f". {_FORM_OF_FLAGS}"
+        hint = "" if fixed is None else ". " + _FORM_OF_FLAGS.format("fixed")
         raise ValueError(f"every parameter is fixed: there is nothing to fit{hint}")
     indices = np.array(free)
     return Parameters(start, indices, lower[indices], upper[indices])
@@ -113,30 +113,33 @@ def feasible_start(lower: Floats, upper: Floats) -> Floats:
     return np.select([low & high, low, high], [middle, lower + 1, upper - 1], 1.0)
 
 
-def _read_fixed(model: Callable[..., Any], fixed: Any, size: int) -> NDArray[np.bool_]:
+def read_flags(name: str, model: Model, given: Any, size: int) -> NDArray[np.bool_]:
+    """Read a choice of parameters: their names, their indices, or a flag for each."""
     flags = np.zeros(size, bool)
-    if fixed is None:
+    if given is None:
         return flags
-    if isinstance(fixed, dict):
-        raise TypeError("fixed lists names or indices; the values come from p0")
-    entries: list[Any] = [fixed] if np.isscalar(fixed) else list(fixed)
+    if isinstance(given, dict):
+        raise TypeError(f"{name} lists names or indices; the values come from p0")
+    entries: list[Any] = [given] if np.isscalar(given) else list(given)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != size:
-            raise ValueError(f"fixed has {len(entries)} flags for {size} parameters")
+            raise ValueError(f"{name} has {len(entries)} flags for {size} parameters")
         return np.array(entries)
     indices = [entry for entry in entries if not isinstance(entry, str)]
     if len(set(indices)) < len(indices) or any(isinstance(i, bool | np.bool_) for i in indices):
-        raise ValueError(f"fixed={fixed} repeats an index, or mixes in flags. {_FORM_OF_FLAGS}")
+        raise ValueError(
+            f"{name}={given} repeats an index, or mixes in flags. {_FORM_OF_FLAGS.format(name)}"
+        )
     for entry in entries:
         if isinstance(entry, str):
             if entry not in (names := parameter_names(model)[:size]):
                 raise ValueError(
-                    f"fixed names {entry!r}, but the parameters with names are {names}. "
+                    f"{name} names {entry!r}, but the parameters with names are {names}. "
                     "Give the others, such as *args, by their indices"
                 )
             flags[names.index(entry)] = True
         elif -size <= operator.index(entry) < size:
             flags[entry] = True
         else:
-            raise ValueError(f"fixed has the index {entry}, but there are {size} parameters")
+            raise ValueError(f"{name} has the index {entry}, but there are {size} parameters")
     return flags

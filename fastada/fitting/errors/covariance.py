@@ -76,13 +76,13 @@ def find_covariance(
     run, n = runs[0], variables(w)
     rank, scale = invert_curvature(run, w, out), real(1)
     if loss > POISSON:
-        scale = _robust_variance(w, sums, real(count), rank)
+        scale = robust_variance(w, sums, real(count), rank)
     elif run.max_variance == math.inf:
-        scale = _residual_variance(run.value, real(count), rank)
+        scale = residual_variance(run.value, real(count), rank)
     for i in range(n):
         shift = w[X, i] - answer[X, i]
         counts = shift != real(0) and out[i, i] < math.inf
-        w[SPARE, i] = _allowance(shift, out[i, i] * scale) if counts else real(0)
+        w[SPARE, i] = allowance(shift, out[i, i] * scale) if counts else real(0)
     for i in range(n):
         for j in range(n):
             entry = out[i, j] * scale + w[SPARE, i] * w[SPARE, j]
@@ -90,7 +90,7 @@ def find_covariance(
 
 
 @marked(inline=True)
-def _residual_variance(value: float, points: float, rank: int) -> float:
+def residual_variance(value: float, points: float, rank: int) -> float:
     """Return the reduced chi-square, which scales the covariance of a least-squares fit."""
     return real(2) * value / (points - real(rank)) if points > real(rank) else real(math.inf)
 
@@ -103,16 +103,16 @@ def core_points(w: Work, sums: Reals) -> float:
     return sums[equations_size(variables(w)) + BENDS] - real(variables(w))
 
 
-def _robust_variance(w: Work, sums: Reals, points: float, rank: int) -> float:
+def robust_variance(w: Work, sums: Reals, points: float, rank: int) -> float:
     """Return the same for a robust loss: Huber's variance of an M-estimate."""
     first, freedom = equations_size(variables(w)), points - real(rank)
     bend, weight = (sums[first + BENDS] - real(rank)) / freedom, sums[first + WEIGHTS] / points
-    slopes = _residual_variance(real(0.5) * sums[first + SLOPES], points, rank)
+    slopes = residual_variance(real(0.5) * sums[first + SLOPES], points, rank)
     return slopes * weight / (bend * bend) if min(bend, freedom) > real(0) else real(math.inf)
 
 
 @marked(inline=True)
-def _allowance(shift: float, variance: float) -> float:
+def allowance(shift: float, variance: float) -> float:
     """Return what to add in quadrature to the error of an estimate that is `shift` from the answer.
 
     The interval around the answer then holds the truth 68 times in 100. With the shift itself,

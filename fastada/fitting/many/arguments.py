@@ -19,6 +19,7 @@ class Arguments(NamedTuple):
 
     absolute_sigma: bool
     fixed: object
+    shared: object
     nan_policy: str | None
     loss: str
     f_scale: float

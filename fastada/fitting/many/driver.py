@@ -52,28 +52,28 @@ def fit_in_memory(
     Unless this `is_whole`, it is a chunk of a call that may be large.
     """
     gpu = choose_gpu(given.device, {k: v for k in _ARRAYS if (v := getattr(given, k)) is not None})
-    job = _read_job(given)
-    return _choose_tier(job, is_whole and gpu is None).run(partial(_result, job, given, gpu))
+    job = read_job(given)
+    return tier_of(job, is_whole and gpu is None).run(partial(_result, job, given, gpu))
 
 
 def _result(job: Job, given: Arguments, gpu: Any) -> tuple[OptimizeResult, Exception | None]:
     shaped, results = _allocate(job, given.ydata)
     with counting(given.progress, total=job.stack.count, unit="fit", unit_scale=True) as done:
-        status, reason, error = _fit(job, results, done, gpu)
+        status, reason, error = fit_rows(job, results, done, gpu)
     result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
     if not job.covariance:
         del result["cov"]
     return result, error
 
 
-def _choose_tier(job: Job, may_be_plain: bool) -> Tier:
+def tier_of(job: Job, may_be_plain: bool) -> Tier:
     count, points, size = job.stack.count, job.stack.points, len(job.stack.free)
     is_small = may_be_plain and count * size <= _MAX_PLAIN_UNKNOWNS
     is_small = is_small and is_small_fit(count * points, size)
     return choose_tier(is_small, (fitter, False), *fit_recipes(job.options.method))
 
 
-def _read_job(given: Arguments) -> Job:
+def read_job(given: Arguments) -> Job:
     if (dtype := np.dtype(given.dtype)) not in _FTOL:
         raise ValueError(f"dtype must be float64 or float32, got {dtype}")
     limits = {name: limit for name in ("maxfev", "ftol") if (limit := getattr(given, name))}
@@ -100,7 +100,7 @@ def _allocate(job: Job, ydata: Any) -> tuple[Results, Results]:
     return Results(*[array.reshape(shape + array.shape[1:]) for array in results]), results
 
 
-def _fit(
+def fit_rows(
     job: Job, results: Results, progress: Progress, gpu: Any
 ) -> tuple[Any, str | None, Exception | None]:
     """Fill `results`. Return the host's statuses, why the model was not traced, and any error."""

@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.fitting.data.parameters import Model
 from fastada.fitting.many.arguments import Arguments
-from fastada.fitting.many.driver import fit_arrays
+from fastada.fitting.many.shared.driver import fit_all
 from fastada.inputs.bounds import UNBOUNDED
 from fastada.inputs.kinds import LABELLED
 
@@ -25,6 +25,7 @@ def curve_fit_many(
     *,
     bounds: Any = UNBOUNDED,
     fixed: Any = None,
+    shared: Any = None,
     mask: ArrayLike | None = None,
     nan_policy: str | None = None,
     loss: str = "linear",
@@ -63,6 +64,9 @@ def curve_fit_many(
         Each side is a number, or is given like `p0`. Equal bounds fix a parameter.
     fixed : sequence, optional
         The parameters that keep their value in `p0`: names, indices, or a flag for each.
+    shared : sequence, optional
+        The parameters that have one value for all the series, given like `fixed`. The answer and
+        its errors are then those of one fit to all the data.
     mask : array_like of shape (...), optional
         True for the series to fit.
     nan_policy : {None, "omit"}
@@ -89,6 +93,7 @@ def curve_fit_many(
         (the cost), `success`, `status`, `nit` and `nfev` of shape (...). These are where `ydata`
         is. A fit that failed has NaN errors, and one that never began a NaN `x` too. `message`
         counts the ways in which the fits ended; `reason` says why `f` was not traced, or is None.
+        With `shared`, the field `shared` has those parameters' `x`, `stderr` and `cov`.
 
     Examples
     --------
@@ -111,6 +116,7 @@ def curve_fit_many(
         mask=mask,
         absolute_sigma=absolute_sigma,
         fixed=fixed,
+        shared=shared,
         nan_policy=nan_policy,
         loss=loss,
         f_scale=f_scale,
@@ -124,7 +130,7 @@ def curve_fit_many(
         dim=dim,
     )
     if LABELLED.holds(ydata):
-        return LABELLED.form_of(fit_arrays)(given)
+        return LABELLED.form_of(fit_all)(given)
     if dim is not None:
         raise ValueError("dim needs ydata to be an xarray DataArray: fits run along the last axis")
-    return fit_arrays(given)
+    return fit_all(given)

@@ -73,7 +73,7 @@ def raise_if_none_ran(error: Exception | None, status: NDArray[np.int8]) -> None
 
 
 def _fit(job: Job, results: Results, row: int, reason: str | None) -> None:
-    problem = _problem(job, row)
+    problem = problem_of(job, row)
     fit = problem.fit_called(None, reason) if reason else problem.fit(None)
     found = fit.found
     if found.status == CONVERGED:
@@ -86,7 +86,7 @@ def _fit(job: Job, results: Results, row: int, reason: str | None) -> None:
     results.nit[row], results.nfev[row] = fit.search.nit, fit.search.nfev
 
 
-def _problem(job: Job, row: int) -> Problem:
+def problem_of(job: Job, row: int) -> Problem:
     model, stack, free = job.model, job.stack, job.stack.free
     x, y, sigma, start, lower, upper, _ = [array[0] for array in stack.host_chunk(row, row + 1)]
     free = free[(lower < upper)[free]]

@@ -69,7 +69,7 @@ def _fit_rows(
         if status == EVALUATE:
             (x, y, sigma), limits = data_at(chunk, row), limits_at(chunk, row)
             if count < len(y):
-                x, y, sigma = _without_gaps(x, y, sigma, kept)
+                x, y, sigma = without_gaps(x, y, sigma, kept)
             for k in range(len(parameters)):
                 parameters[k] = limits[0][k]
             ledger[0] = template[0]
@@ -85,7 +85,7 @@ def _fit_rows(
     return row, False
 
 
-def _without_gaps(x: Any, y: Any, sigma: Any, kept: Any) -> tuple[Any, Any, Any]:
+def without_gaps(x: Any, y: Any, sigma: Any, kept: Any) -> tuple[Any, Any, Any]:
     """Copy the other points to the front of `kept`, which has the rows of x, then y and sigma."""
     rows, count = len(x), 0
     for i in range(len(y)):

@@ -29,9 +29,11 @@ _WIDEST = 1e150
 
 def clings(fit: Fit, core: float, attempt: Attempt) -> bool:
     """Does an answer with this `core_at` rest on too few points?"""
-    points, size = fit.points, variables(attempt.w)
-    enough = min(real(min(points, 2 * (points - size))) / real(4), real(_CORE_POINTS * size))
-    return core < enough
+    return core < core_needed(fit.points, variables(attempt.w))
+
+
+def core_needed(points: int, size: int) -> float:
+    return min(real(min(points, 2 * (points - size))) / real(4), real(_CORE_POINTS * size))
 
 
 def support(fit: Fit, best: Attempt, spare: Spare) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -61,8 +61,9 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
 
     def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         finishers = [part.__dask_postcompute__() for part in self._parts()]
+        notes = {name: self[name] for name in ("shared", "reason") if name in self}
         # As arguments, the finishers would look like tasks to `dask.delayed`.
-        return partial(_computed, finishers, self._names(), self["reason"]), ()
+        return partial(_computed, finishers, self._names(), notes), ()
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return self._rebuilt, ()
@@ -80,7 +81,7 @@ class LazyResult(DaskMethodsMixin, OptimizeResult):
 
 
 def _computed(
-    finishers: Sequence[Any], names: list[str], reason: str | None, blocks: Sequence[Any]
+    finishers: Sequence[Any], names: list[str], notes: Tables, blocks: Sequence[Any]
 ) -> OptimizeResult:
     def join(part: int, _: int) -> Any:
         finish, arguments = finishers[part]
@@ -90,31 +91,54 @@ def _computed(
     fields = dict(zip(names, arrays, strict=True))
     status = np.asarray(on_host("status", fields["status"]))
     raise_if_none_ran(next((e for e in np.ravel(errors) if e is not None), None), status)
-    return OptimizeResult(message=summary(status), **fields, reason=reason)
+    return OptimizeResult(message=summary(status), **fields, **notes)
+
+
+class Plan(NamedTuple):
+    """The arguments of a lazy call, checked, and divided for its chunks."""
+
+    given: Arguments  # Without its arrays.
+    common: Tables  # What each chunk is given whole,
+    own: Tables  # and the arrays to cut.
+    shape: tuple[int, ...]
+    stand_in: Arguments  # With ones in place of the lazy values.
+    example: OptimizeResult  # Of no fits.
 
 
 @LAZY.instead_of(fit_arrays)
 def fit_lazily(given: Arguments) -> OptimizeResult:
     """Check the arguments of `curve_fit_many` now, and leave the fits for later."""
+    plan = plan_fits(given)
+    task = partial(_fit_chunk, *frozen((plan.given, plan.common)), tuple(plan.own))
+    fits = map_chunks(task, plan.own, plan.shape)
+    return lazy_result(fits, plan.example, reason=plan.example.reason)
+
+
+def plan_fits(given: Arguments) -> Plan:
     if given.progress:
         raise ValueError("a lazy fit has no progress to show: use Dask's bar when you compute it")
     asks_for_gpu(given.device)  # Only the workers need have one.
     tables = _tables(given)
     given = _holding(given, dict.fromkeys(tables))
     # The arrays are read as a call in memory does, with ones in place of the lazy values.
-    stack = read_stack(_holding(given, {name: _ones_if_lazy(a) for name, a in tables.items()}))
-    shared, own = _divided(tables, stack)
+    stand_in = _holding(given, {name: _ones_if_lazy(a) for name, a in tables.items()})
+    stack = read_stack(stand_in)
+    common, own = _divided(tables, stack)
     example = _fit_nothing(given, tables, stack)
     is_known = not (is_lazy(tables["xdata"]) or is_lazy(tables["p0"]))
     may_have_gaps = any(np.ma.isMA(getattr(array, "_meta", None)) for array in own.values())
     if example.reason and is_known and not may_have_gaps:
         require_callable(given.f, stack)
     own = {"ydata": _whole_series(own.pop("ydata")), **own}
-    fits = _fit_chunks(partial(_fit_chunk, *frozen((given, shared)), tuple(own)), own, stack.shape)
+    return Plan(given, common, own, stack.shape, stand_in, example)
+
+
+def lazy_result(fits: da.Array, example: OptimizeResult, **notes: object) -> LazyResult:
+    """Return the fields of an array whose blocks are results."""
     fields = {k: _field(fits, k, example[k]) for k in Results._fields if k in example}
     errors = fits.map_blocks(getitem, "errors", chunks=(1,) * fits.ndim, meta=fits._meta)
     message = "The fits have not been computed."
-    return LazyResult(errors, message=message, **fields, reason=example.reason)
+    return LazyResult(errors, message=message, **fields, **notes)
 
 
 def _tables(given: Arguments) -> Tables:
@@ -170,8 +194,8 @@ def _whole_series(y: da.Array) -> da.Array:
     return y if y.numblocks[-1] == 1 else y.rechunk((*["auto"] * (y.ndim - 1), -1))
 
 
-def _fit_chunks(task: Callable[..., Tables], own: Tables, shape: tuple[int, ...]) -> da.Array:
-    """Return an array that is cut like the fits, and whose blocks are results."""
+def map_chunks(task: Callable[..., object], own: Tables, shape: tuple[int, ...]) -> da.Array:
+    """Return an array that is cut like the fits, and whose blocks are what `task` returns."""
     axes = len(shape)
     y, operands, index = own["ydata"], [], tuple(f"fits.{axis}" for axis in range(axes))
     for name, array in own.items():
@@ -185,11 +209,18 @@ def _fit_chunks(task: Callable[..., Tables], own: Tables, shape: tuple[int, ...]
     )
 
 
-def _fit_chunk(given: Arguments, shared: Tables, names: tuple[str, ...], *blocks: object) -> Tables:
+def arguments_of(
+    given: Arguments, common: Tables, names: tuple[str, ...], blocks: Sequence[object]
+) -> Arguments:
+    """Return the arguments of one chunk."""
     # With one more axis, no x for each fit can be taken for the variables of all.
     own = {name: _unnested(block)[None] for name, block in zip(names, blocks, strict=True)}
+    return _holding(given, common | own)
+
+
+def _fit_chunk(given: Arguments, common: Tables, names: tuple[str, ...], *blocks: object) -> Tables:
     with one_thread():
-        result, error = fit_in_memory(_holding(given, shared | own))
+        result, error = fit_in_memory(arguments_of(given, common, names, blocks))
     fields = {name: result[name][0, ...] for name in Results._fields if name in result}
     return fields | {"errors": np.full((1,) * fields["status"].ndim, error, object)}
 
