@@ -237,6 +237,35 @@ class CurveFitManyShared:
         self.fit()
 
 
+def _impedance(omega: np.ndarray, r0: float, r1: float, tau: float) -> np.ndarray:
+    return r0 + r1 / (1 + 1j * omega * tau)
+
+
+def _spot(xy: np.ndarray, height: float, x0: float, y0: float) -> np.ndarray:
+    return height * np.exp(-((xy[0] - x0) ** 2) - (xy[1] - y0) ** 2)
+
+
+class CurveFitManyForms:
+    """Ten thousand complex spectra, or images on their grid."""
+
+    params = (["complex", "grid"],)
+    param_names = ("form",)
+
+    def setup(self, form: str) -> None:
+        rng, start = np.random.default_rng(0), [1.5, 0.7, 0.3]
+        if form == "complex":
+            model, x = _impedance, np.geomspace(0.02, 50, 32)
+            noise = rng.normal(0, 0.02, (10_000, 32, 2)) @ [1, 1j]
+        else:
+            model, x = _spot, np.mgrid[-2:2:7j, -2:2:7j]
+            noise = rng.normal(0, 0.02, (10_000, 7, 7))
+        self.fit = partial(fastada.curve_fit_many, model, x, model(x, 2, 0.5, 0.5) + noise, start)
+        assert self.fit().success.all()
+
+    def time_call(self, form: str) -> None:
+        self.fit()
+
+
 class GpuCurveFitMany:
     """The same on a GPU, in float32."""
 

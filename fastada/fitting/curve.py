@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeWarning
 
+from fastada.fitting.data.forms import Form, as_series
 from fastada.fitting.data.parameters import Model, read_parameters
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.objectives.losses import POISSON
@@ -54,7 +55,8 @@ def curve_fit(
     xdata : array_like or object
         Usually of shape (m,) or (k, m). Any other object is passed to `f` as it is.
     ydata : array_like of shape (m,)
-        Points that are masked here, in `xdata` or in `sigma` are left out.
+        Points that are masked here, in `xdata` or in `sigma` are left out. It may be complex, or
+        have the shape of a grid in `xdata`, as from `np.meshgrid`.
     p0 : array_like, optional
         The start. By default ones, counted from the signature of `f`.
     sigma : scalar, array of shape (m,) or (m, m), optional
@@ -126,6 +128,11 @@ def curve_fit(
         raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
     if options.loss.kind == POISSON and sigma is not None:
         raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
+    form = Form(f, xdata, ydata, sigma)
+    if (series := as_series(form, loss, is_stack=False)) is not form:
+        if callable(jac):
+            raise ValueError("with jac, ydata must be real and one-dimensional")
+        f, xdata, ydata, sigma = series
     given = xdata, ydata, sigma, nan_policy
     problem = _kind_of_problem(given)(f, given, parameters, options, absolute_sigma)
     problem.require_enough_points(method)

@@ -9,9 +9,9 @@ from scipy.optimize import OptimizeResult
 
 from fastada.fitting.data.parameters import parameter_names
 from fastada.fitting.many.arguments import Arguments
+from fastada.fitting.many.dispatch import fit_all
 from fastada.fitting.many.maps import stack_parameters
 from fastada.fitting.many.results import Results
-from fastada.fitting.many.shared.driver import fit_all
 from fastada.inputs.arrays import Array
 from fastada.inputs.bounds import sides_of
 from fastada.inputs.kinds import LABELLED, is_lazy

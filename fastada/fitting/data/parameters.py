@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastada.fitting.data.points import Floats
 from fastada.inputs.arrays import as_numbers
 from fastada.inputs.bounds import FORM_OF_SIDES, UNBOUNDED, read_sides, require_room, sides_of
+from fastada.tracing.sandbox.objects import Adapted
 
 Model = Callable[..., Any]
 
@@ -84,9 +85,15 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
     return Parameters(start, indices, lower[indices], upper[indices])
 
 
+def signature_of(model: Model) -> inspect.Signature:
+    while isinstance(model, Adapted) and model.keeps_signature:
+        model = model.function
+    return inspect.signature(getattr(model, "py_func", model))
+
+
 def parameter_names(model: Callable[..., Any]) -> list[str]:
     """Return the names of the model's positional arguments after the first."""
-    arguments = inspect.signature(getattr(model, "py_func", model)).parameters.values()
+    arguments = signature_of(model).parameters.values()
     return [a.name for a in arguments if a.kind <= a.POSITIONAL_OR_KEYWORD][1:]
 
 

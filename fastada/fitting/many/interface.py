@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from fastada.fitting.data.parameters import Model
 from fastada.fitting.many.arguments import Arguments
-from fastada.fitting.many.shared.driver import fit_all
+from fastada.fitting.many.dispatch import fit_all
 from fastada.inputs.bounds import UNBOUNDED
 from fastada.inputs.kinds import LABELLED
 
@@ -51,8 +51,9 @@ def curve_fit_many(
     xdata : array_like or object
         Shared, of shape (m,) or (k, m); or for each fit, of shape (..., m) or (..., k, m).
     ydata : array_like of shape (..., m)
-        Of any real type and layout. Points that are masked here, in `xdata` or in `sigma` are
-        left out. A Dask array gives lazy results, and an xarray DataArray labelled ones.
+        Of any layout, real or complex. For a grid in `xdata`, as from `np.meshgrid`, it has shape
+        (..., h, w). Points that are masked here, in `xdata` or in `sigma` are left out. A Dask
+        array gives lazy results, and an xarray DataArray labelled ones.
     p0 : array_like of shape (p,) or (..., p), optional
         The start; or a list with a number, or a map of shape (...), for each parameter.
         By default ones, counted from the signature of `f`.

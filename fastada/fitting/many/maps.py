@@ -1,12 +1,11 @@
 """Read a list in `p0` or `bounds`: it has a map for each parameter, or is an array's rows."""
 
-import inspect
 from typing import Any
 
 import numpy as np
 
 from fastada.backends.devices import on_host
-from fastada.fitting.data.parameters import Model, parameter_names
+from fastada.fitting.data.parameters import Model, parameter_names, signature_of
 from fastada.inputs.arrays import Shape, common_shape
 from fastada.inputs.masks import mask_of, masked_as_nan, with_masks
 
@@ -67,7 +66,7 @@ def _merit(model: Model, count: int, fits: Shape | None, series: Shape) -> int:
 
 def _takes(model: Model, count: int) -> bool:
     try:
-        inspect.signature(getattr(model, "py_func", model)).bind(*range(count + 1))
+        signature_of(model).bind(*range(count + 1))
     except TypeError:
         return False
     except ValueError:  # It has no signature.

@@ -3,6 +3,7 @@
 import sys
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -14,6 +15,7 @@ from scipy.sparse import issparse
 
 from fastada.backends.linking import names_in
 from fastada.inputs.kinds import is_lazy
+from fastada.tracing.sandbox.objects import Adapted
 
 T = TypeVar("T")
 
@@ -56,6 +58,8 @@ class _Freezer:
         if kind is partial:
             keywords = {name: self(item) for name, item in value.keywords.items()}
             return partial(self(value.func), *map(self, value.args), **keywords)
+        if kind is Adapted:
+            return replace(value, function=self(value.function))
         if kind is MethodType:
             return MethodType(self(value.__func__), self(value.__self__))
         if kind is FunctionType:

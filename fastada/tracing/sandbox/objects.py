@@ -41,6 +41,7 @@ class Adapted:
 
     adapter: Function
     function: Function
+    keeps_signature: bool = False  # Whether it takes the arguments that the function does.
 
     def __call__(self, *args: Any) -> Any:
         return self.adapter(self.function, *args)

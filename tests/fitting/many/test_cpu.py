@@ -260,7 +260,7 @@ def test_ctrl_c_stops_every_thread():
     ("change", "error", "match"),
     [
         ({"ydata": 1.0}, ValueError, "last axis"),
-        ({"ydata": Y + 0j}, TypeError, "must be real"),
+        ({"sigma": Y + 0j}, TypeError, "must be real"),
         ({"ydata": Y.T}, ValueError, "matching lengths"),
         ({"xdata": np.tile(X, (5, 1))}, ValueError, "matching lengths"),
         ({"p0": np.ones((5, 4))}, ValueError, r"p0 must have shape \(4,\), or \(6, 4\)"),

@@ -81,5 +81,5 @@ def test_chunks_on_a_gpu_are_counted_on_the_host(gpu):
     from fastada.interop.dask.many import _computed
 
     finishers = [(lambda block: block, ())] * 2
-    result = _computed(finishers, ["status"], None, [[None], gpu.array(np.int8([0, 0, 13]))])
+    result = _computed(finishers, ["status"], {}, [[None], gpu.array(np.int8([0, 0, 13]))])
     assert result.message.startswith("2 of 3")
