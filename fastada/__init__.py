@@ -2,6 +2,8 @@
 
 `curve_fit`, `curve_fit_many`, `fit_likelihood`
     Fit a NumPy model to one series, to every pixel, or to events, with error bars.
+`least_squares`
+    Fit a vector of residuals, with an exact Jacobian that is sparse where it can be.
 `minimize`, `minimize_many`, `minimize_sum`
     Minimize one function, many small ones, or a mean over rows of data.
 `value_and_grad`
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from fastada.fitting.curve import curve_fit
     from fastada.fitting.likelihood import fit_likelihood
     from fastada.fitting.many import curve_fit_many
+    from fastada.fitting.squares import least_squares
     from fastada.optimize import methods
     from fastada.optimize.gradient import value_and_grad
     from fastada.optimize.many import minimize_many
@@ -39,6 +42,7 @@ __all__ = [
     "curve_fit",
     "curve_fit_many",
     "fit_likelihood",
+    "least_squares",
     "methods",
     "minimize",
     "minimize_many",
@@ -53,6 +57,7 @@ _HOMES = {
     "curve_fit": "fitting.curve",
     "curve_fit_many": "fitting.many",
     "fit_likelihood": "fitting.likelihood",
+    "least_squares": "fitting.squares",
     "minimize": "optimize.single",
     "minimize_many": "optimize.many",
     "minimize_sum": "optimize.sums",

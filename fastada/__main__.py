@@ -89,6 +89,10 @@ def _curve_fit_many() -> None:
     fastada.curve_fit_many(_decay, _X, [_Y, _Y], [[1.0, 1.0], [1.0, 1e4]])
 
 
+def _least_squares() -> None:
+    fastada.least_squares(lambda p: _decay(_X, *p) - _Y, [1.0, 1.0])
+
+
 def _fit_likelihood() -> None:
     fastada.fit_likelihood(lambda x, k: np.log(k) - k * x, _X, [1.0])
     fastada.fit_likelihood(lambda x, m: np.array([-math.cosh(t - m) for t in x]), _X, [1.0])
@@ -103,6 +107,7 @@ _PARTS: dict[str, Callable[[], None]] = {
     "curve_fit": _curve_fit,
     "curve_fit_many": _curve_fit_many,
     "fit_likelihood": _fit_likelihood,
+    "least_squares": _least_squares,
 } | ({"torch": _torch} if find_spec("torch") else {})
 
 

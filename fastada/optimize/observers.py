@@ -29,7 +29,7 @@ class Observer:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, got {callback!r}")
         self._callback = callback
-        self._wants_result = callback is not None and _takes_result(callback)
+        self._wants_result = callback is not None and takes_result(callback)
         self._records: list[_Iteration] | None = [] if settings.history else None
         self._bar = progress_bar(settings.disp, desc=settings.method)
 
@@ -82,7 +82,7 @@ def counting(shown: bool, **options: Any) -> Iterator[Callable[[int], Any]]:
         yield lambda count: None
 
 
-def _takes_result(callback: Callable[..., Any]) -> bool:
+def takes_result(callback: Callable[..., Any]) -> bool:
     try:
         return set(inspect.signature(callback).parameters) == {"intermediate_result"}
     except ValueError:  # Some built-in functions have no signature.

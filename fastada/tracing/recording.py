@@ -18,7 +18,7 @@ from fastada.tracing.operations import COMMON
 from fastada.tracing.record.program import Program
 from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.record.regions import ACTIVE, DATA, KINKED
-from fastada.tracing.record.steps import BRANCH, FINITE, LARGEST, TAKE
+from fastada.tracing.record.steps import BRANCH, FINITE, LARGEST, SAME, TAKE
 from fastada.tracing.sandbox.sandbox import Sandbox
 
 #: The address of the first variable. The inputs follow the last.
@@ -53,6 +53,10 @@ class Recording:
         #: How many steps there are of each kind, from the lowest.
         self._counts = np.bincount(self.program.steps[:, 0] - FINITE, minlength=_KINDS).tolist()
         self.has_kinks = record.has_kinks or any(self._counts[kind - FINITE] for kind in _KINKED)
+
+    def is_smooth(self) -> bool:
+        """Whether it has no kink, and holds everywhere that its values are finite."""
+        return not (self.has_kinks or any(self._counts[kind - FINITE] for kind in (BRANCH, SAME)))
 
     def is_slow_to_repeat(self) -> bool:
         """Whether it has many branches, and tracing it costs more than differencing the function.

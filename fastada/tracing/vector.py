@@ -8,7 +8,7 @@ from fastada.tracing.nearby import point_beside
 from fastada.tracing.recording import FIRST, Recording, Undefined
 from fastada.tracing.tracer import NEARBY, Inputs, Tracer
 
-_TOLERANCE = 1e-9
+_TOLERANCE, _ROUNDING = 1e-9, 1e-14
 
 
 class TracedVector(Tracer[Recording]):
@@ -36,7 +36,8 @@ class TracedVector(Tracer[Recording]):
         if real is None and (self.watched or recording.digest not in self._checked):
             real = self.real(x, inputs)
         if real is not None:
-            if not _agree(real, values):
+            # Residuals are differences, so their rounding is that of terms the size of J x.
+            if not (_agree(real, values) or _agree(real, values, self.push(x[None]))):
                 raise self._disagreement()
             self._checked.add(recording.digest)
         return values
@@ -75,13 +76,14 @@ class TracedVector(Tracer[Recording]):
         return recording if recording.holds_at(x, inputs) else None
 
 
-def _agree(real: Floats, values: Floats) -> bool:
+def _agree(real: Floats, values: Floats, terms: Floats | float = 0.0) -> bool:
     if real.shape != values.shape:
         return False
     with np.errstate(all="ignore"):
         # Where terms cancel, rounding is relative to the usual size, not to the result.
         sizes = abs(values[np.isfinite(values)])
         slack = _TOLERANCE * (abs(values) + (np.median(sizes) if sizes.size else 0))
+        slack += _ROUNDING * np.max(np.abs(terms), where=np.isfinite(terms), initial=0.0)
         return bool(
             np.all((abs(real - values) <= slack) | ~(np.isfinite(real) | np.isfinite(values)))
         )
