@@ -96,6 +96,7 @@ _PLAN, _SEARCH, _FAILED, _CHECK, _JUDGE, _SAMPLE = range(-10, -16, -1)
 _EARLY, _LATE, _LATE_AT_ZERO = 1e3, 0.3, 0.02
 _FORWARD_LIMIT = 1e-8  # The least gain that forward differences resolve.
 _REPEATS = 40  # A random objective with few outcomes can repeat itself by chance.
+_TROUBLED, _BAFFLED = 4, 10  # The trials of a search that call for one repeat, and for all of them.
 
 
 class Secant:
@@ -120,6 +121,8 @@ class Secant:
     #: Evaluations at X that are still to be made, and the action that follows them.
     repeats: int
     then: int
+    #: The repeats that hard searches have called for so far.
+    repeated: int
     #: Whether differences are still forward ones, and whether the early check has been made.
     coarse: bool
     confirmed: bool
@@ -172,7 +175,7 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
     if own.phase == SEARCH:
         outcome = continue_search(run, run.search, w, value)
         if outcome != ACCEPTED:
-            return EVALUATE if outcome == SEARCHING else _FAILED
+            return EVALUATE if outcome == SEARCHING else _after_search(run, w, _FAILED)
         run.nit, own.after_check = run.nit + 1, False
         noise = run.noise
         keep_value(run, value)
@@ -181,7 +184,11 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
             update_active_set(run, run.matrix, w, TRIAL)
         take_step(run, run.matrix, w, run.search.ratio)
         grew = run.nit % 4 == 0 or run.search.trials > 4
-        return UNBOUNDED if value < -1e250 or (grew and is_unbounded(w)) else _PLAN
+        return (
+            UNBOUNDED
+            if value < -1e250 or (grew and is_unbounded(w))
+            else _after_search(run, w, _PLAN)
+        )
     if own.phase == CHECK:
         return _CHECK
     if own.phase == REPEAT:
@@ -202,6 +209,14 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
         fill_row(w, FREE, 1.0)
     update_active_set(run, run.matrix, w, X)
     return _PLAN
+
+
+def _after_search(run: SecantRun, w: Work, then: int) -> int:
+    """A search that takes many trials may have met noise. Look for it, once in a run."""
+    own, trials = run.secant, run.search.trials
+    wanted = _REPEATS if trials >= _BAFFLED else 1 if trials >= _TROUBLED else 0
+    count, own.repeated = max(wanted - own.repeated, 0), max(wanted, own.repeated)
+    return _repeat(run, w, count, then)
 
 
 def refresh(run: SecantRun) -> None:
