@@ -19,7 +19,7 @@ from fastada.optimizers import archive
 PROBLEM = Regression("logistic", *make_design("correlated", 70_000, 3))
 RUNS = {
     "secant": {},
-    "differences": {"jac": None},
+    "differences": {"jac": "2-point"},
     "fixed": {"options": {"lr": fastada.schedules.InverseSqrt(1.0), "maxiter": 60}},
     "anneal": {"options": {"control": "anneal", "maxiter": 60}},
 }
@@ -29,7 +29,7 @@ def solve(path, before_call=lambda: None, jac=True, options=(), **given):
     def fun(x, a, y, factor):
         before_call()
         value, gradient = PROBLEM.loss(x, a, y)
-        return (factor * value, factor * gradient) if jac else factor * value
+        return (factor * value, factor * gradient) if jac is True else factor * value
 
     given = {"x0": PROBLEM.x0, "data": (PROBLEM.a, PROBLEM.y), "rng": 0, "args": 1.0} | given
     options = {"checkpoint_interval": 0.0, **dict(options)}
@@ -65,6 +65,14 @@ def test_a_killed_run_resumes_to_the_identical_result(tmp_path, given):
         calls = count()
         assert_identical(solve(path, calls.__next__, **given), expected)
         assert next(calls) < total
+
+
+def test_a_traced_run_resumes_to_the_identical_result(tmp_path):
+    expected = solve(None, jac=None)
+    solve(tmp_path / "run.npz", jac=None, options={"maxiter": expected.nit // 2})
+    result = solve(tmp_path / "run.npz", jac=None)
+    assert result.derivatives == "traced"
+    assert_identical(result, expected)
 
 
 def test_every_iteration_is_a_place_to_stop(tmp_path):
