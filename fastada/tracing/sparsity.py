@@ -28,17 +28,9 @@ class Colouring:
     """Groups for the rows of a pattern, which has a row for each variable."""
 
     def __init__(self, pattern: csr_array) -> None:
-        self.pattern, size = pattern, pattern.shape[0]
-        conflicts = pattern @ pattern.T
-        others, colours = conflicts.indices.tolist(), [-1] * size
-        for i, (start, stop) in enumerate(pairwise(conflicts.indptr.tolist())):
-            taken, colour = {colours[k] for k in others[start:stop]}, 0
-            while colour in taken:
-                colour += 1
-            colours[i] = colour
-        self.colours = np.array(colours)
+        self.pattern, self.colours = pattern, _colours(pattern)
         #: For each colour, 1 at its variables.
-        self.directions = (self.colours == np.arange(max(colours) + 1)[:, None]).astype(float)
+        self.directions = (self.colours == np.arange(self.colours.max() + 1)[:, None]).astype(float)
         firsts = np.repeat(self.colours * pattern.shape[1], np.diff(pattern.indptr))
         self._places = firsts + pattern.indices
 
@@ -47,6 +39,22 @@ class Colouring:
         pattern = self.pattern
         entries = changes.take(self._places), pattern.indices, pattern.indptr
         return csr_array(entries, shape=pattern.shape)
+
+
+def _colours(pattern: csr_array) -> Indices:
+    """Colour a narrow band in turns, which is the best there is, and anything else greedily."""
+    conflicts, size = pattern @ pattern.T, pattern.shape[0]
+    distances = np.arange(size).repeat(np.diff(conflicts.indptr)) - conflicts.indices
+    width = distances.max(initial=0) + 1
+    if width <= np.bincount(pattern.indices, minlength=1).max():
+        return np.arange(size) % width
+    others, colours = conflicts.indices.tolist(), [-1] * size
+    for i, (start, stop) in enumerate(pairwise(conflicts.indptr.tolist())):
+        taken, colour = {colours[k] for k in others[start:stop]}, 0
+        while colour in taken:
+            colour += 1
+        colours[i] = colour
+    return np.array(colours)
 
 
 def find_pattern(recording: Recording) -> csr_array | None:

@@ -50,7 +50,9 @@ class TracedVector(Tracer[Recording]):
         seed = program.adjoints[FIRST : FIRST + size]
         with np.errstate(all="ignore"):
             for k, row in enumerate(rows):
-                seed[:] = np.arange(size) == k if directions is None else directions[k]
+                seed[:] = 0.0 if directions is None else directions[k]
+                if directions is None:
+                    seed[k] = 1.0
                 program.push()
                 row[:] = program.adjoints[recording.output : recording.output + recording.count]
         return rows
@@ -80,6 +82,8 @@ def _agree(real: Floats, values: Floats, terms: Floats | float = 0.0) -> bool:
     if real.shape != values.shape:
         return False
     with np.errstate(all="ignore"):
+        if np.all(abs(real - values) < _TOLERANCE * abs(values)):
+            return True
         # Where terms cancel, rounding is relative to the usual size, not to the result.
         sizes = abs(values[np.isfinite(values)])
         slack = _TOLERANCE * (abs(values) + (np.median(sizes) if sizes.size else 0))

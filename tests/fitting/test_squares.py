@@ -78,6 +78,17 @@ def test_args_and_kwargs_reach_fun_and_jac():
         assert result.derivatives != "differences"
 
 
+def test_jac_follows_fun_at_the_same_point():
+    points = []
+
+    def jac(p):
+        assert np.array_equal(p, points[-1])
+        return decay_jacobian(p)
+
+    result = least_squares(lambda p: points.append(p) or decay(p), [1, 1e3, 0], jac)
+    assert_allclose(result.x, least_squares(decay, START).x)
+
+
 def test_a_diffusion_tensor_is_traced():
     fun, x0, _ = diffusion_tensor()
     result = least_squares(fun, x0)

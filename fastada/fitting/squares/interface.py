@@ -30,7 +30,7 @@ from fastada.solvers import status as statuses
 from fastada.tracing.record.replay import replayer
 from fastada.tracing.record.tangents import pusher
 
-_LARGEST_DENSE = 2**27  # Entries of a sparse Jacobian that is returned as an array.
+_LARGEST_DENSE = 2**25  # Entries of a sparse Jacobian that is returned as an array.
 _CODES = {statuses.LIMIT: 0, statuses.STOPPED: -2}
 _NO_MINIMUM = -3
 _MESSAGES = {

@@ -86,8 +86,10 @@ class Source(ABC):
 
     def __init__(self, residuals: Residuals) -> None:
         self.residuals = residuals
+        self._latest: Floats | None = residuals.start
 
     def values(self, x: Floats) -> Floats:
+        self._latest = x
         return self.residuals(x)
 
     @abstractmethod
@@ -110,7 +112,6 @@ class Traced(Source):
         self.tracer = TracedVector(signature, may_change=may_change)
         self.tracer.bounds = residuals.lower, residuals.upper
         self.tracer.evaluate(residuals.start, real=residuals.first)
-        self._latest: Floats | None = residuals.start
         self._coloured: Recording | None = None
         self._colouring: Colouring | None = None
         self.may_jump = not self.tracer.recordings[0].is_smooth()
@@ -145,6 +146,8 @@ class Given(Source):
         self._jac = residuals.function._replace(fun=jac)
 
     def rows(self, x: Floats, values: Floats) -> Rows:
+        if x is not self._latest:  # It may use what `fun` last computed, as DIPY's does.
+            self.values(x)
         matrix, shape = self._jac(x), (len(values), len(x))
         if not (issparse(matrix) or isinstance(matrix, LinearOperator)):
             matrix = np.atleast_2d(masked_as_nan(matrix))
