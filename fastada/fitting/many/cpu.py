@@ -40,6 +40,8 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
 def fit_recorded(job: Job, results: Results, progress: Progress) -> NDArray[np.int8]:
     """Do the same for a model that is not elementwise. Raises `Untraceable`."""
     model = RecordedModel(job)
+    if not job.stack.count:  # A lazy call only asks whether it can be traced.
+        return results.status
     _fit_all(
         job.stack, _range_fitter(job._replace(stack=model.stack), model, False, results), progress
     )

@@ -29,7 +29,6 @@ from fastada.tracing import Trace, Untraceable
 # SciPy's default, and as much as float32 can tell.
 _FTOL = {np.dtype(np.float64): 1.49012e-8, np.dtype(np.float32): 1e-5}
 _MAX_PLAIN_UNKNOWNS = 1500  # The free parameters of all the fits: about a millisecond each.
-_FEWEST_RECORDED = 4  # Fewer fits do not repay the record of a model that is not elementwise.
 _MANY = 2000  # A Python loop takes about a second over so many.
 _ARRAYS = "ydata", "xdata", "sigma", "p0", "mask"
 
@@ -128,7 +127,7 @@ def _fit_by_kernel(job: Job, results: Results, progress: Progress, gpu: Any) -> 
     try:
         trace = job.trace()
     except Untraceable:
-        if not is_short or gpu is not None or is_plain() or job.stack.count < _FEWEST_RECORDED:
+        if job.stack.points > SMALL or gpu is not None or is_plain():
             raise
         return fit_recorded(job, results, progress)
     return _fit_traced(job, trace, results, progress, gpu) if is_short else None

@@ -42,9 +42,7 @@ class RecordedModel:
         x = stack.model_x(x.reshape(stack.x_rows, stack.points))
         self._function = TracedVector(Signature(Adapted(_spread, job.model), (x,)), is_reused=True)
         self._free, self._loss, self._points = stack.free, job.options.loss, stack.points
-        starts = (clean(stack.tables.start.floats(row, row + 1)[0]) for row in range(stack.count))
-        start = next(filter(is_finite, starts), np.ones(stack.size))
-        self._function.evaluate(start)
+        start = self._traced_start(stack)
         self._recording = self._function.recordings[0]
         self._confirm(start)
         if self._recording.record.leaves_kernel or self._recording.record.holds_here_only:
@@ -53,6 +51,21 @@ class RecordedModel:
         tables = stack.tables._replace(x=numbers)
         #: The fits, with the points' numbers for x.
         self.stack = Stack(stack.shape, tables, None, stack.free, stack.omits_given_nan)
+
+    def _traced_start(self, stack: Stack) -> Floats:
+        """Trace at the first of a few fits' starts at which the model is defined."""
+        table, doubt = stack.tables.start, self._function.doubt("has no finite start")
+        count = 1 if table.is_shared else stack.count
+        for row in range(0, count, -(-count // _CONFIRMED) or 1):
+            if is_finite(start := clean(table.floats(row, row + 1)[0])):
+                try:
+                    self._function.evaluate(start)
+                    return start
+                except Untraceable as error:
+                    doubt = error
+                except Exception:  # The fits meet the model's own error again.
+                    continue
+        raise doubt
 
     def _confirm(self, parameters: Floats) -> None:
         function = self._function

@@ -178,8 +178,9 @@ def _divided(tables: Tables, stack: Stack) -> tuple[Tables, Tables]:
 
 def _fit_nothing(given: Arguments, tables: Tables, stack: Stack) -> OptimizeResult:
     """Return the result of no fits. It checks the options, and shows each field's type."""
+    is_known = not stack.x_rows or (stack.tables.x.is_shared and not is_lazy(tables["xdata"]))
     empty = given._replace(
-        xdata=np.empty((1, 0, *stack.tables.x.item)) if stack.x_rows else tables["xdata"],
+        xdata=tables["xdata"] if is_known else np.empty((1, 0, *stack.tables.x.item)),
         ydata=np.empty((1, 0, stack.points)),
         sigma=None if tables["sigma"] is None else 1.0,
         p0=np.ones(stack.size),

@@ -1,6 +1,7 @@
 """Stacks of series, and a comparison with `curve_fit` on each."""
 
 import warnings
+from array import array
 
 import numpy as np
 
@@ -42,7 +43,10 @@ CASES = {
     ),
     "redundant": ({"f": lambda x, a, b, c: (a + b) * x + c, "p0": [1, 2, 3]}, {}),
     "no derivative at p0": ({"f": lambda x, a, b: np.sqrt(a) + b * x, "p0": [0, 1]}, {}),
-    "not traceable": ({"f": lambda x, *p: gaussian(x - x.mean(), *p)}, {"p0": P0 * _OWN}),
+    "not traceable": (
+        {"f": lambda x, *p: gaussian(x - x.mean(), *array("d", p))},
+        {"p0": P0 * _OWN},
+    ),
 }
 
 
