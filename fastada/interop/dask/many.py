@@ -1,5 +1,6 @@
 """`curve_fit_many` on a Dask array: one lazy task for each chunk of series."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import getitem
@@ -127,7 +128,7 @@ def plan_fits(given: Arguments) -> Plan:
     example = _fit_nothing(given, tables, stack)
     is_known = not (is_lazy(tables["xdata"]) or is_lazy(tables["p0"]))
     may_have_gaps = any(np.ma.isMA(getattr(array, "_meta", None)) for array in own.values())
-    if example.reason and is_known and not may_have_gaps:
+    if is_known and not may_have_gaps:
         require_callable(given.f, stack)
     own = {"ydata": _whole_series(own.pop("ydata")), **own}
     return Plan(given, common, own, stack.shape, stand_in, example)
@@ -178,9 +179,13 @@ def _divided(tables: Tables, stack: Stack) -> tuple[Tables, Tables]:
 
 def _fit_nothing(given: Arguments, tables: Tables, stack: Stack) -> OptimizeResult:
     """Return the result of no fits. It checks the options, and shows each field's type."""
-    is_known = not stack.x_rows or (stack.tables.x.is_shared and not is_lazy(tables["xdata"]))
+    x, item = tables["xdata"], stack.tables.x.item
+    if stack.x_rows and not stack.tables.x.is_shared:
+        x = np.empty((1, 0, *item))
+    elif is_lazy(x):  # Any grid shows whether the model can be traced.
+        x = np.linspace(1, 2, math.prod(item)).reshape(item)
     empty = given._replace(
-        xdata=tables["xdata"] if is_known else np.empty((1, 0, *stack.tables.x.item)),
+        xdata=x,
         ydata=np.empty((1, 0, stack.points)),
         sigma=None if tables["sigma"] is None else 1.0,
         p0=np.ones(stack.size),
