@@ -53,6 +53,17 @@ def is_unbounded(w: Work) -> bool:
 
 
 @summing_op
+def count_travelled(w: Work) -> float:
+    """Count the variables that have moved by half their start, or by a half from zero."""
+    count = 0.0
+    for i in lanes(w):
+        # A run that starts from an earlier answer has its zeros only nearly.
+        start = max(abs(w[START, i]), 1e-3) if w[START, i] != 0.0 else 1.0
+        count += 1.0 if abs(w[X, i] - w[START, i]) > 0.5 * start else 0.0
+    return count
+
+
+@summing_op
 def count_grown(w: Work, factor: float, for_zero: float) -> float:
     """Count the variables past both `factor` and `factor` times their start.
 

@@ -42,7 +42,7 @@ from fastada.solvers.state import (
     Work,
     X,
 )
-from fastada.solvers.status import CONVERGED, EVALUATE, NOISY, UNBOUNDED
+from fastada.solvers.status import CONVERGED, EVALUATE, NOISY, STALLED, UNBOUNDED
 from fastada.solvers.termination.bundle import (
     MINIMUM,
     MOVED,
@@ -82,6 +82,7 @@ from fastada.solvers.termination.tolerance import (
 from fastada.solvers.termination.verdict import (
     is_near_enough,
     is_stationary,
+    is_swamped,
     stalled_status,
     stationary_status,
 )
@@ -166,6 +167,10 @@ def advance_secant(run: SecantRun, w: Work, value: float) -> int:
             own.phase, action = SAMPLE, EVALUATE
             length = math.sqrt(1e-8 * run.check.found.height * run.matrix.gamma)
             begin_sampling(run, run.sampler, w, length)
+    if action == CONVERGED:
+        rounding = run.precision * run.bundle.sensitivity if own.phase == BUNDLE else 0.0
+        if is_swamped(run, run.check.found, run.matrix, w, rounding):
+            return STALLED
     return action
 
 

@@ -161,7 +161,7 @@ def test_a_noisy_gradient_that_is_wrong_is_reported():
     assert "gradient does not match" in minimize(fun, [0.0], jac=True).message
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 10])  # The last has no event in its first window.
 def test_noise_with_few_outcomes_is_noticed(seed):
     rng = np.random.default_rng(seed)
 
@@ -245,3 +245,24 @@ def test_noise_alone_is_no_success(seed):
     rng, limit = np.random.default_rng(seed), {"maxiter": 70_000}
     result = minimize(lambda x: tuple(rng.normal(size=2)), [1.0], jac=True, options=limit)
     assert result.status in (1, 6)
+
+
+@pytest.mark.parametrize("gradients", ["traced"], indirect=True)
+@pytest.mark.parametrize(
+    ("fun", "x0", "bounds"),
+    [
+        (lambda x: (x[0] - 2) ** 2 + (x[1] ** 2 - 1) ** 2, [1, 0], None),
+        (lambda x: (x[0] - 2) ** 2 + (x[1] ** 2 - 1) ** 2, [1, 0], [(0, 3), (0, 3)]),
+        (lambda x: (x[0] + x[1] - 4) ** 2 + ((x[0] - x[1]) ** 2 - 1) ** 2, [1, 1], None),
+        (lambda x: (x[0] ** 2 - 4) ** 2, [0], None),
+        (lambda x: (x[0] ** 2 - 1) ** 2, [1], None),
+        (lambda x: (x[0] - 2) ** 2 + x[1] ** 2, [1, 0], None),
+    ],
+    ids=["saddle", "on a bound", "twins", "maximum", "minimum", "zero"],
+)
+def test_a_symmetric_start_with_noise_in_the_values_alone(fun, x0, bounds):
+    rng = np.random.default_rng(0)
+    result = minimize(lambda x: fun(x) + 0.3 * rng.normal(), x0, bounds=bounds, tol=0.05)
+    assert result.success
+    assert result.derivatives == "traced"
+    assert fun(result.x) < 1e-8

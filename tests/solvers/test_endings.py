@@ -219,3 +219,40 @@ def test_the_first_trial_from_one_is_not_zero(exact):
         return width**2 + 0.09 / width**2, [2 * width - 0.18 / width**3]
 
     assert_reaches(solve(fun, [1.0], exact), 0.6)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("power", "offset"), [(1, 0), (2, 0), (2, 1e5)])
+@pytest.mark.parametrize("centre", [0.31, 2.0, -94.45])
+def test_a_variance_that_collapses_onto_its_data_is_no_minimum(centre, offset, power):
+    def fun(p):
+        return offset + 6 * p[1] + 6 * np.abs(p[0] - centre) ** power * np.exp(-p[1])
+
+    for start in 0.0, 1.0, centre:
+        assert not minimize(fun, [start, 0.0]).success
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("centre", [0.31, -94.45])
+def test_an_offset_does_not_hide_a_collapse_at_a_kink(centre):
+    def fun(p):
+        error, weight = p[0] - centre, np.exp(-p[1])
+        gradient = [6 * np.sign(error) * weight, 6 - 6 * abs(error) * weight]
+        return 1e5 + 6 * p[1] + 6 * abs(error) * weight, gradient
+
+    assert not minimize(fun, [1.0, 0.0], jac=True).success
+
+
+@either_gradient
+@pytest.mark.parametrize("unit", [1e9, 1e11, 1e12])
+def test_one_column_in_vast_units_among_many(unit, exact):
+    rng = np.random.default_rng(1)
+    design = rng.normal(size=(200, 40))
+    y = design @ rng.normal(size=40) + rng.normal(0, 0.2, 200)
+    least = np.linalg.lstsq(design, y, rcond=None)[1][0]
+    design[:, 1] *= unit
+
+    def fun(p):
+        return np.sum((design @ p - y) ** 2), 2 * (design @ p - y) @ design
+
+    assert_reaches(solve(fun, np.zeros(40), exact), least)

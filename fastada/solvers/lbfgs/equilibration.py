@@ -54,14 +54,17 @@ def continue_equilibration(run: Core, own: Equilibration, matrix: Matrix, w: Wor
     if not (count > 0.0 and math.isfinite(total)):
         return True
     typical = math.exp(total / count)
+    # New rates need a new multiple: the one that explains the typical work.
+    gamma = (own.steps + 1) * _length(own, matrix, w) ** 2 / typical
     # Among many variables, a few are out of line by chance, and cost only a few steps.
     if _count_outliers(w, typical, min(30.0 / w.shape[1], 1.0)) < 1.0:
+        matrix.gamma = gamma if own.rounds else matrix.gamma
         return True
     own.steps = (own.steps + 1) % _STEPS_A_ROUND
     if own.steps == 0:
         _rescale(w, typical)
         reset_rates(w)
-        own.rounds += 1
+        own.rounds, matrix.gamma = own.rounds + 1, gamma
         if own.rounds == _MAX_ROUNDS:
             return True
     _aim(run, own, matrix, w)
@@ -71,11 +74,15 @@ def continue_equilibration(run: Core, own: Equilibration, matrix: Matrix, w: Wor
 def _aim(run: Core, own: Equilibration, matrix: Matrix, w: Work) -> None:
     if own.steps == 0:
         fill_row(w, _WORK_DONE, 0.0)
+    _aim_inward(w, _length(own, matrix, w), run.nfev)
+    place_trial(w, run.bounded, 1.0)
+
+
+def _length(own: Equilibration, matrix: Matrix, w: Work) -> float:
     length = math.sqrt(own.height * matrix.gamma / w.shape[1])
     # A step that is lost in a variable's rounding would pass for one that does no work.
     length = max(length, 1e-12 * math.sqrt(square_over_rates(w, X)))
-    _aim_inward(w, length if length > 0.0 and matrix.pairs else 1e-7, run.nfev)
-    place_trial(w, run.bounded, 1.0)
+    return length if length > 0.0 and matrix.pairs else 1e-7
 
 
 @vector_op

@@ -21,6 +21,7 @@ from fastada.solvers.stochastic.whitening import add_moments, block_size, clear_
 from fastada.solvers.stochastic.windows import (
     clear_sums,
     first_lengths,
+    nudge,
     place_average,
     revise_lengths,
     rule_rate,
@@ -32,6 +33,7 @@ FIRST_WINDOW = 32
 _GROWTH = 1.5
 _SOARED = 10.0  # A rise in the mean, in deviations of the best window, that undoes a window.
 _RETRIES = 6
+_FUTILE = 2.0**5  # The caution, over its limit, that five such rises in a row reach.
 
 
 class Mean:
@@ -115,6 +117,11 @@ def _is_long(run: Core, own: Anneal) -> bool:
     return own.window * run.tol**2 >= 1.0
 
 
+def _most_caution(own: Anneal) -> float:
+    """A variable must still forget where it was many times in a window."""
+    return max(0.05 * math.sqrt(own.window), 1.0)
+
+
 def _has_fallen(run: Core, own: Anneal) -> bool:
     return own.values.mean <= run.first_value - 2.0 * _deviation(own.values)
 
@@ -141,6 +148,9 @@ def _step(run: Core, own: Anneal, w: Work, value: float) -> int:
     c = unpack(run.coefficients)[4]
     # Dividing by what the rule makes of gradients of unit size removes its start-up bias.
     take_step(w, 1.0 / rule_rate(own.reference, 0, 1.0 - 2.0 * (taken % 2), c), c)
+    # Gradients keep any symmetry of the start, noisy or not, and so would stay on a saddle.
+    if taken == 1 and own.lowest == math.inf and not run.differencing:
+        nudge(w)
     if taken < FIRST_WINDOW // 4:
         return EVALUATE
     if own.retries and own.values.mean > run.first_value + _deviation(own.values):
@@ -149,6 +159,8 @@ def _step(run: Core, own: Anneal, w: Work, value: float) -> int:
     elif own.values.mean > own.lowest + _SOARED * own.deviation:
         # If it was that window's values that were out of the ordinary, this must not recur.
         own.caution, own.deviation = 2.0 * own.caution, 2.0 * own.deviation + 1e-300
+        if own.caution > _FUTILE * _most_caution(own):  # It was, as no step is short enough.
+            own.lowest = math.inf
         _back_off(own, w, 0.25)
     elif taken == own.window:
         return _close_window(run, own, w)
@@ -167,8 +179,7 @@ def _close_window(run: Core, own: Anneal, w: Work) -> int:
     own.moments = size if _is_long(run, own) else 0
     risen = own.values.mean > own.lowest + own.deviation
     own.caution *= 2.0 if risen else 1.0
-    # A variable must still forget where it was many times in a window.
-    own.caution = min(own.caution, max(0.05 * math.sqrt(size), 1.0))
+    own.caution = min(own.caution, _most_caution(own))
     racing, drifting, loose = revise_lengths(w, float(size), own.caution, run.tol**4)
     if own.values.mean <= own.lowest:
         own.lowest, own.deviation, own.retries = own.values.mean, _deviation(own.values), 0

@@ -36,6 +36,8 @@ def is_level(run: Core, w: Work, count: int, work: float, moments: int) -> bool:
     """Test the mean of `count` gradients. `moments` is how many the second moments are over."""
     # The largest of n standard normal variables is about sqrt(2 log n).
     errors = (3.0 + math.sqrt(2.0 * math.log(w.shape[1]))) / math.sqrt(count)
+    # After a short window, too few are drawn to tell a slope from noise.
+    errors = errors if moments else 0.0
     if _count_sloping(w, errors, work / w.shape[1], run.tol**4) > 0.0:
         return False
     block = block_size(run, w) if moments else 0
@@ -44,7 +46,10 @@ def is_level(run: Core, w: Work, count: int, work: float, moments: int) -> bool:
 
 def is_pinned(w: Work, i: int, tol: float) -> bool:
     """Whether a variable only dithers in its last digits, as it does when noise dies away."""
-    size = max(abs(w[MEAN, i]), 1e-3 * abs(w[START, i]))
+    mean, start = abs(w[MEAN, i]), abs(w[START, i])
+    if start == 0.0 and mean <= w[LENGTH, i]:  # From zero to zero, it shows no size.
+        start = 1.0
+    size = max(mean, 1e-3 * start)
     return w[LENGTH, i] <= tol * size and w[MEMORY, i] < DRIFTING
 
 

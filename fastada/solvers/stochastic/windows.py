@@ -9,7 +9,7 @@ import math
 
 from fastada.backends.vectors import lanes, vector_op
 from fastada.rules.element import Floats, read_state, rule_moments, write_state
-from fastada.solvers.points import clip, copy_row, fill_row
+from fastada.solvers.points import clip, copy_row, fill_row, scatter
 from fastada.solvers.state import EPS, LOWER, RULE_STATE, SIZE, TRIAL, TRIAL_G, UPPER, G, Work, X
 from fastada.solvers.stochastic.rows import (
     LENGTH,
@@ -56,6 +56,15 @@ def take_step(w: Work, factor: float, c: Floats) -> None:
         w[SUM, i] += x - w[ORIGIN, i]
         w[SUM_SQUARES, i] += (x - w[ORIGIN, i]) ** 2
         w[STEP_SQUARES, i] += (w[TRIAL, i] - x) ** 2
+
+
+@vector_op
+def nudge(w: Work) -> None:
+    """Move the trial at random, by a hundredth of a step."""
+    for i in lanes(w):
+        x, move = w[TRIAL, i], 0.01 * w[LENGTH, i] * scatter(i, 0)
+        inside = w[LOWER, i] <= x + move and x + move <= w[UPPER, i]
+        w[TRIAL, i] = clip(x + move if inside else x - move, w[LOWER, i], w[UPPER, i])
 
 
 @vector_op

@@ -24,6 +24,7 @@ from fastada.solvers.points import (
     value_noise,
     want_gradient,
 )
+from fastada.solvers.scaling import count_travelled
 from fastada.solvers.state import (
     BEND,
     CORRECTED,
@@ -139,7 +140,8 @@ def _add_plane(run: Core, own: Bundle, w: Work, value: float) -> float:
     slope = math.sqrt(_scale_gradient(w, _blur(run, own)))
     error = run.value - value + _scaled_slope(w, _SCALED)
     if own.hull.count == 0 or abs(error) <= own.height:  # A distant plane sets no scale.
-        own.steepest, own.sensitivity = max(own.steepest, slope), _sensitivity(w, TRIAL_G)
+        own.steepest = max(own.steepest, slope)
+        own.sensitivity = max(own.sensitivity if own.hull.count else 0.0, _sensitivity(w, TRIAL_G))
     add_gradient(run, own.hull, w, _SCALED, abs(error))
     return error
 
@@ -195,7 +197,9 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
         # Differences that are all zero may hide a slope along a valley.
         blind = run.differencing and own.steepest == 0.0 and w.shape[1] > 1
         # So may those that are blurred even when widened, where the variables cancel.
-        scale = max(abs(run.value), 0.01 * (run.first_value - run.value))
+        value, fall = abs(run.value), run.first_value - run.value
+        # After a journey, a value that exceeds its fall is mostly a constant offset.
+        scale = max(min(value, fall) if count_travelled(w) else value, 0.01 * fall)
         thin = blurred or own.hull.count <= w.shape[1]
         blind |= run.differencing and thin and own.sensitivity > 2e4 * scale
         return MINIMUM if slope <= zero and not blind else UNPROVEN

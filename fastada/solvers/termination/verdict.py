@@ -2,7 +2,7 @@
 
 from fastada.solvers.lbfgs.matrix import Matrix
 from fastada.solvers.points import copy_row, value_noise
-from fastada.solvers.scaling import count_grown
+from fastada.solvers.scaling import count_grown, count_travelled
 from fastada.solvers.state import DIRECTION, NEWTON, Core, Work
 from fastada.solvers.status import (
     CONVERGED,
@@ -31,6 +31,7 @@ from fastada.solvers.termination.tolerance import (
 )
 
 _STALLED_TOL = 3e-8  # What will do if no step helps: about the root of the precision.
+_COARSEST = 1e-4  # The most noise under which a minimum can be shown, over the scale.
 
 
 def is_stationary(run: Core, found: Findings, matrix: Matrix, w: Work, unit: float) -> bool:
@@ -50,6 +51,19 @@ def is_near_enough(run: Core, found: Findings) -> bool:
     return found.complete and found.gain <= allowed
 
 
+def is_swamped(run: Core, found: Findings, matrix: Matrix, w: Work, rounding: float) -> bool:
+    """Whether errors are so large, against the value and its whole fall, that they hide any gain.
+
+    That is usual in a run that starts at a minimum of zero. After a journey, it shows that the
+    curvature has grown without limit, as it does when a variance collapses onto its data.
+    `rounding` is what rounding x is known to change the value by.
+    """
+    value, fall = abs(run.value), run.first_value - run.value
+    swamped = max(run.noise, 1e-7 * found.height) > _COARSEST * max(value, fall)
+    swamped |= rounding > max(_COARSEST * fall, 1e4 * run.precision * value)
+    return swamped and count_travelled(w) > 0.0 and not is_zero(run, matrix, w)
+
+
 def stationary_status(run: Core, found: Findings, matrix: Matrix, w: Work) -> int:
     """Return the status of a smooth point where there is nothing to gain."""
     scale = max(abs(run.value), 1e-9 * (run.first_value - run.value), stiffness(matrix, w))
@@ -60,7 +74,7 @@ def stationary_status(run: Core, found: Findings, matrix: Matrix, w: Work) -> in
     constant = found.shape == REDUNDANT and not found.curved and not run.bounded
     if is_zero(run, matrix, w) and (found.curved or run.nit > 0 or found.shape == PLATEAU):
         return CONVERGED
-    if run.noise > 1e-4 * scale:
+    if run.noise > _COARSEST * scale:
         return STALLED
     plateau = found.shape == PLATEAU and found.gain < 0.01 * abs(run.value)  # Not one at zero.
     return FLAT if plateau or runaway or constant else CONVERGED
