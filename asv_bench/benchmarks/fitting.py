@@ -17,7 +17,7 @@ import fastada
 from asv_bench.problems.curves import CURVES, DENSITIES, MORE_CURVES, gaussian_jacobian
 from asv_bench.problems.nist import nist_datasets
 from fastada.fitting.objectives import traced
-from fastada.tracing import derivatives, interpreter
+from fastada.tracing.elementwise import derivatives, interpreter
 
 from . import common
 

@@ -15,8 +15,8 @@ from fastada.inputs.arrays import Array, FloatArray, as_numbers
 from fastada.inputs.bounds import Box
 from fastada.optimize.settings import require_few_enough
 from fastada.solvers.state import EPS
+from fastada.tracing.elementwise.graph import Untraceable
 from fastada.tracing.function import TracedFunction
-from fastada.tracing.graph import Untraceable
 from fastada.tracing.record.replay import replayer
 from fastada.tracing.recording import Signature
 from fastada.tracing.tracer import Inputs

@@ -22,8 +22,8 @@ from fastada.solvers.status import (
     WRONG_GRADIENT,
 )
 from fastada.tracing.blame import definition
+from fastada.tracing.elementwise.graph import Untraceable
 from fastada.tracing.function import TracedFunction
-from fastada.tracing.graph import Untraceable
 from fastada.tracing.tracer import Inputs
 
 #: Endings that may come from steps or infinite slopes, which differences look past.

@@ -1,7 +1,7 @@
-"""Turn an elementwise NumPy model into code for its value and exact derivatives."""
+"""Turn NumPy code into a record of its operations, for its value and exact derivatives."""
 
-from fastada.tracing.compiled import ScalarCode
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.model import Trace
+from fastada.tracing.elementwise.compiled import ScalarCode
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.model import Trace
 
 __all__ = ["ScalarCode", "Trace", "Untraceable"]

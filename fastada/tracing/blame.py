@@ -6,7 +6,7 @@ from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import NoReturn
 
-from fastada.tracing.graph import Untraceable
+from fastada.tracing.elementwise.graph import Untraceable
 from fastada.tracing.sandbox.origins import USERS, origin
 
 

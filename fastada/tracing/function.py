@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.nearby import point_beside, step_from
 from fastada.tracing.recording import Recording, Undefined
 from fastada.tracing.tracer import NEARBY, Inputs, Tracer

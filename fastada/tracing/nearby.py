@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from fastada.inputs.bounds import Box
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.record.ties import GOLDEN
 
 

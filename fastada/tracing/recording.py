@@ -12,9 +12,9 @@ from fastada.tracing.arrays.base import Unknown
 from fastada.tracing.arrays.complexes import Complex
 from fastada.tracing.arrays.scalar import Scalar, scalar
 from fastada.tracing.blame import definition, explain
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.interpreter import Floats
-from fastada.tracing.operations import COMMON
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.interpreter import Floats
+from fastada.tracing.elementwise.operations import COMMON
 from fastada.tracing.record.program import Program
 from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.record.regions import ACTIVE, DATA, KINKED

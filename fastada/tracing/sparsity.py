@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array, csr_array
 
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.record import steps as kinds
 from fastada.tracing.record.program import DIAGONAL, Call
 from fastada.tracing.record.replay import walks_of

@@ -8,8 +8,8 @@ import numpy as np
 
 from fastada.inputs.bounds import Box
 from fastada.tracing.blame import definition
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.record.record import Record
 from fastada.tracing.record.replay import replayer
 from fastada.tracing.recording import Recording, Signature, Undefined, trace

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastada.inputs.masks import masked_as_nan
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.nearby import point_beside
 from fastada.tracing.recording import FIRST, Recording, Undefined
 from fastada.tracing.tracer import NEARBY, Inputs, Tracer

@@ -16,9 +16,9 @@ from scipy.optimize import rosen, rosen_der
 import fastada
 from fastada.backends import child, stamps, tiers
 from fastada.backends.tiers import choose_tier, is_plain, tiered
-from fastada.tracing.graph import Expression
-from fastada.tracing.interpreter import assemble, evaluate
-from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.elementwise.graph import Expression
+from fastada.tracing.elementwise.interpreter import assemble, evaluate
+from fastada.tracing.elementwise.operations import OPERATIONS
 from fastada.tracing.record.replay import replayer
 
 RNG = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import pytest
 from scipy import optimize, special
 
 from fastada import curve_fit, curve_fit_many
-from fastada.tracing.jumps import jumping
-from fastada.tracing.model import record
+from fastada.tracing.elementwise.jumps import jumping
+from fastada.tracing.elementwise.model import record
 
 
 def traced(model, x, y, p0, **options):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastada.tracing.check import require_agreement
-from fastada.tracing.model import record
+from fastada.tracing.elementwise.check import require_agreement
+from fastada.tracing.elementwise.model import record
 
 
 def trace(model, x, parameters):

@@ -10,9 +10,9 @@ from scipy import special
 
 from fastada.backends.linking import link
 from fastada.tracing import Untraceable
-from fastada.tracing.interpreter import assemble, interpreter
-from fastada.tracing.operations import OPERATIONS
-from fastada.tracing.source import model_source
+from fastada.tracing.elementwise.interpreter import assemble, interpreter
+from fastada.tracing.elementwise.operations import OPERATIONS
+from fastada.tracing.elementwise.source import model_source
 from tests.tracing.checked import trace
 
 X, P = np.linspace(0.1, 0.9, 37)[None], np.array([0.8, 0.31, 0.6])
@@ -176,7 +176,7 @@ def test_cuda_compiles_it(model, count, dtype, monkeypatch):
 
 SCRIPT = """
 import numpy as np
-from fastada.tracing.model import record
+from fastada.tracing.elementwise.model import record
 prologue = point = None
 
 def first(parameters, constants, x):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.elementwise.operations import OPERATIONS
 from tests.tracing.checked import trace
 
 

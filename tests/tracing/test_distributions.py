@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.stats import norm
 
 import fastada
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.model import record
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.model import record
 
 X = np.array([-3.0, 0.29, 0.4, 1.1, 1.9, 2.7, 9.0])
 

@@ -8,7 +8,7 @@ from scipy import special
 
 from fastada import curve_fit
 from fastada.tracing import Untraceable
-from fastada.tracing.proxy import Proxy
+from fastada.tracing.elementwise.proxy import Proxy
 from tests.tracing.checked import trace
 
 X, P = np.linspace(0.5, 3, 7), (1.5, 0.7)

@@ -11,7 +11,7 @@ from fastada.fitting.data.parameters import Model
 from fastada.fitting.data.points import Floats, is_finite
 from fastada.inputs.arrays import as_real_array
 from fastada.tracing import Untraceable
-from fastada.tracing.model import record
+from fastada.tracing.elementwise.model import record
 from fastada.tracing.sandbox.objects import Adapted
 
 

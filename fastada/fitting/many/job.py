@@ -18,8 +18,8 @@ from fastada.fitting.options import Options
 from fastada.fitting.search.descent import blank_run, evaluation_limits, tolerance_for
 from fastada.solvers.status import CONVERGED
 from fastada.tracing import Trace, Untraceable
-from fastada.tracing.jumps import jumping, may_jump
-from fastada.tracing.model import MAX_CHECKED_POINTS, record
+from fastada.tracing.elementwise.jumps import jumping, may_jump
+from fastada.tracing.elementwise.model import MAX_CHECKED_POINTS, record
 
 Progress = Callable[[int], Any]
 _CONFIRMED, _LEAST_STRIDE = 8, 64

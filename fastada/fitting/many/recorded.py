@@ -23,7 +23,7 @@ from fastada.fitting.objectives.stored import has_lone_step
 from fastada.fitting.objectives.sums import sums_size
 from fastada.solvers.status import CONVERGED
 from fastada.tracing import Untraceable
-from fastada.tracing.interpreter import FILL, REGISTERS, copy
+from fastada.tracing.elementwise.interpreter import FILL, REGISTERS, copy
 from fastada.tracing.record.tangents import pusher
 from fastada.tracing.recording import FIRST, Signature
 from fastada.tracing.sandbox.objects import Adapted

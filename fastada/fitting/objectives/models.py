@@ -9,11 +9,11 @@ from fastada.fitting.objectives.objective import Loss, Objective, Summand, edge_
 from fastada.fitting.objectives.remote import RemotePoints
 from fastada.fitting.objectives.traced import TracedObjective
 from fastada.tracing import Trace, Untraceable
-from fastada.tracing.check import require_agreement, require_agreement_at
-from fastada.tracing.derivatives import with_logarithms
-from fastada.tracing.interpreter import assemble, evaluate
-from fastada.tracing.jumps import jumping
-from fastada.tracing.model import MAX_CHECKED_POINTS, record
+from fastada.tracing.elementwise.check import require_agreement, require_agreement_at
+from fastada.tracing.elementwise.derivatives import with_logarithms
+from fastada.tracing.elementwise.interpreter import assemble, evaluate
+from fastada.tracing.elementwise.jumps import jumping
+from fastada.tracing.elementwise.model import MAX_CHECKED_POINTS, record
 
 # On less data than this, a wrong graph costs less to fit than every graph costs to check first.
 CHECKED_FIRST = 2**15

@@ -16,7 +16,7 @@ from fastada.numerics.scalars import EPS
 from fastada.solvers.levenberg.state import Runs, Work
 from fastada.solvers.status import EVALUATE
 from fastada.tracing import Trace
-from fastada.tracing.interpreter import assemble, interpreter
+from fastada.tracing.elementwise.interpreter import assemble, interpreter
 
 _BLOCK, _LINE = 512, 8
 

@@ -15,8 +15,8 @@ from fastada.fitting.objectives.kernels import drive, sweep
 from fastada.fitting.objectives.objective import Objective, Runs, Summand
 from fastada.solvers.levenberg.state import Work
 from fastada.solvers.status import EVALUATE
-from fastada.tracing.compiled import MAX_COMPILED_NODES
-from fastada.tracing.graph import Expression
+from fastada.tracing.elementwise.compiled import MAX_COMPILED_NODES
+from fastada.tracing.elementwise.graph import Expression
 
 # Up to this many points, a whole fit is one call on one thread.
 SMALL = 2**15

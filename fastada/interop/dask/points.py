@@ -19,7 +19,7 @@ from fastada.fitting.objectives.traced import TracedObjective, sample_sizes
 from fastada.inputs.arrays import Array
 from fastada.interop.dask.chunks import Chunks, may_gather
 from fastada.solvers.levenberg.state import Work
-from fastada.tracing.model import MAX_CHECKED_POINTS
+from fastada.tracing.elementwise.model import MAX_CHECKED_POINTS
 
 NOT_POINTWISE = "the model's value at a point depends on more than that point"
 _SMALLEST_SAMPLE = 16

@@ -28,7 +28,7 @@ from fastada.optimize.objective import (
 from fastada.optimize.observers import counting
 from fastada.optimize.settings import read_settings
 from fastada.solvers.status import BAD_START, CONVERGED, MESSAGES, RAISED
-from fastada.tracing.graph import Untraceable
+from fastada.tracing.elementwise.graph import Untraceable
 
 
 def minimize_many(

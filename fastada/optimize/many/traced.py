@@ -22,8 +22,8 @@ from fastada.solvers.machine import RUN, Machine
 from fastada.solvers.rows import Results, load_row, store_row
 from fastada.solvers.state import Work
 from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, ITERATED, NOISY
+from fastada.tracing.elementwise.graph import Untraceable
 from fastada.tracing.function import TracedFunction
-from fastada.tracing.graph import Untraceable
 from fastada.tracing.record.replay import FRAME, Frame
 from fastada.tracing.recording import FIRST, Signature, may_wrap
 

@@ -7,7 +7,7 @@ from fastada.optimize.gradient import Gradient
 from fastada.optimize.objective import Objective
 from fastada.optimize.sums.job import Job
 from fastada.optimize.sums.table import Batch
-from fastada.tracing.graph import Untraceable
+from fastada.tracing.elementwise.graph import Untraceable
 from fastada.tracing.recording import Signature, may_wrap
 
 _CHECKED_ROWS = 256

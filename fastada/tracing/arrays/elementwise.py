@@ -39,8 +39,10 @@ from fastada.tracing.arrays.scalar import (
     spell_out,
     unary,
 )
-from fastada.tracing.graph import Expression, Graph
-from fastada.tracing.operations import COMMON
+from fastada.tracing.elementwise.graph import Expression, Graph
+from fastada.tracing.elementwise.operations import COMMON
+from fastada.tracing.elementwise.term import Term
+from fastada.tracing.elementwise.vocabulary import FORMULAS, SPELLED_OUT_POWERS, spelled_out_power
 from fastada.tracing.record.program import Shape
 from fastada.tracing.record.record import CURRENT, LARGE, Record
 from fastada.tracing.record.regions import (
@@ -54,8 +56,6 @@ from fastada.tracing.record.regions import (
     template,
 )
 from fastada.tracing.record.steps import VALUES, Walk
-from fastada.tracing.term import Term
-from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, spelled_out_power
 
 _TESTS = ("less", "greater", "equal", "not_equal", "is", "logical_", "bitwise_", "invert")
 _IS_TEST = frozenset(name for name in FORMULAS if name.startswith(_TESTS))

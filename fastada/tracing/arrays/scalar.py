@@ -6,8 +6,8 @@ import numpy as np
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import CONTENTS, NUMBERS, TRACED, StandIn, call
-from fastada.tracing.graph import Expression
-from fastada.tracing.operations import COMMON
+from fastada.tracing.elementwise.graph import Expression
+from fastada.tracing.elementwise.operations import COMMON
 from fastada.tracing.record.record import MAX_BYTES, Record
 from fastada.tracing.record.steps import BRANCH, SAME, pack_step
 

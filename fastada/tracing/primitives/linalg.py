@@ -13,8 +13,8 @@ from fastada.tracing.arrays.base import COMPLEX, RULES, Unknown, call, contents,
 from fastada.tracing.arrays.complexes import join, shape_of
 from fastada.tracing.arrays.elementwise import apply
 from fastada.tracing.blame import here
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.creation import asarray
 from fastada.tracing.primitives.reductions import Axis, total

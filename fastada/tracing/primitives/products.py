@@ -10,7 +10,7 @@ from fastada.tracing.arrays.array import as_array, c_strides, contiguous, fresh
 from fastada.tracing.arrays.base import BILINEAR, LINEAR, RULES, call, contents, rule
 from fastada.tracing.arrays.complexes import shape_of
 from fastada.tracing.arrays.elementwise import apply, store
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.reductions import total
 from fastada.tracing.record import program

@@ -10,7 +10,7 @@ from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import as_array, contiguous, fresh
 from fastada.tracing.arrays.base import BILINEAR, COMPLEX, RULES, call, contents, rule
 from fastada.tracing.arrays.complexes import join, shape_of
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.moving import reshape
 from fastada.tracing.record import program, steps

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fastada.tracing.graph import LEAVES, Expression, Graph
+from fastada.tracing.elementwise.graph import LEAVES, Expression, Graph
 from fastada.tracing.record.regions import Operands, Region
 
 # A region is computed again in each of up to this many others. Past that, storing it costs less.

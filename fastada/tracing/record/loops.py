@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.linking import Function, marked
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
+from fastada.tracing.elementwise.scalar import chain
 from fastada.tracing.record.steps import LISTED, WALK_WORDS
-from fastada.tracing.scalar import chain
 
 Words = NDArray[np.int32]
 #: An array, and the offset and strides of a matrix in it.

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastada.backends.cpu.threads import map_ranges, thread_count
 from fastada.backends.tiers import is_plain
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.interpreter import Floats, rare_operations
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.interpreter import Floats, rare_operations
 from fastada.tracing.record.replay import Frame, replayer
 from fastada.tracing.record.steps import BLOCK, CALL, THREADED
 from fastada.tracing.record.tangents import pusher

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastada.tracing.blame import Refusals
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.record.fusion import fuse
 from fastada.tracing.record.program import Code, Program
 from fastada.tracing.record.regions import Operands, Region, Template, template

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastada.tracing.derivatives import differentiate
-from fastada.tracing.graph import Expression
-from fastada.tracing.interpreter import assemble
+from fastada.tracing.elementwise.derivatives import differentiate
+from fastada.tracing.elementwise.graph import Expression
+from fastada.tracing.elementwise.interpreter import assemble
 from fastada.tracing.record.steps import BLOCK, ONCE, SUMMED, WHOLE, Walk
 
 #: What a number depends on: nothing; the inputs, but with no slope; the variables.

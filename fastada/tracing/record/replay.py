@@ -15,7 +15,9 @@ from fastada.backends.entries import VECTOR, Array, Entry, entry
 from fastada.backends.linking import marked
 from fastada.backends.python.intrinsics import array_at, call_at
 from fastada.backends.tiers import is_plain, tiered
-from fastada.tracing.interpreter import Floats, copy, interpreter
+from fastada.tracing.elementwise.interpreter import Floats, copy, interpreter
+from fastada.tracing.elementwise.source import scalar_source
+from fastada.tracing.elementwise.store import load
 from fastada.tracing.record.loops import (
     NUMPY_FORMS,
     Strided,
@@ -58,8 +60,6 @@ from fastada.tracing.record.steps import (
     WORDS,
 )
 from fastada.tracing.record.ties import nudge
-from fastada.tracing.source import scalar_source
-from fastada.tracing.store import load
 
 #: The steps; the details; the address and length of each of the user's arrays; the values; their
 #: adjoints; scratch space; the interpreter, its rare operations, and the length of a block.

@@ -8,7 +8,10 @@ from typing import Any
 
 from fastada.backends.entries import Entry, entry
 from fastada.backends.tiers import is_plain, tiered
-from fastada.tracing.interpreter import Floats, copy
+from fastada.tracing.elementwise.interpreter import Floats, copy
+from fastada.tracing.elementwise.scalar import chain
+from fastada.tracing.elementwise.source import scalar_source
+from fastada.tracing.elementwise.store import load
 from fastada.tracing.record.loops import (
     NUMPY_FORMS,
     Strided,
@@ -48,9 +51,6 @@ from fastada.tracing.record.steps import (
     WALK_WORDS,
     WHOLE,
 )
-from fastada.tracing.scalar import chain
-from fastada.tracing.source import scalar_source
-from fastada.tracing.store import load
 
 
 @tiered

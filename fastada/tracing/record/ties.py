@@ -7,7 +7,7 @@ gradient is taken a few roundings away, where the choice is made for them.
 
 import numpy as np
 
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.interpreter import Floats
 
 _RELATIVE, _FROM_ZERO = 1e-13, 1e-30
 GOLDEN = (5**0.5 - 1) / 2

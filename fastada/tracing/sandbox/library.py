@@ -32,15 +32,15 @@ from fastada.tracing.arrays.elementwise import Data, apply
 from fastada.tracing.arrays.matrices import Matrix
 from fastada.tracing.arrays.scalar import Scalar, unary
 from fastada.tracing.arrays.tables import as_table
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.operations import COMMON
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.operations import COMMON
+from fastada.tracing.elementwise.proxy import Proxy
+from fastada.tracing.elementwise.vocabulary import FORMULAS
 from fastada.tracing.primitives.creation import BUFFERS
-from fastada.tracing.proxy import Proxy
 from fastada.tracing.record.record import CURRENT
 from fastada.tracing.sandbox.draws import GENERATORS, GLOBAL, Draws
 from fastada.tracing.sandbox.objects import SPECIAL, ClassShadow
 from fastada.tracing.sandbox.origins import LIBRARY, origin
-from fastada.tracing.vocabulary import FORMULAS
 
 ATOMS = frozenset([*NUMBERS, complex, str, bytes, type(None), range, slice, frozenset, np.finfo])
 #: By the identity of the original: those of modules, functions and classes, which never change.

@@ -26,7 +26,7 @@ from fastada.tracing.arrays.base import (
 from fastada.tracing.arrays.complexes import Complex, join
 from fastada.tracing.arrays.elementwise import apply
 from fastada.tracing.arrays.scalar import Flag, Scalar, unary
-from fastada.tracing.operations import COMMON
+from fastada.tracing.elementwise.operations import COMMON
 from fastada.tracing.record.record import CURRENT
 from fastada.tracing.record.steps import FINITE
 from fastada.tracing.sandbox.library import Routine, share, unwrap

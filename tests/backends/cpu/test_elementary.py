@@ -8,7 +8,7 @@ from scipy import special
 
 from fastada.backends.cpu.compiler import kernel
 from fastada.backends.cpu.elementary import VECTORISED
-from fastada.tracing.model import record
+from fastada.tracing.elementwise.model import record
 
 NAMES = ["exp", "log", "sin", "cos", "pow"]
 

@@ -17,7 +17,7 @@ from asv_bench.problems.nist import nist_datasets
 from fastada import curve_fit, curve_fit_many
 from fastada.fitting.many import cpu
 from fastada.fitting.objectives import traced
-from fastada.tracing.proxy import Proxy
+from fastada.tracing.elementwise.proxy import Proxy
 from tests.fitting.many.cases import (
     CASES,
     P0,

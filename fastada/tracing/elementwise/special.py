@@ -14,7 +14,7 @@ from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
 from scipy.special import hankel1e, jv
 
 from fastada.backends.linking import Function, marked
-from fastada.tracing.scalar import where
+from fastada.tracing.elementwise.scalar import where
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _ROOT_PI = math.sqrt(math.pi)

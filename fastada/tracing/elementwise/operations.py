@@ -10,7 +10,7 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple
 
-from fastada.tracing.term import Term
+from fastada.tracing.elementwise.term import Term
 
 Rule = Callable[..., Term]
 

@@ -5,11 +5,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastada.tracing.graph import Graph, Untraceable, dependents
-from fastada.tracing.operations import OPERATIONS
+from fastada.tracing.elementwise.graph import Graph, Untraceable, dependents
+from fastada.tracing.elementwise.operations import OPERATIONS
+from fastada.tracing.elementwise.term import Term
+from fastada.tracing.elementwise.vocabulary import (
+    FORMULAS,
+    SPELLED_OUT_POWERS,
+    polyval,
+    spelled_out_power,
+)
 from fastada.tracing.record.record import CURRENT
-from fastada.tracing.term import Term
-from fastada.tracing.vocabulary import FORMULAS, SPELLED_OUT_POWERS, polyval, spelled_out_power
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _PLAIN_UNARY = {name for name, operation in OPERATIONS.items() if len(operation.rules) == 1}

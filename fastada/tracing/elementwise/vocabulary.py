@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastada.tracing.operations import OPERATIONS
-from fastada.tracing.term import Term
+from fastada.tracing.elementwise.operations import OPERATIONS
+from fastada.tracing.elementwise.term import Term
 
 Formula = Callable[..., Term]
 _ROOT_HALF = math.sqrt(0.5)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import CONTENTS, HANDLERS, PROXY, TRACED
-from fastada.tracing.proxy import Flags, Parameter, Proxy, Rows, refusal
+from fastada.tracing.elementwise.proxy import Flags, Parameter, Proxy, Rows, refusal
 from fastada.tracing.sandbox.library import unwrap
 from fastada.tracing.sandbox.python import RAISING, UFUNCS
 from fastada.tracing.sandbox.sandbox import Scope

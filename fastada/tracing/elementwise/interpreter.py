@@ -16,11 +16,11 @@ from fastada.backends.linking import marked
 from fastada.backends.python import kernels as plain
 from fastada.backends.python.intrinsics import call_at, prefetch
 from fastada.backends.tiers import is_plain, tiered
-from fastada.tracing.graph import Expression
-from fastada.tracing.operations import OPERATIONS
-from fastada.tracing.source import operations_source
-from fastada.tracing.special import polygamma
-from fastada.tracing.store import load
+from fastada.tracing.elementwise.graph import Expression
+from fastada.tracing.elementwise.operations import OPERATIONS
+from fastada.tracing.elementwise.source import operations_source
+from fastada.tracing.elementwise.special import polygamma
+from fastada.tracing.elementwise.store import load
 
 Floats = NDArray[np.float64]
 _ROW, _PARAMETER, _CONSTANT, _LITERAL, _COPY = range(-5, 0)

@@ -11,9 +11,9 @@ from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any
 
-from fastada.tracing.graph import LEAVES, Expression, Graph, Node, dependents
-from fastada.tracing.operations import OPERATIONS
-from fastada.tracing.term import Term
+from fastada.tracing.elementwise.graph import LEAVES, Expression, Graph, Node, dependents
+from fastada.tracing.elementwise.operations import OPERATIONS
+from fastada.tracing.elementwise.term import Term
 
 # A recipe gives an operand's share of the adjoint. It works on a list of slots: its labels (names
 # and literals), the adjoint, the node, its operands, then the node that each step picks from those.

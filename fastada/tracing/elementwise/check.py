@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastada.tracing.graph import Untraceable
-from fastada.tracing.interpreter import Floats
+from fastada.tracing.elementwise.graph import Untraceable
+from fastada.tracing.elementwise.interpreter import Floats
 
 _TOLERANCE, _TINY = 1e-9, 1e-300
 

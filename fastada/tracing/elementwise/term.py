@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastada.tracing.graph import Graph
+from fastada.tracing.elementwise.graph import Graph
 
 
 def _operator(name: str, swap: bool = False) -> Callable[["Term", Any], "Term"]:

@@ -3,9 +3,9 @@
 import math
 from textwrap import indent
 
-from fastada.tracing.graph import LEAVES, Expression, Graph, Node
-from fastada.tracing.operations import COMMON, OPERATIONS
-from fastada.tracing.term import Term
+from fastada.tracing.elementwise.graph import LEAVES, Expression, Graph, Node
+from fastada.tracing.elementwise.operations import COMMON, OPERATIONS
+from fastada.tracing.elementwise.term import Term
 
 IMPORTS = """\
 import math
@@ -13,8 +13,9 @@ from math import acos, acosh, asin, asinh, atan, atanh, cos, cosh, erf, erfc, ex
 from math import log, log1p, pow, sin, sinh, tan, tanh
 
 from fastada.backends.linking import marked
-from fastada.tracing.scalar import chain, indicator, real, round_down, sech_squared, select
-from fastada.tracing.special import erfcx, erfcx_slope, faddeeva, j0, j1, polygamma
+from fastada.tracing.elementwise.scalar import chain, indicator, real, round_down
+from fastada.tracing.elementwise.scalar import sech_squared, select
+from fastada.tracing.elementwise.special import erfcx, erfcx_slope, faddeeva, j0, j1, polygamma
 """
 _MODEL = """{imports}
 body = None

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastada.backends.entries import Signature
 from fastada.backends.linking import Function
-from fastada.tracing.graph import Expression, Untraceable
-from fastada.tracing.source import model_source
-from fastada.tracing.store import load
+from fastada.tracing.elementwise.graph import Expression, Untraceable
+from fastada.tracing.elementwise.source import model_source
+from fastada.tracing.elementwise.store import load
 
 # Compiling takes seconds at this size, and Numba allows no tuple longer than this.
 MAX_COMPILED_NODES = 1000

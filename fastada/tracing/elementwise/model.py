@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastada.tracing import proxy_calls
 from fastada.tracing.arrays.base import Unknown
-from fastada.tracing.compiled import ScalarCode, scalar_code
-from fastada.tracing.derivatives import differentiate
-from fastada.tracing.graph import Expression, Graph, Node, Untraceable
-from fastada.tracing.interpreter import Floats, assemble, evaluate
-from fastada.tracing.proxy import Parameter, Proxy, Rows, position_of
+from fastada.tracing.elementwise import proxy_calls
+from fastada.tracing.elementwise.compiled import ScalarCode, scalar_code
+from fastada.tracing.elementwise.derivatives import differentiate
+from fastada.tracing.elementwise.graph import Expression, Graph, Node, Untraceable
+from fastada.tracing.elementwise.interpreter import Floats, assemble, evaluate
+from fastada.tracing.elementwise.proxy import Parameter, Proxy, Rows, position_of
 from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.sandbox.sandbox import Sandbox
 

@@ -10,9 +10,9 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from fastada.tracing.graph import Expression, dependents
-from fastada.tracing.interpreter import Floats, assemble, evaluate
-from fastada.tracing.model import Trace
+from fastada.tracing.elementwise.graph import Expression, dependents
+from fastada.tracing.elementwise.interpreter import Floats, assemble, evaluate
+from fastada.tracing.elementwise.model import Trace
 
 _SWITCHES = ("less", "less_equal", "floor")
 _ROOTS = ("sqrt", "power")  # These can steepen a seam, or the corner of an absolute value.
