@@ -394,3 +394,13 @@ def test_an_inflection_between_the_axes_is_left(mixing, stiffness, offset):
         return offset + stiffness * (x[0] - x[1]) ** 2 + along**3 + along**4
 
     assert minimize(fun, [0.0, 0.0]).fun - offset == pytest.approx(-27 / 256, rel=1e-3)
+
+
+@pytest.mark.parametrize("jac", [None, "2-point"])
+@pytest.mark.parametrize("centre", [1e2, 1e4])
+@pytest.mark.parametrize("count", [2, 10, 100])
+def test_the_floor_between_the_middle_values_is_a_minimum(jac, centre, count):
+    y = np.sort(np.random.default_rng(count).normal(centre, 1, count))
+    result = minimize(lambda x: np.abs(y - x[0]).sum(), [0.0], jac=jac)
+    assert result.success
+    assert y[count // 2 - 1] - 1e-4 <= result.x[0] <= y[count // 2] + 1e-4
