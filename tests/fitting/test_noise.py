@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize
 from scipy.integrate import solve_ivp
 
-from fastada import curve_fit, curve_fit_many, fit_likelihood
+from fastada import curve_fit, curve_fit_many, fit_likelihood, least_squares
 
 T = np.linspace(0, 15, 40)
 TRUTH, P0 = [1.1, 0.4, 0.4, 0.1], [1, 0.35, 0.45, 0.12]
@@ -182,3 +182,21 @@ def test_noise_over_chunks(size):
     popt, pcov = curve_fit(model, dask.from_array(t, 300), dask.from_array(y, 300), [3, 0.5])
     np.testing.assert_allclose((popt - expected) / np.sqrt(covariance.diagonal()), 0, atol=0.5)
     np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.2)
+
+
+@pytest.mark.parametrize("offset", [0.0, 1.0])
+def test_a_simulation_that_draws_random_numbers_is_solved_or_refused(offset):
+    def decay(t, height, rate, level):
+        return height * np.exp(-rate * t) + level
+
+    def residuals(p):
+        return decay(T, *p) - y + rng.normal(0, 1e-3, 40)
+
+    rng = np.random.default_rng(0)
+    y = decay(T, 3, 0.3, 0.5) + rng.normal(0, 0.02, 40)
+    expected, covariance = optimize.curve_fit(decay, T, y, [3, 0.3, 0.5])
+    results = [least_squares(residuals, [1, 1, offset]) for _ in range(12)]
+    solved = np.array([result.x for result in results if result.success])
+    assert len(solved) >= 3
+    np.testing.assert_allclose((solved - expected) / np.sqrt(covariance.diagonal()), 0, atol=0.5)
+    assert all(result.success or "own noise" in result.message for result in results)

@@ -14,6 +14,8 @@ from fastada.numerics.scalars import EPS
 
 # A step is suspect if it changes the values this many times more, or less, than intended.
 _LEEWAY = 1e3
+# The least size of a parameter that is zero. Noise over a shorter step would overflow when squared.
+_SMALLEST = 1e-40
 # The rows of a plan. A step of zero means the usual fraction of the parameter; the anchor is
 # the parameter's size when its step was set; the target is where the step leads; the response is
 # the relative change in the values, over that fraction.
@@ -116,12 +118,16 @@ class Differences:
         if _is_across_jump(row, other := self._quotient(p, i, p[i] - step, values)):
             row[:], self.is_rough = other, True
             return
-        while 8 * EPS * abs(p[i]) < abs(step) < before:
+        longest, first = abs(step), row.copy()
+        while 8 * EPS * (abs(p[i]) or _SMALLEST) < abs(step) < before:
             if not self._bends(p, i, values, row, 100 * self._fraction):
                 return
             before, step = abs(step), self._rescale(p, i, 0.01)
             row[:] = self._quotient(p, i, self._plan[_TARGET, i], values)
         self.is_rough = True
+        if self._bends(p, i, values, row, 0.5):  # It is noise, which a longer step feels less.
+            self._rescale(p, i, longest / abs(step))
+            row[:] = first
 
 
 def _is_across_jump(row: Floats, opposite: Floats) -> bool:
