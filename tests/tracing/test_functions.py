@@ -179,6 +179,7 @@ np.multiply(np.matrix(x), V).sum(1); np.matrix(square(x)).I[:, 1]; np.matrix(squ
 np.ma.sum(MASKED * x); np.ma.masked_invalid(np.log(x - 1)).mean(); x.view(complex); pdist(M(x))
 squareform(pdist(M(x), "sqeuclidean")); cdist(M(x), B.T); special.ndtri(x / 2); special.i0(x[0])
 special.jv(2, x); special.kv(1.5, x); special.gammainc(2, x); special.erfinv(x / 2); special.i0e(x)
+special.lambertw(x).real; abs(special.lambertw(-x, k=-1)); special.lambertw(-1 - x).imag
 special.i1(x) + special.k0(x) * special.k1(x) + special.exp1(x) + special.iv(COUNTS, x[0])
 stats.norm.ppf(0.9, x[0], x[1]); stats.vonmises.logpdf(V, x[0]); stats.norm.nnlf(x[:2], V)
 (pd.Series(x[:6], index=list("zyxwvu")) * FRAME[0]).iloc[0]; FRAME.T @ pd.Series(x[:6], [*"zyxwvu"])

@@ -9,7 +9,7 @@ from scipy import special
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.array import as_array
 from fastada.tracing.arrays.base import RULES, Unknown, call, contents
-from fastada.tracing.arrays.complexes import shape_of
+from fastada.tracing.arrays.complexes import Complex, shape_of
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.record import program
 from fastada.tracing.record.regions import ACTIVE
@@ -53,4 +53,20 @@ def _apply(function: Function, *args: Any) -> Any:
     )
 
 
+def _lambert_part(part: Function, branch: int, x: np.ndarray) -> tuple:
+    w = special.lambertw(x, branch)
+    return part(w), lambda g: (g * part(np.exp(-w) / (1 + w)),)
+
+
+def _lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
+    if isinstance(z, Complex) or not isinstance(k, int) or tol > 1e-8:
+        return Unknown("calls lambertw in a form that is not traced")
+    real, imaginary = (
+        step(partial(_lambert_part, part, k), z, shapes=[shape_of(z)], structure=program.DIAGONAL)
+        for part in (np.real, np.imag)
+    )
+    return Complex(real, imaginary)
+
+
+RULES[special.lambertw] = _lambertw
 RULES.update({function: partial(_apply, function) for function in _SLOPES})
