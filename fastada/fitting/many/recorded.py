@@ -6,6 +6,7 @@ sees its whole grid whichever points are left out.
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from fastada.backends.entries import entry
 from fastada.backends.python.intrinsics import array_at, call_at
 from fastada.backends.tiers import tiered
+from fastada.fitting.data.observations import read_observations
 from fastada.fitting.data.parameters import Model
 from fastada.fitting.data.points import Floats, clean, is_finite
 from fastada.fitting.many.job import Job
@@ -36,10 +38,7 @@ class RecordedModel:
     """Takes the place of a `Summand`. Raises `Untraceable`."""
 
     def __init__(self, job: Job) -> None:
-        stack, table = job.stack, job.stack.tables.x
-        if not table.is_shared or table.mask or not is_finite(x := table.floats(0, 1)):
-            raise Untraceable("the model is not elementwise, and xdata has gaps or differs by fit")
-        x = stack.model_x(x.reshape(stack.x_rows, stack.points))
+        stack, x = job.stack, _whole_x(job.stack)
         self._function = TracedVector(Signature(Adapted(_spread, job.model), (x,)), is_reused=True)
         self._free, self._loss, self._points = stack.free, job.options.loss, stack.points
         start = self._traced_start(stack)
@@ -112,6 +111,19 @@ def took_another_branch(job: tuple[Any, ...]) -> bool:
     flag = job[1][4]
     failed, flag[0] = bool(flag[0]), 0.0
     return failed
+
+
+def _whole_x(stack: Stack) -> Any:
+    """Return the one x that the model takes in every fit."""
+    table = stack.tables.x
+    if not stack.x_rows:  # No table holds it, so its gaps are found as in `curve_fit`.
+        with suppress(ValueError):
+            data = read_observations(stack.xdata, np.zeros(stack.points), None, "omit")
+            if data.points.keep is None:
+                return data.model_input()[0]
+    elif table.is_shared and not table.mask and is_finite(x := table.floats(0, 1)):
+        return stack.model_x(x.reshape(stack.x_rows, stack.points))
+    raise Untraceable("the model is not elementwise, and xdata has gaps or differs by fit")
 
 
 def _spread(model: Model, parameters: Any, x: Any) -> Any:
