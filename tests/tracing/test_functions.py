@@ -176,7 +176,8 @@ np.linalg.det(np.outer(x[:2], x[2:4]) * [1, 0] + x[4] * np.diag([1, 0]))
 special.ellipk(np.zeros(12)) * x; special.comb(5, x > 1) * x
 np.matrix(B) * np.matrix(M(x)); MATRIX * M(x); M(x) * MATRIX; (np.matrix(x[:3]) * MATRIX.T)[0, 1]
 np.multiply(np.matrix(x), V).sum(1); np.matrix(square(x)).I[:, 1]; np.matrix(square(x)) ** 2
-np.ma.sum(MASKED * x); np.ma.masked_invalid(np.log(x - 1)).mean(); x.view(complex); pdist(M(x))
+np.ma.sum(MASKED * x); np.ma.std(MASKED * x)
+np.ma.masked_invalid(np.log(x - 1)).mean(); x.view(complex); pdist(M(x))
 squareform(pdist(M(x), "sqeuclidean")); cdist(M(x), B.T); special.ndtri(x / 2); special.i0(x[0])
 special.jv(2, x); special.kv(1.5, x); special.gammainc(2, x); special.erfinv(x / 2); special.i0e(x)
 special.lambertw(x).real; abs(special.lambertw(-x, k=-1)); special.lambertw(-1 - x).imag

@@ -1,6 +1,7 @@
 """The stand-in for a pandas object or a masked array: an array whose reductions skip NaN."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -215,3 +216,6 @@ HANDLERS[TABLE] = _apply
 RULES[np.ma.array] = RULES[np.ma.masked_array] = _masked
 RULES[np.ma.masked_where] = lambda condition, a: _masked(a, condition)
 RULES[np.ma.masked_invalid] = lambda a: _masked(a, ~call(np.isfinite, a))
+for _name in "sum", "mean", "std", "var":  # In older NumPy these are objects that hide their code.
+    RULES[getattr(np.ma, _name)] = partial(call, getattr(np, _name))
+    _SKIPPING[getattr(np.ma, _name)] = _SKIPPING[getattr(np, _name)]

@@ -61,7 +61,8 @@ def share(original: object, stand_in: Any) -> Any:
 
 
 def is_function(value: object) -> bool:
-    return inspect.isroutine(value) or isinstance(value, np.ufunc) or hasattr(value, "__wrapped__")
+    kinds = np.ufunc, type(np.ma.sum)  # In older NumPy the latter is a class of its own.
+    return inspect.isroutine(value) or isinstance(value, kinds) or hasattr(value, "__wrapped__")
 
 
 def stand_in(value: Any) -> Any:
