@@ -200,3 +200,15 @@ def test_a_simulation_that_draws_random_numbers_is_solved_or_refused(offset):
     assert len(solved) >= 3
     np.testing.assert_allclose((solved - expected) / np.sqrt(covariance.diagonal()), 0, atol=0.5)
     assert all(result.success or "own noise" in result.message for result in results)
+
+
+def test_a_trial_at_which_a_solver_gives_up_is_stepped_back_from():
+    trials = []
+
+    def model(t, height, rate):
+        trials.append(rate)
+        return (height * np.exp(-rate * t))[: len(t) if rate > 0.1 else 30]
+
+    popt = curve_fit(model, T, 5 * np.exp(-0.3 * T), [1, 1.5], epsfcn=1e-16)[0]
+    assert min(trials) <= 0.1
+    np.testing.assert_allclose(popt, [5, 0.3], 1e-6)

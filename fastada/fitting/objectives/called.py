@@ -51,16 +51,14 @@ class CalledModel:
     def __call__(self, free: Floats) -> Floats:
         if free.tolist() == self._start:
             return self.first
-        result = self._model(self.x, *self.arguments(free))
-        return result if self._is_plain else self._tidied(result)
+        return self._at_trial(self._model(self.x, *self.arguments(free)))
 
     def with_each_moved(self, free: Floats, targets: Floats, out: Floats) -> None:
         """Fill row k of `out` with the values when only parameter k moves, to its target."""
         model, x, arguments = self._model, self.x, self.arguments(free)
         for k, i in enumerate(self._free):
             kept, arguments[i] = arguments[i], targets[k]
-            result = model(x, *arguments)
-            out[k], arguments[i] = result if self._is_plain else self._tidied(result), kept
+            out[k], arguments[i] = self._at_trial(model(x, *arguments)), kept
 
     def arguments(self, free: Floats) -> list[np.float64]:
         """Return all the parameters as NumPy's scalars, which overflow quietly, as in SciPy."""
@@ -74,6 +72,11 @@ class CalledModel:
             bad = np.isfinite(self.first).argmin()
             point, value = offset + bad, self.first[bad]
             raise BadStart(f"the model is not finite at p0: it gives {value} at point {point}")
+
+    def _at_trial(self, result: Any) -> Floats:
+        if type(result) is np.ndarray and 1 != result.size < self._size:
+            result = np.full(self._size, np.nan)  # As from an ODE solver that gave up.
+        return result if self._is_plain else self._tidied(result)
 
     def _tidied(self, result: Any) -> Floats:
         values = masked_as_nan(result)
