@@ -7,7 +7,7 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 from numba.cuda.simulator.api import jit
 from numba.cuda.simulator.kernel import _get_kernel_context
-from numba.cuda.simulator.kernelapi import FakeCUDALocal
+from numba.cuda.simulator.kernelapi import FakeCUDALocal, FakeCUDAShared
 
 
 class Array(np.ndarray):
@@ -69,6 +69,13 @@ class Program:
             sys.setswitchinterval(interval)
 
 
+def _shared_array(self, shape, dtype):
+    """The simulator's own looks and then stores, so two threads can each get an array."""
+    caller = sys._getframe(1)
+    place = caller.f_code.co_filename, caller.f_lineno
+    return self._allocations.setdefault(place, np.full(shape, np.nan, dtype))
+
+
 def as_package(driver):
     def assemble(entry, signature, capability):
         code = b"%d" % len(driver.programs)
@@ -81,6 +88,7 @@ def as_package(driver):
     cuda.jit = lambda **options: lambda function: function
     cuda.as_cuda_array = lambda array, sync: array
     FakeCUDALocal.array = lambda self, shape, dtype: np.full(shape, np.nan, dtype).view(Array)
+    FakeCUDAShared.array = _shared_array
     package = ModuleType("package")
     vars(package).update(
         allow_named_tuples=lambda *classes: None,
