@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +15,15 @@ from scipy.optimize import OptimizeWarning
 from fastada.fitting.data.forms import Form, as_series
 from fastada.fitting.data.parameters import Model, read_parameters
 from fastada.fitting.messages import MESSAGES
-from fastada.fitting.objectives.losses import POISSON
-from fastada.fitting.options import read_options
-from fastada.fitting.problem import Problem
+from fastada.fitting.objectives.losses import LOSSES, POISSON
+from fastada.fitting.options import Options, read_options
+from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.search.kernels import fit_tier
 from fastada.inputs.bounds import UNBOUNDED
 from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.solvers.status import CONVERGED
+
+T = TypeVar("T")
 
 
 def curve_fit(
@@ -122,22 +124,11 @@ def curve_fit(
     >>> popt.round(1), np.sqrt(np.diag(pcov)).round(2)
     (array([2.5, 1.3]), array([0.01, 0.  ]))
     """
-    options = read_options(method, loss, f_scale, kwargs)
-    parameters = read_parameters(f, p0, bounds, fixed)
-    if not (jac is None or callable(jac) or jac in ("2-point", "3-point", "cs")):
-        raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
-    if options.loss.kind == POISSON and sigma is not None:
-        raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
-    form = Form(f, xdata, ydata, sigma)
-    if (series := as_series(form, loss, is_stack=False)) is not form:
-        if callable(jac):
-            raise ValueError("with jac, ydata must be real and one-dimensional")
-        f, xdata, ydata, sigma = series
-    given = xdata, ydata, sigma, nan_policy
-    problem = _kind_of_problem(given)(f, given, parameters, options, absolute_sigma)
-    problem.require_enough_points(method)
-    tier = fit_tier(problem.points, len(parameters.free), options.method)
-    answer = tier.run(partial(_solve, problem, jac if callable(jac) else None, full_output))
+    form, options = Form(f, xdata, ydata, sigma), read_options(method, loss, f_scale, kwargs)
+    conclude = partial(_as_in_scipy, full_output)
+    answer = solve_curve(
+        conclude, form, p0, absolute_sigma, bounds, method, jac, nan_policy, fixed, options
+    )
     if math.inf in (variances := answer[1].diagonal()).tolist():
         undetermined = np.flatnonzero(np.isinf(variances)).tolist()
         message = "Covariance of the parameters could not be estimated for those at"
@@ -145,15 +136,45 @@ def curve_fit(
     return answer
 
 
-def _solve(problem: Problem, jac: Model | None, full_output: bool) -> tuple[Any, ...]:
-    with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
-        fit = problem.fit(jac)
-        if fit.found.status != CONVERGED:
-            raise RuntimeError(f"Optimal parameters not found: {MESSAGES[fit.found.status]}")
-        popt, pcov = problem.parameters.with_free(fit.found.x), problem.covariance(fit)
-        if not full_output:
-            return popt, pcov
-        return popt, pcov, problem.information(fit), MESSAGES[CONVERGED], 1
+def _as_in_scipy(full_output: bool, problem: Problem, fit: Fit) -> tuple[Any, ...]:
+    if fit.found.status != CONVERGED:
+        raise RuntimeError(f"Optimal parameters not found: {MESSAGES[fit.found.status]}")
+    popt, pcov = problem.parameters.with_free(fit.found.x), problem.covariance(fit)
+    if not full_output:
+        return popt, pcov
+    return popt, pcov, problem.information(fit), MESSAGES[CONVERGED], 1
+
+
+def solve_curve(
+    conclude: Callable[[Problem, Fit], T],
+    form: Form,
+    p0: Any,
+    absolute_sigma: bool,
+    bounds: Any,
+    method: object,
+    jac: Model | str | None,
+    nan_policy: str | None,
+    fixed: Any,
+    options: Options,
+) -> T:
+    """Pose and solve the problem of `curve_fit` or `fit`, and `conclude` in the same tier."""
+    parameters = read_parameters(form.f, p0, bounds, fixed)
+    if not (jac is None or callable(jac) or jac in ("2-point", "3-point", "cs")):
+        raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
+    if options.loss.kind == POISSON and form.sigma is not None:
+        raise ValueError("a Poisson loss takes its variance from the model: leave sigma out")
+    series = as_series(form, LOSSES[options.loss.kind], is_stack=False)
+    if series is not form and callable(jac):
+        raise ValueError("with jac, ydata must be real and one-dimensional")
+    given = series.xdata, series.ydata, series.sigma, nan_policy
+    problem = _kind_of_problem(given)(series.f, given, parameters, options, absolute_sigma)
+    problem.require_enough_points(method)
+
+    def solve() -> T:
+        with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
+            return conclude(problem, problem.fit(jac if callable(jac) else None))
+
+    return fit_tier(problem.points, len(parameters.free), options.method).run(solve)
 
 
 def _kind_of_problem(given: tuple[Any, ...]) -> Callable[..., Problem]:
