@@ -27,6 +27,7 @@ class Parameters(NamedTuple):
     free: NDArray[np.intp]
     lower: Floats | float
     upper: Floats | float
+    is_default: bool = False  # No p0 was given, so the start says nothing about the answer.
 
     def with_free(self, values: Floats) -> Floats:
         """Return all the parameters, given the free ones."""
@@ -60,7 +61,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
         raise TypeError(f"the model must be callable, got {model!r}")
     start = _read_start(model, p0)
     if bounds is UNBOUNDED and fixed is None:
-        return Parameters(start, np.arange(len(start)), *UNBOUNDED)
+        return Parameters(start, np.arange(len(start)), *UNBOUNDED, p0 is None)
     lower, upper = np.empty(len(start)), np.empty(len(start))
     lower[:], upper[:] = read_sides("bounds", sides_of(bounds), start.shape)
     if p0 is None:
@@ -82,7 +83,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
         hint = "" if fixed is None else ". " + _FORM_OF_FLAGS.format("fixed")
         raise ValueError(f"every parameter is fixed: there is nothing to fit{hint}")
     indices = np.array(free)
-    return Parameters(start, indices, lower[indices], upper[indices])
+    return Parameters(start, indices, lower[indices], upper[indices], p0 is None)
 
 
 def signature_of(model: Model) -> inspect.Signature:
