@@ -4,7 +4,7 @@ from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeWarning
 
 from fastada.fitting.data.forms import Form, as_series
-from fastada.fitting.data.parameters import Model, read_parameters
+from fastada.fitting.data.named import read_named
+from fastada.fitting.data.parameters import Model
 from fastada.fitting.messages import MESSAGES
 from fastada.fitting.objectives.losses import LOSSES, POISSON
 from fastada.fitting.options import Options, read_options
@@ -30,7 +31,7 @@ def curve_fit(
     f: Model,
     xdata: Any,
     ydata: ArrayLike,
-    p0: ArrayLike | None = None,
+    p0: ArrayLike | Mapping[str, float] | None = None,
     sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
@@ -59,7 +60,7 @@ def curve_fit(
     ydata : array_like of shape (m,)
         Points that are masked here, in `xdata` or in `sigma` are left out. It may be complex, or
         have the shape of a grid in `xdata`, as from `np.meshgrid`.
-    p0 : array_like, optional
+    p0 : array_like or dict, optional
         The start. By default ones, counted from the signature of `f`.
     sigma : scalar, array of shape (m,) or (m, m), optional
         The standard deviations of `ydata`, or its covariance matrix.
@@ -67,8 +68,9 @@ def curve_fit(
         Whether to take `sigma` as it is, or scale it to match the residuals.
     check_finite : bool, optional
         Has no effect: the data are always checked, within the first pass.
-    bounds : (lower, upper) or `scipy.optimize.Bounds`
-        Each side is a number, or one for each parameter. Equal bounds fix a parameter.
+    bounds : (lower, upper), `scipy.optimize.Bounds` or dict
+        Each side is a number, or one for each parameter. A dict has a pair for any of the names.
+        Equal bounds fix a parameter.
     method : str, optional
         The rule whose rate sets the damping: "adadelta" (the default), "rmsprop",
         "centered-rmsprop", "adagrad" or "adam". SciPy's "lm", "trf" and "dogbox" mean the default.
@@ -158,7 +160,7 @@ def solve_curve(
     options: Options,
 ) -> T:
     """Pose and solve the problem of `curve_fit` or `fit`, and `conclude` in the same tier."""
-    parameters = read_parameters(form.f, p0, bounds, fixed)
+    parameters = read_named(form.f, p0, bounds, fixed)
     if not (jac is None or callable(jac) or jac in ("2-point", "3-point", "cs")):
         raise ValueError(f"jac must be callable, '2-point', '3-point' or 'cs', got {jac!r}")
     if options.loss.kind == POISSON and form.sigma is not None:
