@@ -9,7 +9,7 @@ DEFAULT_RULE = "adadelta"
 UNLIMITED = 2**62
 
 
-def read_rule(method: object, defaults: tuple[str, ...] = (), hint: str = "") -> str:
+def read_rule(method: object, defaults: tuple[str, ...] = ()) -> str:
     """Return the name of a rule. None, and the names in `defaults`, stand for the default."""
     # `fastada.methods.adadelta` names a method as well as "adadelta" does.
     name = getattr(method, "rule_name", method)
@@ -17,7 +17,7 @@ def read_rule(method: object, defaults: tuple[str, ...] = (), hint: str = "") ->
     if name is None or name in defaults:
         return DEFAULT_RULE
     if not isinstance(name, str) or name not in RULES:
-        raise ValueError(f"method must be one of {(*RULES, *defaults)}, got {method!r}{hint}")
+        raise ValueError(f"method must be one of {(*RULES, *defaults)}, got {method!r}")
     return name
 
 

@@ -93,19 +93,24 @@ class Gradient:
 
         centre = x.reshape(-1).view(np.float64)
         require_few_enough(centre.size)
-        steps = EPS ** (1 / 3) * np.where(
-            centre == 0, 1.0, abs(centre).clip(1e-3 * abs(centre).max())
-        )
-        ends = np.array([centre - steps, centre + steps]).clip(*self.bounds or (-np.inf, np.inf))
-        value, gradient, point = at(centre), np.zeros(centre.size), centre.copy()
+        value = at(centre)
         if math.isfinite(value) and not math.isclose(at(centre), value, rel_tol=1e-12):
             raise ValueError(f"fun is random and has no differences, but {self.reason}")
-        for i, (low, high) in enumerate(ends.T):
-            if low < high:
-                point[i] = high
-                rise, point[i] = at(point), low
-                gradient[i], point[i] = (rise - at(point)) / (high - low), centre[i]
-        return value, gradient
+        return value, central_differences(at, centre, self.bounds)
+
+
+def central_differences(
+    fun: Callable[[FloatArray], float], x: FloatArray, bounds: Box | None
+) -> FloatArray:
+    steps = EPS ** (1 / 3) * np.where(x == 0, 1.0, abs(x).clip(1e-3 * abs(x).max()))
+    ends = np.array([x - steps, x + steps]).clip(*bounds or (-np.inf, np.inf))
+    gradient, point = np.zeros(x.size), x.copy()
+    for i, (low, high) in enumerate(ends.T):
+        if low < high:
+            point[i] = high
+            rise, point[i] = fun(point), low
+            gradient[i], point[i] = (rise - fun(point)) / (high - low), x[i]
+    return gradient
 
 
 def value_and_grad(fun: Callable[..., object]) -> Gradient:

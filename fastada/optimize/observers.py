@@ -28,42 +28,54 @@ class Observer:
     def __init__(self, callback: Callable[..., Any] | None, settings: Settings) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, got {callback!r}")
-        self._callback = callback
+        self._callback, self._settings = callback, settings
         self._wants_result = callback is not None and takes_result(callback)
-        self._records: list[_Iteration] | None = [] if settings.history else None
-        self._bar = progress_bar(settings.disp, desc=settings.method)
+        self._records: list[_Iteration] | None = [] if settings.keeps_history else None
+        self._bar = progress_bar(True, desc=settings.method) if settings.disp else None
 
     def __call__(self, session: Session) -> bool:
         """Return True if the callback asks to stop."""
         (x, value), run = session.latest(), session.runs[0]
+        return self.see(x, value, int(run["nit"]), int(run["nfev"]))
+
+    def see(self, x: Array, value: float, nit: int, nfev: int) -> bool:
         if self._records is not None:
-            kept = np.array(x) if x.size <= MAX_RECORDED_VARIABLES else None
-            self._records.append(_Iteration(value, run["nfev"], kept))
-        self._bar.set_postfix_str(f"fun={value:.10g}", refresh=False)
-        self._bar.update()
+            is_kept = x.size <= MAX_RECORDED_VARIABLES or "return_all" in self._settings.options
+            self._records.append(_Iteration(value, nfev, np.array(x) if is_kept else None))
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"fun={value:.10g}", refresh=False)
+            self._bar.update()
+        if self._callback is None:
+            return False
+        state = OptimizeResult(x=x.copy(), fun=value, nit=nit, nfev=nfev)
+        is_trust_constr = self._settings.named == "trust-constr"
         try:
-            if self._callback and self._wants_result:
-                state = OptimizeResult(x=x.copy(), fun=value, nit=int(run["nit"]))
-                self._callback(intermediate_result=state)
-            elif self._callback:
-                self._callback(x.copy())
+            if self._wants_result:
+                answer = self._callback(intermediate_result=state)
+            else:
+                answer = self._callback(state.x, *[state] * is_trust_constr)
         except StopIteration:
             return True
-        return False
+        return is_trust_constr and bool(answer)
 
     def close(self) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()
 
-    def history(self, x: Array) -> OptimizeResult:
-        """Return the record, with one entry an iteration, of a run that ended at `x`."""
-        records = self._records or []
-        history = OptimizeResult(
-            fun=np.array([record.fun for record in records], float),
-            nfev=np.array([record.nfev for record in records], int),
-        )
-        if x.size <= MAX_RECORDED_VARIABLES:
-            history["x"] = np.array([record.x for record in records]).reshape(-1, *x.shape)
-        return history
+    def report(self, start: Array, x: Array) -> dict[str, object]:
+        """Return the entries that were asked for, of a run from `start` that ended at `x`."""
+        records, entries = self._records or [], dict[str, object]()
+        if self._settings.options.get("return_all"):
+            path = [record.x for record in records]
+            entries["allvecs"] = [np.array(start, x.dtype), *path[:-1], x.copy()][: len(path) + 1]
+        if self._settings.history:
+            entries["history"] = history = OptimizeResult(
+                fun=np.array([record.fun for record in records], float),
+                nfev=np.array([record.nfev for record in records], int),
+            )
+            if x.size <= MAX_RECORDED_VARIABLES:
+                history["x"] = np.array([record.x for record in records]).reshape(-1, *x.shape)
+        return entries
 
 
 def progress_bar(shown: bool, **options: Any) -> Any:

@@ -13,6 +13,7 @@ from fastada.backends.stamps import Recipe
 from fastada.backends.tiers import Tier, is_plain
 from fastada.inputs.arrays import Array, FloatArray, as_numbers, as_reals
 from fastada.inputs.bounds import Box
+from fastada.optimize.conventions import TOLERANCES
 from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver, solver_tier
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
@@ -28,6 +29,7 @@ from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 Loop = Callable[["Session", bool], int]
 
 UNUSABLE_START = "x0 must be finite and not empty"
+_MAY_CHANGE = "maxiter", "maxfun", "tol", "disp", "history", "return_all", "difference_step"
 
 
 class Session(Reader):
@@ -164,7 +166,7 @@ class Session(Reader):
             and np.array_equal(paused["vectors"][bounds : bounds + 2], self.work[LOWER : UPPER + 1])
         ):
             raise ValueError("resume needs the same method, bounds, kind of jac and shape of x0")
-        for name in asked.options.keys() - {"maxiter", "maxfun", "tol", "disp", "history"}:
+        for name in asked.options.keys() - {*_MAY_CHANGE, *TOLERANCES}:
             if asked.options[name] != earlier.get(name):
                 raise ValueError(f"a resumed run cannot change the option {name!r}")
         kept = {k: v for k, v in earlier.items() if k not in ("maxiter", "maxfun")}
@@ -178,7 +180,7 @@ class Session(Reader):
             self.work = self._resized_work(rows)
         self._plain = paused.get("plain")
         recall(paused, self.control, self.runs, self.work)
-        for name in ("tol", "maxiter", "maxfun"):
+        for name in ("tol", "rough_tol", "fatol", "gtol", "xatol", "maxiter", "maxfun"):
             self.runs[name] = limits[name]
 
     def _resized_work(self, rows: int) -> Any:

@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import OptimizeWarning
 
-from fastada.inputs.options import read_limit, read_rule, whole_number
+from fastada.inputs.options import DEFAULT_RULE, read_limit, read_rule, whole_number
+from fastada.optimize.conventions import (
+    METHODS,
+    TOLERANCES,
+    relative_tolerances,
+    scipys_name,
+    translate,
+)
 from fastada.optimize.objective import Source
 from fastada.rules import RULES, Rule
 from fastada.rules.element import VECTOR_SIZE
@@ -22,11 +29,10 @@ from fastada.solvers.state import CENTRAL, EPS, MAX_PAIRS
 
 _GENERAL = {
     *("control", "tol", "maxiter", "maxfun", "memory", "maximize", "weight_decay"),
-    *("disp", "history", "resume"),
+    *("disp", "history", "resume", "return_all", "difference_step", "first_steps", *TOLERANCES),
 }
 # These shape the rule's rate, which every control uses. Its other options set the step.
 _SHAPING = {"rho", "decay", "centered"}
-_NOT_SCIPYS = ". In place of one of SciPy's, leave it out: the default takes quasi-Newton steps."
 _MAX_DRAWS = 1000  # For the means that a noisy run reports at a limit.
 MAX_SCHEDULED = MAX_DIFFERENCED = 10**6
 
@@ -35,7 +41,9 @@ class Settings:
     """A method and its options, checked. Results that release 0.2.0 pickled name this class."""
 
     def __init__(self, method: object, options: Mapping[str, Any]) -> None:
-        self.method = read_rule(method, hint=_NOT_SCIPYS)
+        self.method = read_rule(method, tuple(METHODS))
+        #: The method of SciPy's that was asked for, if any.
+        self.named = scipys_name(method)
         known = _GENERAL | _rule_option_names(self.method)
         if unknown := sorted(options.keys() - known):
             message = f"Unknown solver options: {', '.join(unknown)}"
@@ -43,8 +51,14 @@ class Settings:
         self.options = {k: v for k, v in options.items() if k in known and v is not None}
         self._rule_options = {k: v for k, v in self.options.items() if k not in _GENERAL}
         self.control = self._choose_control()
-        self.disp = bool(self.options.get("disp"))
+        # SciPy's methods print a summary at the end, which costs a run nothing.
+        self.disp = bool(self.options.get("disp")) and not self.named
         self.history = flag("history", self.options.get("history", False))
+        self.keeps_history = self.history or bool(self.options.get("return_all"))
+        #: How far a search without derivatives should look at first: for all variables, or each.
+        self.first_steps = (
+            np.array(self.options["first_steps"]) if "first_steps" in self.options else None
+        )
         self.penalty = self._share_weight_decay()
         self._built: dict[str, tuple[Rule, NDArray[Any]]] = {}
         self._build(self.control)
@@ -120,7 +134,13 @@ class Settings:
         run["precision"], run["weight_decay"] = EPS, self.penalty
         run["sign"] = -1.0 if flag("maximize", given.get("maximize", False)) else 1.0
         run["watch_noise"] = control == "secant" and "control" not in given
-        run["tol"] = NON_NEGATIVE.number("tol", given.get("tol", defaults.tol))
+        tol = defaults.tol
+        if control != "anneal":
+            tol, run["rough_tol"] = relative_tolerances(given, tol)
+            for name in ("fatol", "gtol", "xatol"):
+                run[name] = given.get(name, 0.0)
+            run["difference_step"] = given.get("difference_step", 0.0)
+        run["tol"] = NON_NEGATIVE.number("tol", given.get("tol", tol))
         run["maxiter"] = read_limit("maxiter", given.get("maxiter", defaults.maxiter), 0)
         run["maxfun"] = read_limit("maxfun", given.get("maxfun", math.inf), 1)
         if "memory" in given:
@@ -148,13 +168,19 @@ def default_memory(size: int) -> int:
     return min(max(size + 6, 10), MAX_PAIRS) if size <= 200 else 10
 
 
-def read_settings(method: object, tol: float | None, options: Mapping[str, Any] | None) -> Settings:
-    """Return the settings for `minimize`'s arguments of these names."""
+def read_settings(
+    method: object, tol: float | None, options: Mapping[str, Any] | None, size: int
+) -> Settings:
+    """Return the settings for `minimize`'s arguments of these names, and `size` variables."""
     if not options and tol is None and isinstance(method, str | None):
         return _default_settings(method)
-    options = dict(options or {})
-    options.setdefault("tol", tol)
-    return Settings(method, options)
+    named = scipys_name(method)
+    own = translate(named, {"tol": tol, **(options or {})}, size)
+    # A rule has an `eps` too. That is meant only by one who knows of rules.
+    of_rules = own.keys() & (_rule_option_names(DEFAULT_RULE) - _GENERAL | {"control"})
+    if of_rules == {"eps"} and (named or method is None):
+        own["difference_step"] = POSITIVE.number("eps", np.min(np.abs(own.pop("eps"))))
+    return Settings(method, own)
 
 
 @lru_cache

@@ -8,11 +8,13 @@ from contextlib import closing, nullcontext
 from typing import Any
 
 from numpy.typing import ArrayLike
-from scipy.optimize import OptimizeResult, OptimizeWarning
+from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import all_on_device, is_device_array
 from fastada.backends.jitted import once_numba_is_imported
+from fastada.inputs.arrays import Shaped
 from fastada.inputs.bounds import read_bounds
+from fastada.optimize.hess_inv import MAX_DENSE, Answer
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.objective import (
     Objective,
@@ -23,20 +25,23 @@ from fastada.optimize.objective import (
 from fastada.optimize.observers import Observer
 from fastada.optimize.paused import read_paused
 from fastada.optimize.replay import driver
+from fastada.optimize.result import Result, as_scipys
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
 from fastada.optimize.traced import solve_traced
-from fastada.solvers.state import X
+from fastada.solvers.state import RATE, X
 from fastada.solvers.status import BAD_START, MESSAGES
 from fastada.tracing.function import TracedFunction
 from fastada.tracing.recording import Signature
+
+_MAX_KEPT_NUMBERS = 20_000
 
 
 def minimize(
     fun: Callable[..., Any],
     x0: ArrayLike,
     args: object = (),
-    method: object = "adadelta",
+    method: object = None,
     jac: Callable[..., Any] | bool | str | None = None,
     hess: object = None,
     hessp: object = None,
@@ -59,7 +64,8 @@ def minimize(
     args : tuple, optional
         Further arguments for `fun` and `jac`.
     method : {"adadelta", "rmsprop", "centered-rmsprop", "adagrad", "adam"}, optional
-        The rule that sets each variable's rate.
+        The rule that sets each variable's rate, "adadelta" by default. The name of any of
+        SciPy's methods selects the default, and says how to read that method's options.
     jac : callable, bool, "2-point" or "3-point", optional
         The gradient ``jac(x, *args)``, or True if `fun` returns ``(value, gradient)``. For
         complex x it is ``df/dRe(x) + 1j * df/dIm(x)``. By default `fun` is traced for its
@@ -95,14 +101,16 @@ def minimize(
         resume : OptimizeResult
             Go on from this result, in place of `x0`.
 
-        The rest are those of the method's optimizer object, such as `lr` and `rho`.
+        The rest are SciPy's, such as `ftol` and `gtol`, or those of the rule's optimizer
+        object, such as `lr` and `rho`.
 
     Returns
     -------
     OptimizeResult
         With `x`, `fun`, `jac`, `success`, `status`, `message`, `nit`, `nfev`, `njev`, and
-        the `control` that ran. `derivatives` is "traced", "jac" or "differences", and
-        `reason` says why it is the last.
+        the `method` and `control` that ran. `derivatives` is "traced", "jac" or "differences",
+        and `reason` says why it is the last. `hess_inv` is the true inverse Hessian, worked out
+        when first read: an array, or an operator above 500 variables.
 
     Raises
     ------
@@ -117,31 +125,32 @@ def minimize(
     """
     if constraints is not None and (not isinstance(constraints, tuple | list) or constraints):
         raise ValueError("constraints are not supported, only bounds: try SciPy's SLSQP")
-    if hess is not None or hessp is not None:
-        warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
-    settings = read_settings(method, tol, options)
     kind = Session
     if is_device_array(x0):
         from fastada.optimize.cuda import DeviceSession
 
         kind = DeviceSession
-    start, earlier = _read_start(kind, x0, settings)
+    start = kind.read_start(x0)
+    settings = read_settings(method, tol, options, start.size)
+    if (hess is not None or hessp is not None) and not settings.named:
+        warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
+    if (earlier := _result_to_resume(x0, start, settings)) is not None:
+        start = kind.read_start(earlier.x)
     objective = read_objective(fun, jac, args)
-    if not objective.has_gradient:
-        _warn_of_scipys_eps(settings)
     reason = why_not_traced(objective, jac) or (None if kind is Session else "x0 is on a GPU")
-    is_resumed = earlier is not None and "state" in earlier
-    was_traced = is_resumed and earlier.get("derivatives") == "traced"
-    if was_traced and reason:
-        raise ValueError("resume needs the same kind of jac")
-    if is_resumed and not was_traced:
-        reason = reason or earlier.get("reason") or "the run was paused while it took differences"
+    paused = earlier if earlier is not None and "state" in earlier else {}
+    if paused.get("derivatives") == "traced":
+        if reason:
+            raise ValueError("resume needs the same kind of jac")
+    elif paused:
+        reason = reason or paused.get("reason") or "the run was paused while it took differences"
     session = kind(
         settings, start, read_bounds(bounds, start), objective.source if reason else True
     )
-    if is_resumed:
-        session.resume(read_paused(earlier.state))
-    is_observed = callback is not None or settings.disp or settings.history
+    if paused:
+        session.resume(read_paused(paused["state"]))
+    is_observed = callback is not None or settings.disp or settings.keeps_history
+    function = None
     with (
         session.choose_tier() if reason else session.choose_tier((driver,)),
         closing(Observer(callback, settings)) if is_observed else nullcontext() as observer,
@@ -154,9 +163,11 @@ def minimize(
             status, reason = solve_traced(session, function, (), observer)
         result = _finish(session, status)
     result.update(describe_derivatives(objective, reason))
-    if observer and settings.history:
-        result["history"] = observer.history(session.view(X))
-    return result
+    if kind is Session and session.control != "anneal":
+        result["hess_inv"] = _answer(session, result, objective, None if reason else function)
+    if observer:
+        result.update(observer.report(start, session.view(X)))
+    return as_scipys(result, settings)
 
 
 def _loop(objective: Objective, session: Session) -> Loop:
@@ -167,33 +178,42 @@ def _loop(objective: Objective, session: Session) -> Loop:
     return compiled_loop(objective)
 
 
-def _warn_of_scipys_eps(settings: Settings) -> None:
-    if settings.options.keys() & {"eps", "lr", "control"} == {"eps"}:
-        warnings.warn(
-            "eps is the rule's constant, and selects its published fixed-rate steps. SciPy's "
-            "finite-difference step needs no setting: leave eps out, or give lr too.",
-            OptimizeWarning,
-            stacklevel=3,
-        )
-
-
-def _read_start(kind: type[Session], x0: object, settings: Settings) -> tuple[Any, Any]:
-    """Return the start, and the result that it is taken from, if the run is resumed."""
+def _result_to_resume(x0: object, start: Shaped, settings: Settings) -> OptimizeResult | None:
     # Kept there, each result would hold on to all before it.
     earlier = settings.options.pop("resume", None)
-    start = kind.read_start(x0)
     if earlier is None:
-        return start, None
+        return None
     if not isinstance(earlier, OptimizeResult) or earlier.x.shape != start.shape:
         raise ValueError("resume must be an earlier result, with x of the shape of x0")
     all_on_device({"x0": x0, "the result to resume": earlier.x})
-    return kind.read_start(earlier.x), earlier
+    return earlier
 
 
-def _finish(session: Session, status: int) -> OptimizeResult:
+def _answer(
+    session: Session, result: Result, objective: Objective, traced: TracedFunction | None
+) -> Answer:
+    if traced:  # A small record is kept, and stays right if the objective's closure is rebound.
+        del traced.recordings[1:]
+        if traced.recordings and traced.recordings[0].record.size > _MAX_KEPT_NUMBERS:
+            traced.recordings.clear()
+    run, named = session.runs[0], session.settings.named
+    has_rates = session.size > MAX_DENSE and session.control == "secant" and result.nit
+    return Answer(
+        objective,
+        traced,
+        result.x.copy(),
+        result.fun,
+        session.bounds,
+        weight_decay=run["sign"] * run["weight_decay"],
+        rates=session.work[RATE].copy() if has_rates else None,
+        acts_as_operator=named == "l-bfgs-b" if named else session.bounds is not None,
+    )
+
+
+def _finish(session: Session, status: int) -> Result:
     if status == BAD_START:
         raise ValueError(f"{MESSAGES[BAD_START]} Its value there is {session.runs['value'][0]}.")
-    return session.result(status)
+    return Result(session.result(status))
 
 
 def _register_with_numba() -> None:

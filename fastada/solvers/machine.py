@@ -15,7 +15,7 @@ from fastada.solvers.fixed import FixedRun
 from fastada.solvers.points import copy_row, count_nonfinite, fill_row, want_gradient
 from fastada.solvers.records import dtype_of
 from fastada.solvers.secant import SecantRun
-from fastada.solvers.state import START, TRIAL, TRIAL_G, Core, G, Work, X
+from fastada.solvers.state import DIFFERENCE, START, TRIAL, TRIAL_G, Core, G, Work, X
 from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, LIMIT, NOISY
 from fastada.solvers.stochastic.anneal import AnnealRun
 from fastada.solvers.termination.noise import answers_differently
@@ -134,5 +134,7 @@ def _note_start(run: Core, w: Work, value: float) -> None:
     if run.differencing:
         fill_row(w, TRIAL_G, math.nan)
         guess_differences(w, run.precision ** (1 / 3))
+        if run.difference_step > 0.0:
+            fill_row(w, DIFFERENCE, run.difference_step)
     copy_row(w, TRIAL_G, G)
     want_gradient(run, True)

@@ -76,6 +76,7 @@ from fastada.solvers.termination.taylor import (
 )
 from fastada.solvers.termination.tolerance import (
     is_negligible,
+    is_rough_answer,
     is_zero,
     value_scale,
 )
@@ -256,6 +257,8 @@ def _plan(run: SecantRun, w: Work) -> int:
         combine(w, DIRECTION, length, 0.0, DIRECTION)
         own.slope *= length
         return _SEARCH
+    if run.rough_tol and is_rough_answer(run, w, max(gain, -run.search.slope * run.search.length)):
+        return CONVERGED
     tol = (_LATE_AT_ZERO if gain >= 0.01 * abs(run.value) else _LATE) * run.tol
     if own.coarse:
         tol = max(tol, _FORWARD_LIMIT)

@@ -52,6 +52,14 @@ class Core:
     """The caller's settings, and how far the run has got."""
 
     tol: float
+    #: SciPy's absolute tolerances, on the value, the gradient and x. Zero is none.
+    fatol: float
+    gtol: float
+    xatol: float
+    #: If the caller wants only a rough answer, the relative gain at which to stop without a check.
+    rough_tol: float
+    #: The first step of the finite differences, or zero to go by x.
+    difference_step: float
     #: The relative rounding of the objective's type.
     precision: float
     #: -1 to maximize.

@@ -123,7 +123,7 @@ def test_an_exception_propagates_unchanged(error):
         ({"bounds": [(0, 1)] * 3}, "do not fit"),
         ({"bounds": [(0, 1, 2)] * 2}, "pair"),
         ({"x0": [1j, 0], "bounds": [(0, 1)] * 2}, "real x0"),
-        ({"method": "bfgs"}, "method must be"),
+        ({"method": "newton"}, "method must be"),
         ({"callback": 3}, "callback"),
         ({"tol": -1}, "tol"),
         ({"options": {"maxiter": -2.5}}, "maxiter"),

@@ -195,11 +195,3 @@ def test_under_lmfit():
     result = fitter.scalar_minimize(method=fastada.methods.adadelta)
     assert result.success
     assert result.chisqr == pytest.approx(fitter.leastsq().chisqr, rel=1e-8)
-
-
-def test_scipys_method_and_eps_are_explained():
-    assert fastada.minimize(rosen, [0.0, 0.0], method=None).success
-    with pytest.raises(ValueError, match="leave it out"):
-        fastada.minimize(rosen, [0.0, 0.0], method="L-BFGS-B")
-    with pytest.warns(scipy.optimize.OptimizeWarning, match="finite-difference step"):
-        fastada.minimize(rosen, [0.0, 0.0], options={"eps": 1e-8, "maxiter": 1})

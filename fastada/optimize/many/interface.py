@@ -36,7 +36,7 @@ def minimize_many(
     x0: ArrayLike,
     args: object = (),
     batched_args: object = (),
-    method: object = "adadelta",
+    method: object = None,
     jac: Callable[..., Any] | bool | str | None = None,
     bounds: object = None,
     tol: float | None = None,
@@ -81,9 +81,6 @@ def minimize_many(
     array([[1.],
            [2.]])
     """
-    settings = read_settings(method, tol, options)
-    if unusable := sorted(settings.options.keys() & {"history", "resume"}):
-        raise ValueError(f"minimize_many has no option {unusable[0]!r}")
     args, batched_args = as_arguments(args), as_arguments(batched_args)
     gpu = choose_gpu(device, {"x0": x0, "args": args, "batched_args": batched_args})
     starts = as_numbers("x0", on_host("x0", x0))
@@ -91,6 +88,9 @@ def minimize_many(
     size = math.prod(starts.shape[1:])
     if size == 0:
         raise ValueError(f"x0 of shape {starts.shape} has no variables")
+    settings = read_settings(method, tol, options, size)
+    if unusable := sorted(settings.options.keys() & {"history", "resume", "return_all"}):
+        raise ValueError(f"minimize_many has no option {unusable[0]!r}")
     objective = read_objective(fun, jac, args)
     batched = tuple(_read_batched(array, len(starts)) for array in batched_args)
     sides = read_bounds(bounds, starts, leading=1)

@@ -122,7 +122,7 @@ def minimize_sum(
         table=table,
         x0=start,
         bounds=read_bounds(bounds, start),
-        settings=read_settings(method, None, options),
+        settings=read_settings(method, None, options, start.size),
         tol=0.1 if tol is None else NON_NEGATIVE.number("tol", tol),
         batch_size=None if batch_size is None else whole_number("batch_size", batch_size, 1),
         seed=int(np.random.default_rng(rng).integers(2**63)),
@@ -174,5 +174,5 @@ def _run(
     if status == LIMIT:
         result["message"] = _AT_LIMIT
     if observer and job.settings.history:
-        result["history"] = observer.history(result.x)
+        result.update(observer.report(job.x0, result.x))
     return result

@@ -157,7 +157,8 @@ def _allowed(run: Core, own: Bundle) -> float:
     if run.differencing:
         least = max(least, min(own.resolution, 5e-7 * abs(run.value)))
         zero = max(zero, min(own.resolution, 1e-6 * fall))
-    return max(run.tol * value_scale(run), least, zero if abs(run.value) <= zero else 0.0)
+    asked = max(run.tol * value_scale(run), zero if abs(run.value) <= zero else 0.0)
+    return max(min(asked, run.fatol) if run.fatol > 0.0 else asked, least)
 
 
 def _blur(run: Core, own: Bundle) -> float:

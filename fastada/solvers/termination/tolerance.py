@@ -5,7 +5,7 @@ import math
 from fastada.backends.vectors import lanes, summing_op
 from fastada.solvers.lbfgs.matrix import Matrix, square_over_rates
 from fastada.solvers.points import value_noise
-from fastada.solvers.state import DIRECTION, SIZE, START, Core, Work, X
+from fastada.solvers.state import DIRECTION, FREE, SIZE, START, Core, G, Work, X
 
 GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
 
@@ -47,6 +47,8 @@ def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, u
 
     `unit` is the typical size of a variable at the start.
     """
+    if _exceeds_absolute(run, w, gain, max(tol / run.tol, 1.0) if run.tol > 0.0 else 1.0):
+        return False
     if gain <= tol * value_scale(run):
         return True
     # At a minimum of zero the gain is the whole value, so x has to tell.
@@ -60,6 +62,30 @@ def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, u
     # In a * exp(k * t) with k too large, the right a only looks like zero: k is still at work.
     settled = nonzero == 0.0 or gain <= tol ** (4 / 3) * scale
     return settled and gain <= tol * max(fall, 1e-17 * scale)
+
+
+def is_rough_answer(run: Core, w: Work, gain: float) -> bool:
+    """SciPy's test, that a step gains under ``tol * max(|f|, 1)``, made safe in small units."""
+    scale = max(value_scale(run), min(1.0, run.first_value - run.value))
+    gain *= 10.0  # The later steps add to it.
+    return gain <= run.rough_tol * scale and not _exceeds_absolute(run, w, gain, 1.0)
+
+
+def _exceeds_absolute(run: Core, w: Work, gain: float, slack: float) -> bool:
+    """Whether any absolute tolerance is not met. `slack` is on the value, so its root is on x."""
+    if 0.0 < slack * run.fatol < gain:
+        return True
+    root = math.sqrt(slack)
+    return run.gtol + run.xatol > 0.0 and _count_over(w, root * run.gtol, root * run.xatol) > 0.0
+
+
+@summing_op
+def _count_over(w: Work, gtol: float, xatol: float) -> float:
+    count = 0.0
+    for i in lanes(w):
+        is_steep = (gtol > 0.0) & (abs(w[G, i]) * w[FREE, i] > gtol)
+        count += 1.0 if is_steep | ((xatol > 0.0) & (abs(w[DIRECTION, i]) > xatol)) else 0.0
+    return count
 
 
 @summing_op

@@ -1,0 +1,139 @@
+"""The inverse Hessian of a function at a point, by central differences.
+
+Each step is the one at which the curvature changes least with the step's length, so no units need
+be known. Differences along the axes lose the digits of a narrow valley. They are therefore taken
+again along the eigenvectors found, until the matrix in that basis is well conditioned.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+_EPS = float(np.finfo(np.float64).eps)
+_FIRST_STEP = 1e-4  # Of a variable's size.
+_RATIO = 4.3  # Between steps. It is not round, so rounding errors do not agree by chance.
+_RUNGS = 16  # In either direction: ten orders of magnitude.
+_ACCURATE, _MEASURED = 1e-6, 0.1  # Relative errors: what is sought, and what counts at all.
+_ROUNDS = 3
+
+
+class Step(NamedTuple):
+    vector: Floats
+    #: The second difference over it, and the relative error of that.
+    response: float
+    error: float
+
+
+class Curvature:
+    """Second differences near `x`, from a gradient if there is one, and within the bounds."""
+
+    def __init__(
+        self,
+        value: Callable[[Floats], float],
+        gradient: Callable[[Floats], Floats] | None,
+        x: Floats,
+        bounds: tuple[Floats, Floats],
+    ) -> None:
+        self._value, self._gradient, self.x, self._bounds = value, gradient, x, bounds
+        self.free = np.flatnonzero(bounds[0] < bounds[1])
+        self._at_x = value(x)
+
+    def inverse(self) -> Floats:
+        """Return the inverse Hessian. Where nothing bends, the variance is infinite."""
+        size, free = len(self.x), self.free
+        result = np.zeros((size, size))
+        if not len(free):
+            return result
+        first = np.diag(_FIRST_STEP * np.where(self.x, abs(self.x), 1.0))[free]
+        steps = [self.best_step(vector) for vector in first]
+        units = np.array([abs(step.vector).max() for step in steps])
+        flat: list[Floats] = []
+        for rounds_left in reversed(range(_ROUNDS)):
+            flat += [step.vector for step in steps if step.error > _MEASURED]
+            if not (steps := [step for step in steps if step.error <= _MEASURED]):
+                break
+            roots = np.sqrt([abs(step.response) for step in steps])
+            values, vectors = np.linalg.eigh(self._matrix(steps) / np.outer(roots, roots))
+            directions = (vectors.T / roots) @ [step.vector for step in steps]
+            error = max(_ACCURATE, *(step.error for step in steps))
+            if abs(values).min() > 0.03 or not rounds_left:
+                lost = abs(values) < error
+                flat += list(directions[lost])
+                result = directions[~lost].T / values[~lost] @ directions[~lost]
+                break
+            lengths = np.median(roots) / np.sqrt(np.maximum(abs(values), error))
+            steps = [self.best_step(vector) for vector in directions * lengths[:, None]]
+        for vector in flat:
+            shares = abs(vector[free]) / units
+            loose = free[shares > 1e-3 * shares.max()]
+            result[loose] = result[:, loose] = math.nan
+            result[loose, loose] = math.inf
+        return result
+
+    def best_step(self, first: Floats) -> Step:
+        """Return the multiple of `first` that measures the curvature along it best."""
+        origin = self._measure(first)
+        best = origin._replace(error=math.inf)
+        for ratio in 1 / _RATIO, _RATIO:
+            last = origin
+            for _ in range(_RUNGS):
+                step = self._measure(last.vector * ratio)
+                change = abs(last.response * ratio**2 / step.response - 1) if step.response else 1
+                short = step if ratio < 1 else last
+                error = max(change, short.error) if math.isfinite(change) else math.inf
+                if error < best.error:
+                    best = short._replace(error=error)
+                if best.error <= _ACCURATE:
+                    return best
+                # Rounding only grows towards shorter steps, and truncation towards longer ones.
+                is_past = best.error < 1e-3 and error > 10 * best.error
+                if is_past or (ratio < 1 and step.error > min(best.error, _MEASURED)):
+                    break
+                last = step
+        return best
+
+    def product(self, step: Floats) -> Floats:
+        """Return the Hessian times a short `step`, from the gradient."""
+        assert self._gradient is not None
+        ahead, _, behind = self._around(step)
+        return (self._gradient(ahead) - self._gradient(behind)) / 2
+
+    def _measure(self, step: Floats) -> Step:
+        """Return the second difference, with only the error that rounding is known to give."""
+        if (2 * abs(step) > self._bounds[1] - self._bounds[0]).any():
+            return Step(step, math.nan, 0.0)
+        rounding = _EPS * abs(self.x) @ (step != 0) / abs(step).sum()
+        if self._gradient:
+            response = float(step @ self.product(step))
+        else:
+            response = self._second_difference(step)
+            rounding += 2 * _EPS * abs(self._at_x / response) if response else 0.0
+        return Step(step, response, rounding if response else math.inf)
+
+    def _second_difference(self, step: Floats) -> float:
+        ahead, centre, behind = self._around(step)
+        middle = self._at_x if np.array_equal(centre, self.x) else self._value(centre)
+        return (self._value(ahead) - middle) + (self._value(behind) - middle)
+
+    def _around(self, step: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return three points in line. Next to a bound, the middle one moves in from it."""
+        lower, upper = self._bounds
+        centre = self.x.clip(lower + abs(step), upper - abs(step))
+        return (centre + step).clip(lower, upper), centre, (centre - step).clip(lower, upper)
+
+    def _matrix(self, steps: list[Step]) -> Floats:
+        basis = np.array([step.vector for step in steps])
+        if self._gradient:
+            matrix = np.array([self.product(vector) for vector in basis]) @ basis.T
+            return (matrix + matrix.T) / 2
+        matrix = np.diag([step.response for step in steps])
+        for i, j in zip(*np.tril_indices(len(steps), -1), strict=True):
+            # Half the sum stays where both steps are known to be local and within the bounds.
+            both = 4 * self._second_difference((basis[i] + basis[j]) / 2)
+            matrix[i, j] = matrix[j, i] = (both - matrix[i, i] - matrix[j, j]) / 2
+        return matrix

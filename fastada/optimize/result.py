@@ -1,0 +1,62 @@
+"""The result of `minimize`, with the entries that the callers of SciPy's methods read."""
+
+from collections.abc import ItemsView, Iterator, ValuesView
+from contextlib import suppress
+
+from scipy.optimize import OptimizeResult
+
+from fastada.optimize.hess_inv import Answer, InverseHessianOperator
+from fastada.optimize.settings import Settings
+
+_NEED_THE_OBJECTIVE = Answer, InverseHessianOperator
+_KEY = "hess_inv"
+
+
+class Result(OptimizeResult):
+    """SciPy's result. Until it is read, the entry `hess_inv` holds an `Answer`."""
+
+    def __getitem__(self, key: str) -> object:
+        value = super().__getitem__(key)
+        if isinstance(value, Answer):
+            value = self[key] = value.inverse_hessian()
+        return value
+
+    def get(self, key: str, default: object = None) -> object:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:
+        """Being overridden, this makes ``dict(result)`` read each entry through `__getitem__`."""
+        return super().__iter__()
+
+    def items(self) -> ItemsView[str, object]:
+        return ItemsView(self)
+
+    def values(self) -> ValuesView[object]:
+        return ValuesView(self)
+
+    def __repr__(self) -> str:
+        shown = OptimizeResult(super().items())
+        if isinstance(shown.get(_KEY), Answer):
+            shown[_KEY] = "<worked out when read>"
+        return repr(shown)
+
+    def __copy__(self) -> "Result":
+        return Result(super().items())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """The objective cannot travel, so the matrix goes along, if this is a minimum."""
+        if super().get("success"):
+            with suppress(Exception):  # The answer itself must not be lost.
+                self.get(_KEY)
+        kept = [item for item in super().items() if not isinstance(item[1], _NEED_THE_OBJECTIVE)]
+        return OptimizeResult, (kept,)
+
+
+def as_scipys(result: OptimizeResult, settings: Settings) -> OptimizeResult:
+    """Say what ran, and add what the method that was named would have added or printed."""
+    result["method"] = settings.method
+    if settings.named == "trust-constr":
+        result.update(grad=result.jac, niter=result.nit)
+    if settings.named and settings.options.get("disp"):
+        print(f"{result.message} fun={result.fun:.10g}, nit={result.nit}, nfev={result.nfev}")
+    return result
