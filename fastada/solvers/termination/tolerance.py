@@ -8,6 +8,7 @@ from fastada.solvers.points import value_noise
 from fastada.solvers.state import DIRECTION, FREE, SIZE, START, Core, G, Work, X
 
 GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
+_NEXT = 0.1  # The share of what is left that the next step may be, if there is no check.
 
 
 def value_scale(run: Core) -> float:
@@ -67,8 +68,7 @@ def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, u
 def is_rough_answer(run: Core, w: Work, gain: float) -> bool:
     """SciPy's test, that a step gains under ``tol * max(|f|, 1)``, made safe in small units."""
     scale = max(value_scale(run), min(1.0, run.first_value - run.value))
-    gain *= 10.0  # The later steps add to it.
-    return gain <= run.rough_tol * scale and not _exceeds_absolute(run, w, gain, 1.0)
+    return gain <= _NEXT * run.rough_tol * scale and not _exceeds_absolute(run, w, gain, _NEXT)
 
 
 def _exceeds_absolute(run: Core, w: Work, gain: float, slack: float) -> bool:
