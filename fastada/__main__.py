@@ -12,7 +12,7 @@ from time import perf_counter
 import numba
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import erfcx
+from scipy.special import ellipk, erfcx
 
 import fastada
 from fastada.backends import disk, tiers
@@ -80,8 +80,9 @@ def _decay(x: Floats, height: float, rate: float) -> Floats:
 def _curve_fit() -> None:
     fastada.curve_fit(_decay, _X, _Y)
     fastada.curve_fit(lambda x, a, k: a * erfcx(k * x), _X, _Y)  # The rarer special functions.
-    # `math` cannot be traced, so this model is differenced.
-    fastada.curve_fit(lambda x, a, k: np.array([a * math.exp(-k * t) for t in x]), _X, _Y)
+    fastada.curve_fit(lambda x, a, k: _decay(x - x[0], a, k), _X, _Y)  # Not elementwise.
+    # Compiled code cannot be traced, so this model is differenced.
+    fastada.curve_fit(lambda x, a, k: a * ellipk(-k * x), _X, _Y)
 
 
 def _curve_fit_many() -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastada.backends.tiers import choose_tier, is_plain
 from fastada.fitting.data.observations import (
     Observations,
     fetched,
@@ -19,13 +20,17 @@ from fastada.fitting.data.points import Floats, clean, is_finite
 from fastada.fitting.data.pointwise import is_pointwise
 from fastada.fitting.objectives.called import BadStart, CalledModel
 from fastada.fitting.objectives.differences import Differences
+from fastada.fitting.objectives.kept import is_kept
 from fastada.fitting.objectives.losses import ARCTAN, POISSON
 from fastada.fitting.objectives.models import TracedModel
+from fastada.fitting.objectives.recorded import filler
 from fastada.fitting.objectives.remote import RemotePoints, remote_points
 from fastada.fitting.objectives.stored import ExactJacobian, Jacobian, StoredObjective, whitened
 from fastada.fitting.options import Options
 from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search, UnderLoss
+from fastada.fitting.search.kernels import is_small_fit
+from fastada.fitting.whole import WholeFit
 from fastada.inputs.masks import masked_as_nan
 from fastada.solvers.status import BAD_START
 from fastada.tracing import Untraceable
@@ -84,7 +89,14 @@ class Problem:
         if jac:
             return self.fit_called(jac, "jac was given")
         try:
-            return self._fit_traced()
+            if is_kept(self.model) and (fit := self._fit_recalled()):
+                return fit
+            try:
+                return self._fit_traced()
+            except Untraceable:
+                if self._remote:
+                    raise
+            return self._fit_recorded()
         except Untraceable as error:
             reason = str(error)
         return self.fit_called(None, reason)
@@ -105,6 +117,23 @@ class Problem:
             raise Untraceable("the exact derivatives are not finite at p0")
         traced.confirm(self.parameters.with_free(found.x), nearby=not found.is_clear)
         return Fit(search, found, "traced")
+
+    def _fit_recalled(self) -> Fit | None:
+        if self._remote or is_plain():
+            return None
+        found = self._whole_fit().recall()
+        return found and Fit(*found, "traced")
+
+    def _fit_recorded(self) -> Fit:
+        """Fit a model that works on its arrays as a whole."""
+        trace = self._whole_fit().trace
+        is_small = is_small_fit(self.points.count, len(self.parameters.free))
+        return Fit(
+            *(trace() if is_plain() else choose_tier(is_small, (filler,)).run(trace)), "traced"
+        )
+
+    def _whole_fit(self) -> WholeFit:
+        return WholeFit(self.model, self.data, self.parameters, self.options.loss, self._search)
 
     def fit_called(self, jac: Model | None, reason: str) -> Fit:
         search, found = self._search(self.called_objective(jac))

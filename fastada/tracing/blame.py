@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterable
+from functools import partial
 from traceback import walk_stack, walk_tb
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NoReturn
 
 from fastada.tracing.elementwise.graph import Untraceable
@@ -33,10 +34,20 @@ def explain(error: BaseException) -> str:
 
 
 def definition(function: object) -> str:
-    """Return the first line of a function, a method, a `partial` or a callable object."""
-    function = getattr(function, "func", None) or getattr(function, "function", function)
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    """Return the first line of a function."""
+    code = code_of(function)
     return f"{code.co_filename}, line {code.co_firstlineno}," if code else "the function"
+
+
+def code_of(function: object) -> CodeType | None:
+    """Return the code of a function, a method, a `partial`, an adapter or a callable object."""
+    if code := getattr(function, "__code__", None):
+        return code
+    if isinstance(function, partial):
+        return code_of(function.func)
+    if inner := getattr(function, "__dict__", {}).get("function"):
+        return code_of(inner)
+    return getattr(type(function).__call__, "__code__", None)
 
 
 def _first_of_users(frames: Iterable[tuple[FrameType, int]]) -> str:

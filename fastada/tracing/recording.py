@@ -119,6 +119,20 @@ class Recording:
     def outputs(self) -> Floats:
         return self.program.values[self.output : self.output + self.count]
 
+    def push(self, directions: Floats | None = None) -> Floats:
+        """Return a row J @ d for each direction, by default each axis, at the latest point."""
+        program = self.program
+        rows = np.empty((self.size if directions is None else len(directions), self.count))
+        seed = program.adjoints[FIRST : FIRST + self.size]
+        with np.errstate(all="ignore"):
+            for k, row in enumerate(rows):
+                seed[:] = 0.0 if directions is None else directions[k]
+                if directions is None:
+                    seed[k] = 1.0
+                program.push()
+                row[:] = program.adjoints[self.output : self.output + self.count]
+        return rows
+
     def _run(self) -> tuple[float, Floats] | None:
         program = self.program
         if not program.forward():

@@ -3,12 +3,13 @@
 import numpy as np
 
 from fastada.inputs.masks import masked_as_nan
+from fastada.tracing.elementwise.graph import Untraceable
 from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.nearby import point_beside
-from fastada.tracing.recording import FIRST, Recording, Undefined
+from fastada.tracing.recording import Recording, Undefined
 from fastada.tracing.tracer import NEARBY, Inputs, Tracer
 
-_TOLERANCE, _ROUNDING = 1e-9, 1e-14
+_TOLERANCE, _ROUNDING, _TINY = 1e-9, 1e-14, 1e-300
 
 
 class TracedVector(Tracer[Recording]):
@@ -20,42 +21,38 @@ class TracedVector(Tracer[Recording]):
 
     is_scalar = False
 
+    def record(self, x: Floats, inputs: Inputs = ()) -> Recording:
+        """Return a new recording, for the caller to check."""
+        try:
+            recording, sandbox = self._trace(x, inputs)
+        except Undefined:
+            raise self.doubt("raises an error when it is traced") from None
+        sandbox.chance.rewind()
+        if self.is_random:
+            raise self.doubt("draws random numbers")
+        return recording
+
     def evaluate(self, x: Floats, inputs: Inputs = (), real: Floats | None = None) -> Floats:
         """Return the values. `real` is the real function's, if the caller has them."""
-        recording = self._replay(x, inputs)
-        if recording is None:
-            try:
-                recording, sandbox = self._trace(x, inputs)
-            except Undefined:
+        try:
+            recording = self._replay(x, inputs) or self.record(x, inputs)
+        except Untraceable as error:
+            if isinstance(error.__context__, Undefined):
                 self.real(x, inputs)  # It raises the user's own error.
-                raise self._disagreement() from None
-            sandbox.chance.rewind()
-            if self.is_random:
-                raise self.doubt("draws random numbers")
+            raise
         values = recording.outputs().copy()
         if real is None and (self.watched or recording.digest not in self._checked):
             real = self.real(x, inputs)
         if real is not None:
             # Residuals are differences, so their rounding is that of terms the size of J x.
-            if not (_agree(real, values) or _agree(real, values, self.push(x[None]))):
+            if not (agree(real, values) or agree(real, values, self.push(x[None]))):
                 raise self._disagreement()
             self._checked.add(recording.digest)
         return values
 
     def push(self, directions: Floats | None = None) -> Floats:
         """Return a row J @ d for each direction, by default each axis, at the latest point."""
-        recording = self.recordings[0]
-        program, size = recording.program, recording.size
-        rows = np.empty((size if directions is None else len(directions), recording.count))
-        seed = program.adjoints[FIRST : FIRST + size]
-        with np.errstate(all="ignore"):
-            for k, row in enumerate(rows):
-                seed[:] = 0.0 if directions is None else directions[k]
-                if directions is None:
-                    seed[k] = 1.0
-                program.push()
-                row[:] = program.adjoints[recording.output : recording.output + recording.count]
-        return rows
+        return self.recordings[0].push(directions)
 
     def confirm(self, x: Floats, inputs: Inputs = ()) -> None:
         """Compare with the real function beside `x`, and then at `x`."""
@@ -78,11 +75,11 @@ class TracedVector(Tracer[Recording]):
         return recording if recording.holds_at(x, inputs) else None
 
 
-def _agree(real: Floats, values: Floats, terms: Floats | float = 0.0) -> bool:
+def agree(real: Floats, values: Floats, terms: Floats | float = 0.0) -> bool:
     if real.shape != values.shape:
         return False
     with np.errstate(all="ignore"):
-        if np.all(abs(real - values) < _TOLERANCE * abs(values)):
+        if np.count_nonzero(abs(real - values) < _TOLERANCE * abs(values) + _TINY) == real.size:
             return True
         # Where terms cancel, rounding is relative to the usual size, not to the result.
         sizes = abs(values[np.isfinite(values)])

@@ -7,15 +7,17 @@ from numpy.typing import NDArray
 
 from fastada.backends.cpu.threads import share_rows
 from fastada.fitting.many.job import Job, Progress
-from fastada.fitting.many.recorded import RecordedModel, took_another_branch
+from fastada.fitting.many.recorded import RecordedSeries
 from fastada.fitting.many.results import NO_DERIVATIVES, Results
 from fastada.fitting.many.rows import fitter, new_space
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.objectives.kernels import sweep
 from fastada.fitting.objectives.objective import Summand
+from fastada.fitting.objectives.recorded import took_another_branch
 from fastada.fitting.objectives.traced import Workload
 from fastada.fitting.search.kernels import control
 from fastada.solvers.levenberg.state import equations_size, work_rows
+from fastada.solvers.status import BAD_START
 from fastada.tracing import Trace
 
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**13  # In points.
@@ -39,13 +41,15 @@ def fit_on_cpu(job: Job, trace: Trace, results: Results, progress: Progress) -> 
 
 def fit_recorded(job: Job, results: Results, progress: Progress) -> NDArray[np.int8]:
     """Do the same for a model that is not elementwise. Raises `Untraceable`."""
-    model = RecordedModel(job)
+    model = RecordedSeries(job)
     if not job.stack.count:  # A lazy call only asks whether it can be traced.
         return results.status
     _fit_all(
         job.stack, _range_fitter(job._replace(stack=model.stack), model, False, results), progress
     )
     model.confirm_answers(results)
+    unstarted = np.flatnonzero(results.status == BAD_START)
+    results.status[model.with_gaps_in_x(unstarted)] = NO_DERIVATIVES
     return results.status
 
 
@@ -61,7 +65,7 @@ def _fit_all(
 
 
 def _range_fitter(
-    job: Job, summand: Summand | RecordedModel, compiled: bool, results: Results
+    job: Job, summand: Summand | RecordedSeries, compiled: bool, results: Results
 ) -> Callable[[Iterable[range]], Iterator[int]]:
     """Compile what every thread needs. Return a function that yields counts of finished fits."""
     stack, n = job.stack, len(job.stack.free)
@@ -69,7 +73,7 @@ def _range_fitter(
     addresses = sweep(*size).address, control(job.options.method, *size).address
     shared = addresses, (*job.settings(np.float64), stack.omits_nan)
     allowed = 1 + _WORK_PER_CALL // ((stack.points + work_rows(n)) * equations_size(n))
-    is_recorded = isinstance(summand, RecordedModel)
+    is_recorded = isinstance(summand, RecordedSeries)
     spaces, fit_rows = iter([new_space(summand, stack, compiled)]), fitter(False)
 
     def fit_ranges(ranges: Iterable[range]) -> Iterator[int]:

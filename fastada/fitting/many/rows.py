@@ -8,7 +8,7 @@ from fastada.backends.entries import MATRIX, VECTOR, Array, entry, type_of
 from fastada.backends.linking import Function, marked
 from fastada.backends.python.intrinsics import call_at, pointer_to
 from fastada.backends.tiers import tiered
-from fastada.fitting.many.recorded import RecordedModel
+from fastada.fitting.many.recorded import RecordedSeries
 from fastada.fitting.many.results import UNFINISHED, new_results, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
 from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, SeriesFit, fit_series
@@ -24,7 +24,7 @@ _CUBE = Array(np.float64, 3)
 _CHUNK = _CUBE, *[MATRIX] * 5, VECTOR
 
 
-def new_space(summand: Summand | RecordedModel, stack: Stack, compiled: bool) -> tuple[Any, ...]:
+def new_space(summand: Summand | RecordedSeries, stack: Stack, compiled: bool) -> tuple[Any, ...]:
     """Return what one thread works in."""
     n, job = len(stack.free), summand.job(stack.points, compiled)
     kept = np.empty((stack.x_rows + 2, stack.points))

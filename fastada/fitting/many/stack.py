@@ -111,7 +111,7 @@ class Stack:
         """Return the same as contiguous float64 in host memory, with x of shape (fits, k, m)."""
         arrays = [table.floats(first, stop) for table in self.tables]
         x, *rest = map(clean, self._with_gaps(arrays, first, stop)) if self.is_masked else arrays
-        return Chunk(x.reshape(len(x), self.x_rows, self.points), *rest)
+        return Chunk(x.reshape(len(x), math.prod(x.shape[1:-1]), self.points), *rest)
 
     def _with_gaps(self, arrays: list[Any], first: int, stop: int) -> Chunk:
         """Put NaN at the masked points."""

@@ -10,7 +10,7 @@ import numpy as np
 from fastada.backends.cpu.threads import share_rows
 from fastada.backends.entries import Entry
 from fastada.backends.tiers import is_plain
-from fastada.fitting.data.points import Floats, Points
+from fastada.fitting.data.points import Data, Floats, Points
 from fastada.fitting.objectives.kernels import drive, sweep
 from fastada.fitting.objectives.objective import Objective, Runs, Summand
 from fastada.solvers.levenberg.state import Work
@@ -68,11 +68,8 @@ class TracedObjective(Objective):
         if size > SMALL:
             return super().run(control, runs, w)
         job = self.summand.job(size, self._is_compiled(8))
-        data, sums, status = self.points.data(0, size), self.summand.new_sums(), EVALUATE
-        budget = 1 + 10**8 // ((size + len(w)) * len(sums))  # Between looks for Ctrl-C.
-        while status == EVALUATE:
-            status = drive()(sweep().address, control.address, runs, w, job, data, sums, budget)
-        return status
+        data, sums = self.points.data(0, size), self.summand.new_sums()
+        return run_in_kernel(control, runs, w, job, data, sums, size)
 
     def samples(self) -> list[Objective]:
         sizes = sample_sizes(self.points.size) if self.count >= _SAMPLED_FROM else []
@@ -82,6 +79,16 @@ class TracedObjective(Objective):
     def _is_compiled(self, passes: int) -> bool:
         """Count the work of some passes, and say whether compiled code should do them."""
         return self.count >= _FEWEST_COMPILED and self._workload.is_heavy(passes * self.count)
+
+
+def run_in_kernel(
+    control: Entry, runs: Runs, w: Work, job: tuple[Any, ...], data: Data, sums: Floats, size: int
+) -> int:
+    """`Objective.run` on one thread, for a model that computes about `size` numbers."""
+    status, budget = EVALUATE, 1 + 10**8 // ((size + len(w)) * len(sums))
+    while status == EVALUATE:  # Python looks for Ctrl-C.
+        status = drive()(sweep().address, control.address, runs, w, job, data, sums, budget)
+    return status
 
 
 class Workload:

@@ -1,0 +1,113 @@
+"""One fit of a model that works on its arrays as a whole, from its record."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fastada.fitting.data.observations import Observations
+from fastada.fitting.data.parameters import Model, Parameters
+from fastada.fitting.data.points import Floats, Points, is_finite
+from fastada.fitting.objectives.kept import keep, recalled
+from fastada.fitting.objectives.objective import Loss
+from fastada.fitting.objectives.recorded import (
+    OtherBranch,
+    RecordedModel,
+    RecordedObjective,
+    Replay,
+)
+from fastada.fitting.objectives.stored import ExactJacobian, StoredObjective
+from fastada.fitting.search.descent import Descent
+from fastada.fitting.search.host import Search, UnderLoss
+from fastada.solvers.status import BAD_START, CONVERGED
+from fastada.tracing import Untraceable
+
+Found = tuple[Search, Descent]
+_LEAST_MOVE = 1e-6  # Relative. Any less from the point of the trace could hide a frozen parameter.
+
+
+class WholeFit:
+    """Its methods raise `Untraceable` where differences should take over."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: Observations,
+        parameters: Parameters,
+        loss: Loss,
+        search: Callable[[UnderLoss], Found],
+    ) -> None:
+        self._model, self._data, self._parameters = model, data, parameters
+        self._loss, self._search = loss, search
+        self._x, self._kept = data.model_input()
+        if not is_finite(data.points.cleaned().x):
+            raise Untraceable("xdata is not finite")
+
+    def recall(self) -> Found | None:
+        """Fit the record of an earlier call, or return None if the model needs a new one."""
+        if not (recorded := recalled(self._model, self._x, self._parameters)):
+            return None
+        replay = Replay(recorded, self._loss)
+        try:
+            if recorded.recording.record.has_guards:
+                replay.values(self._parameters.start)
+        except OtherBranch:
+            return None
+        try:
+            return self._fit(replay)
+        except OtherBranch:  # A new record would be left in the same way.
+            raise
+        except Untraceable:
+            return None
+
+    def trace(self) -> Found:
+        start, free = self._parameters[:2]
+        return self._fit(Replay(RecordedModel(self._model, self._x, start, free), self._loss))
+
+    def _fit(self, replay: Replay) -> Found:
+        recorded, parameters = replay.recorded, self._parameters
+        try:
+            search, found = self._search(self._objective(replay))
+        except OtherBranch:
+            self._confirm(replay, parameters.start)  # The next fit finds that out without a trace.
+            raise
+        if found.status == BAD_START:
+            raise Untraceable("the exact derivatives are not finite at p0")
+        if found.status != CONVERGED and not recorded.is_smooth:
+            raise recorded.doubt("has steps or kinks at which its exact derivatives stall")
+        answer = parameters.with_free(found.x)
+        if not found.is_clear or _is_special(answer, recorded):
+            lower, upper = parameters.start.copy(), parameters.start.copy()
+            lower[parameters.free], upper[parameters.free] = parameters.lower, parameters.upper
+            replay.confirm_beside(self._model, self._x, answer, (lower, upper))
+        self._confirm(replay, answer)
+        return search, found
+
+    def _confirm(self, replay: Replay, point: Floats) -> None:
+        keep(self._model, replay.recorded, point, replay.confirm(self._model, self._x, point))
+
+    def _objective(self, replay: Replay) -> UnderLoss:
+        points, factor, kept = self._data.points.cleaned(), self._data.factor, self._kept
+        if replay.recorded.count != (points.size if kept is None else len(kept)):
+            raise replay.recorded.doubt("does not return one number for each point")
+        numbers = slice(None) if kept is None else kept
+        if replay.job and factor is None:
+            x = np.arange(replay.recorded.count, dtype=float)[numbers]
+            numbered = Points(x, points.y, points.sigma)
+            return partial(RecordedObjective, replay, numbered, self._parameters.start)
+        complete = self._parameters.with_free
+        jacobian = ExactJacobian(
+            lambda p: replay.values(complete(p))[numbers],
+            lambda p: replay.slopes(complete(p))[:, numbers],
+        )
+        sigma = points.sigma if factor is None else factor
+        return partial(StoredObjective, jacobian, len(self._parameters.free), points.y, sigma)
+
+
+def _is_special(answer: Floats, recorded: RecordedModel) -> bool:
+    """Could the record be right at the answer, and yet have the wrong slopes?"""
+    values, traced_at = answer.tolist(), recorded.traced_at.tolist()
+    return 0.0 in values or any(
+        abs(values[i] - traced_at[i]) <= _LEAST_MOVE * abs(values[i])
+        for i in recorded.free.tolist()
+    )
