@@ -20,6 +20,7 @@ from fastada.tracing.elementwise.graph import Expression
 from fastada.tracing.elementwise.interpreter import assemble, evaluate
 from fastada.tracing.elementwise.operations import OPERATIONS
 from fastada.tracing.record.replay import replayer
+from tests.fitting.hidden import hidden
 
 RNG = np.random.default_rng(0)
 X = np.linspace(0.0, 4.0, 700)  # More than one block.
@@ -32,7 +33,11 @@ def decay(x, height, rate):
 
 
 def untraceable(x, height, rate):
-    return decay(x, height, rate) + 0 * x.mean()
+    return hidden(decay)(x, height, rate)
+
+
+def running_sum(x, height, rate):
+    return height - np.cumsum(decay(x, height, rate)) * rate * x[1]
 
 
 def voigt(x, height, sigma, gamma):
@@ -84,10 +89,20 @@ def test_minima_agree_within_tol(monkeypatch, fun, keywords):
         (decay, Y, {"loss": "cauchy", "f_scale": 0.1}),
         (decay, COUNTS, {"loss": "poisson"}),
         (untraceable, Y, {}),
+        (running_sum, Y, {}),
         (voigt, Y - 0.1, {"bounds": (0, np.inf)}),
         (lambda x, a, b, c: a + b * (x + 1e4) + c * (x + 1e4) ** 2, Y, {}),
     ],
-    ids=["traced", "weighted", "robust", "poisson", "differenced", "special", "ill-conditioned"],
+    ids=[
+        "traced",
+        "weighted",
+        "robust",
+        "poisson",
+        "differenced",
+        "whole",
+        "special",
+        "ill-conditioned",
+    ],
 )
 @pytest.mark.filterwarnings("ignore:Covariance")
 def test_fits_agree(monkeypatch, model, y, keywords):

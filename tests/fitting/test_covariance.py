@@ -4,6 +4,7 @@ from scipy.optimize import OptimizeWarning
 
 from asv_bench.problems.curves import gaussian
 from fastada import curve_fit, curve_fit_many
+from tests.fitting.hidden import hidden
 from tests.fitting.many.cases import FAINT, faint_spots, spot
 
 X = np.linspace(-5, 5, 200)
@@ -82,7 +83,7 @@ def test_poisson_intervals_hold_a_background_that_ends_at_the_edge():
 def test_one_poisson_fit_at_the_edge_has_the_errors_of_many(traced):
     x, counts = faint_spots(12)
     many = curve_fit_many(spot, x, counts, FAINT, loss="poisson")
-    model = spot if traced else lambda x, *p: spot(x + 0 * x.mean(), *p)
+    model = spot if traced else hidden(spot)
     for y, stderr in zip(counts, many.stderr, strict=True):
         pcov = curve_fit(model, x, y, FAINT, loss="poisson")[1]
         np.testing.assert_allclose(np.sqrt(np.diag(pcov)), stderr, 0.01)

@@ -9,6 +9,7 @@ from scipy import optimize
 
 from asv_bench.problems.curves import CURVES, gaussian
 from fastada import curve_fit, curve_fit_many, methods
+from tests.fitting.hidden import hidden
 
 X, Y = CURVES["gaussian"].data(60)
 P0 = [2.5, 1.0, 1.0, 0.4]
@@ -17,8 +18,7 @@ MATRIX = np.outer(SIGMA, SIGMA) * 0.6 ** abs(np.subtract.outer(range(60), range(
 TIGHT = {"method": "trf", "jac": "3-point", "ftol": 1e-15, "xtol": 1e-15, "gtol": 1e-15}
 
 
-def opaque(x, *p):
-    return gaussian(x, *p) + 0 * np.mean(x)
+opaque = hidden(gaussian)
 
 
 def gaussian_jac(x, height, centre, width, base):

@@ -6,6 +6,7 @@ from scipy import optimize
 from scipy.integrate import solve_ivp
 
 from fastada import curve_fit, curve_fit_many, fit_likelihood, least_squares
+from tests.fitting.hidden import hidden
 
 T = np.linspace(0, 15, 40)
 TRUTH, P0 = [1.1, 0.4, 0.4, 0.1], [1, 0.35, 0.45, 0.12]
@@ -61,11 +62,11 @@ def test_a_faint_fast_oscillation_is_not_noise():
     t = np.linspace(0, 100, 1000)
 
     def wave(t, height, rate, phase):
-        return height * np.sin(rate * t + phase) + 0 * t.mean()
+        return height * np.sin(rate * t + phase)
 
     for seed in range(20):
         y = wave(t, 0.5, 10, 1) + np.random.default_rng(seed).normal(size=1000)
-        popt, pcov = curve_fit(wave, t, y, [0.01, 10.03, 0])
+        popt, pcov = curve_fit(hidden(wave), t, y, [0.01, 10.03, 0])
         expected, covariance = optimize.curve_fit(wave, t, y, popt)
         np.testing.assert_allclose((popt - expected) / np.sqrt(pcov.diagonal()), 0, atol=0.02)
         np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.02)
@@ -80,7 +81,7 @@ def test_a_peak_at_a_timestamp_is_not_noise(height):
 
     for seed in range(20):
         y = peak(t, height, 50, 15) + np.random.default_rng(seed).normal(size=1000)
-        popt, pcov = curve_fit(peak, t + 1.7e9, y, [0.1, 1.7e9 + 20, 4])
+        popt, pcov = curve_fit(hidden(peak), t + 1.7e9, y, [0.1, 1.7e9 + 20, 4])
         covariance = optimize.curve_fit(peak, t, y, popt - [0, 1.7e9, 0])[1]
         np.testing.assert_allclose(pcov.diagonal(), covariance.diagonal(), 0.02)
 
@@ -100,7 +101,9 @@ def test_a_ripple_of_the_noise_is_not_taken_for_the_minimum(seed):
 def rippled(size, seed):
     rng = np.random.default_rng(seed)
     waves, phases = rng.normal(0, [[1e3], [1e4]], (2, 40)), rng.uniform(0, 7, 40)
-    return lambda t, a, k: a * np.exp(-k * t) + size * np.sin(np.array([a, k]) @ waves + phases)
+    return hidden(
+        lambda t, a, k: a * np.exp(-k * t) + size * np.sin(np.array([a, k]) @ waves + phases)
+    )
 
 
 @pytest.mark.parametrize("size", [1e-3, 0.01])

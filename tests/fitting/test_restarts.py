@@ -10,6 +10,7 @@ from scipy import optimize, special
 from fastada import curve_fit, curve_fit_many
 from fastada.tracing.elementwise.jumps import jumping
 from fastada.tracing.elementwise.model import record
+from tests.fitting.hidden import hidden
 
 
 def traced(model, x, y, p0, **options):
@@ -19,7 +20,7 @@ def traced(model, x, y, p0, **options):
 
 
 def differenced(model, x, y, p0, **options):
-    return traced(lambda x, *p: model(x + 0 * x.mean() * len(x), *p), x, y, p0, **options)
+    return traced(hidden(model), x, y, p0, **options)
 
 
 def batched(model, x, y, p0, **options):

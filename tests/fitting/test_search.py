@@ -14,14 +14,11 @@ from asv_bench.problems.curves import CURVES, gaussian
 from asv_bench.problems.nist import NIST_NAMES, nist_datasets
 from fastada import curve_fit
 from fastada.fitting.objectives import traced
+from tests.fitting.hidden import hidden
 
 X = np.linspace(0, 10, 200)
 NOISE = np.random.default_rng(0).normal(0, 0.05, 200)
 needs_data = pytest.mark.skipif("FASTADA_DATA" not in os.environ, reason="FASTADA_DATA is unset")
-
-
-def hidden(model):
-    return lambda x, *p: model(x + 0 * len(x), *p)
 
 
 both_paths = pytest.mark.parametrize("wrap", [lambda f: f, hidden], ids=["traced", "differences"])
@@ -134,7 +131,7 @@ def test_models_that_cannot_be_traced():
     for model in solved, single:
         fit = curve_fit(model, X, y, full_output=True)
         assert_within(0.02, fit, expected)
-        assert fit[2]["reason"].startswith("the model")
+        assert fit[2]["reason"].startswith(f"{__file__}, line")
 
 
 @pytest.mark.parametrize("size", [200, 40_000])
@@ -250,7 +247,7 @@ def _changed_in_place(x, a, height):
 @pytest.mark.parametrize(
     ("model", "path"),
     [
-        (_changed_in_place, "differences"),
+        (_changed_in_place, "traced"),
         (lambda x, a, b: a * ((x < 5.03) + (x > 5.015)) * x + b, "traced"),
         (lambda x, a, b: a * (x % 0.1) + b, "traced"),
         (lambda x, a, b: a * (x // 0.1) + b, "traced"),

@@ -96,7 +96,7 @@ class _Numbered(Stack):
         own = chunk.x.reshape(stop - first, -1)
 
         def longer(rows: Floats, more: Floats | float) -> Floats:
-            count = len(own) if more is own else len(rows)
+            count = len(rows) if isinstance(more, float) else len(more)
             joined = np.empty((count, self.size + own.shape[1]))
             joined[:, : self.size], joined[:, self.size :] = rows, more
             return joined

@@ -164,7 +164,8 @@ class RecordedObjective(Objective):
 
     def __init__(self, replay: Replay, points: Points, start: Floats, loss: Loss) -> None:
         self._replay, self.count, job = replay, points.size, replay.job
-        self._job = *job[:2], start.copy(), job[3], *loss, *job[6:]
+        self._trial = start.copy()
+        self._job = *job[:2], self._trial, job[3], *loss, *job[6:]
         self._data, self._sums = points.data(0, points.size), replay.recorded.new_sums()
         self.edges = 0 if replay.recorded.is_smooth else ANY_EDGE
 
@@ -180,7 +181,7 @@ class RecordedObjective(Objective):
         return status
 
     def has_edge(self) -> bool:
-        return self.edges != 0 and has_lone_step(self._replay.values(self._job[2]))
+        return self.edges != 0 and has_lone_step(self._replay.values(self._trial))
 
     def _require_same_branch(self) -> None:
         if took_another_branch(self._job):
@@ -233,7 +234,7 @@ def _replay(program: Any, p: Floats) -> int:
 
 
 def _is_same(p: Floats, other: Floats) -> bool:
+    is_same = True
     for i in range(len(p)):
-        if p[i] != other[i]:
-            return False
-    return True
+        is_same &= p[i] == other[i]
+    return is_same

@@ -145,8 +145,6 @@ def _tanh(z: Pair) -> Complex:
 
 
 def _faddeeva(z: Pair) -> Complex:
-    if call(np.any, call(np.less, z[1], 0)):
-        refuse("calls wofz below the real axis")
     return join(*(apply("faddeeva", *z, part) for part in (0, 9)))  # See `special.faddeeva`.
 
 

@@ -130,10 +130,11 @@ def faddeeva(real_part: float, imaginary_part: float, choice: float) -> float:
     w(z) = exp(-z^2) erfc(-iz), in the upper half plane, is i/pi times the integral of
     exp(-t^2)/(z - t). This differentiates the trapezoidal rule for that, with a term for the
     pole. The nodes are 1/2 apart, from 0 or from 1/4, whichever keeps them further from z.
+    The rule keeps the symmetry w(-z) = 2 exp(-z^2) - w(z), so it holds below the axis too.
     """
     x, y = np.float64(real_part), np.float64(imaginary_part)
     # Far out w is i/(sqrt(pi) z), so z can be drawn in before its powers overflow.
-    size = abs(x) + y
+    size = abs(x) + abs(y)
     shrink = where(size > 1e9, 1e9 / size, 1.0)
     z = complex(x * shrink, y * shrink)
     quarters = (4.0 * z.real + _ROUNDER) - _ROUNDER

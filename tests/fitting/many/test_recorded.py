@@ -9,6 +9,7 @@ from scipy import ndimage, optimize
 
 from asv_bench.problems.array_models import MODELS, T, lifetime
 from fastada import curve_fit, curve_fit_many
+from tests.fitting.hidden import hidden
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -62,3 +63,17 @@ def test_a_large_batch_in_the_loop_warns_at_once_and_names_the_line():
     with pytest.raises(optimize.OptimizeWarning, match=f"Python loop.*line {line}"):  # noqa: SIM117
         with warnings.catch_warnings(action="error"):
             curve_fit_many(model, T, np.tile(T, (5000, 1)))
+
+
+@pytest.mark.parametrize("shared", [None, [1]])
+def test_each_series_may_have_its_own_x(shared):
+    rng = np.random.default_rng(0)
+    x = T * rng.uniform(0.5, 2, (30, 1))
+    y = np.array([lifetime(t, 100, 2, 3) for t in x]) + rng.normal(0, 1, x.shape)
+    x[0, -1], y[1, 5] = np.nan, np.nan
+    options = {"nan_policy": "omit", "shared": shared}
+    result = curve_fit_many(lifetime, x, y, [90, 1.5, 2], **options)
+    expected = curve_fit_many(hidden(lifetime), x, y, [90, 1.5, 2], **options)
+    assert result.reason is None and result.success.all()
+    assert_allclose((result.x - expected.x) / expected.stderr, 0, atol=1e-2)
+    assert_allclose(result.stderr, expected.stderr, 1e-3)
