@@ -92,6 +92,7 @@ def _curve_fit_many() -> None:
 
 def _least_squares() -> None:
     fastada.least_squares(lambda p: _decay(_X, *p) - _Y, [1.0, 1.0])
+    fastada.least_squares(lambda p: np.exp(p) - _Y, _X)  # Sparse.
 
 
 def _fit_likelihood() -> None:

@@ -22,6 +22,7 @@ _SOURCES: dict[object, Source] = {
     True: True,
     "2-point": None,
     "3-point": "3-point",
+    "cs": "3-point",
 }
 
 

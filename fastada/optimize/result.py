@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from scipy.optimize import OptimizeResult
 
+from fastada.optimize.conventions import METHODS
 from fastada.optimize.hess_inv import Answer, InverseHessianOperator
 from fastada.optimize.settings import Settings
 
@@ -55,6 +56,8 @@ class Result(OptimizeResult):
 def as_scipys(result: OptimizeResult, settings: Settings) -> OptimizeResult:
     """Say what ran, and add what the method that was named would have added or printed."""
     result["method"] = settings.method
+    if settings.named and METHODS[settings.named].has_inner_loop:
+        result["nhev"] = 0
     if settings.named == "trust-constr":
         result.update(grad=result.jac, niter=result.nit)
     if settings.named and settings.options.get("disp"):

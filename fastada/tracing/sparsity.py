@@ -10,8 +10,11 @@ from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 
+from fastada.backends.entries import Array, entry
+from fastada.backends.linking import Function
+from fastada.backends.tiers import tiered
 from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.record import steps as kinds
 from fastada.tracing.record.program import DIAGONAL, Call
@@ -22,6 +25,7 @@ from fastada.tracing.recording import FIRST, Recording
 Indices = NDArray[np.integer]
 #: The share of the variables that one result may depend on. With more, colours save little.
 _DENSEST = 0.25
+_MOST_ENTRIES = 2**31 - 1
 
 
 class Colouring:
@@ -59,22 +63,96 @@ def _colours(pattern: csr_array) -> Indices:
 
 def find_pattern(recording: Recording) -> csr_array | None:
     """Return for each variable the results that it can reach, or None if that is not sparse."""
-    graph, size, count = _Graph(recording).matrix(), recording.size, recording.count
-    order = np.arange(size + 1, dtype=graph.indices.dtype)
-    front = csr_array((np.ones(size, bool), FIRST + order[:-1], order), (size, graph.shape[1]))
-    pattern = csr_array((size, count), dtype=bool)
-    most = _DENSEST * size * count + graph.nnz
-    for _ in range(100 + 4 * size):  # A longer chain costs more to follow than it could save.
-        if (reached := front[:, recording.output : recording.output + count]).nnz:
-            pattern = pattern + reached if pattern.nnz else reached
-        work = np.sum(graph.indptr[front.indices + 1] - graph.indptr[front.indices])
-        if not work:
-            widest = np.bincount(pattern.indices, minlength=1).max()
-            return pattern.sorted_indices() if widest <= _DENSEST * size else None
-        if work > most:
+    (latest, earlier, targets), size, count = (
+        _Graph(recording).lists(),
+        recording.size,
+        recording.count,
+    )
+    starts, room = np.zeros(size + 1, np.int32), 2 * len(targets)
+    for _ in range(2):  # The first pass may only find how much room is needed.
+        results, marks = np.empty(room, np.int32), np.zeros((3, len(latest)), np.int32)
+        room = _walkers()[1](
+            latest, earlier, targets, marks, recording.output, count, starts, results
+        )
+        if room < 0:
+            return None
+        if room <= len(results):
             break
-        front = front @ graph
-    return None
+    pattern = csr_array((np.ones(room, bool), results[:room], starts), (size, count))
+    pattern.sort_indices()
+    return pattern
+
+
+@tiered
+def _walkers() -> tuple[Function, Function]:
+    line, table = Array(np.int32, 1), Array(np.int32, 2)
+    return (
+        entry(_list_edges, (table, line, line, line, line, line)).call,
+        entry(_reach, (line, line, line, table, int, int, line, line)).call,
+    )
+
+
+def _list_edges(
+    walks: Indices,
+    details: Indices,
+    sources: Indices,
+    targets: Indices,
+    latest: Indices,
+    earlier: Indices,
+) -> None:
+    """Write out the edges of the walks, from the front. Then chain each node's edges together."""
+    edge = 0
+    for k in range(len(walks)):
+        _write_addresses(walks[k, 1:], walks[k, 0], details, sources[edge:])
+        _write_addresses(walks[k, 1 + WALK_WORDS :], walks[k, 0], details, targets[edge:])
+        edge += walks[k, 0]
+    for edge in range(len(sources)):
+        earlier[edge], latest[sources[edge]] = latest[sources[edge]], edge
+
+
+def _write_addresses(walk: Indices, size: int, details: Indices, out: Indices) -> None:
+    row = column = 0
+    for i in range(size):
+        if walk[0] == LISTED:
+            out[i] = details[walk[1] + i]
+        else:
+            out[i] = walk[1] + walk[3] * row + walk[4] * column
+            row, column = (row + 1, 0) if column + 1 == walk[2] else (row, column + 1)
+
+
+def _reach(
+    latest: Indices,
+    earlier: Indices,
+    targets: Indices,
+    marks: Indices,
+    output: int,
+    count: int,
+    starts: Indices,
+    results: Indices,
+) -> int:
+    """Search from each variable, depth first. Return the count of results, or -1 if dense."""
+    visitor, stack, reached_by = marks[0], marks[1], marks[2]
+    size, found = len(starts) - 1, 0
+    for variable in range(1, size + 1):
+        stack[0], depth = FIRST + variable - 1, 1
+        while depth:
+            depth -= 1
+            node = stack[depth]
+            if output <= node < output + count:
+                reached_by[node] += 1
+                if reached_by[node] > _DENSEST * size or found == _MOST_ENTRIES:
+                    return -1
+                if found < len(results):
+                    results[found] = node - output
+                found += 1
+            edge = latest[node]
+            while edge >= 0:
+                if visitor[targets[edge]] != variable:
+                    visitor[targets[edge]], stack[depth] = variable, targets[edge]
+                    depth += 1
+                edge = earlier[edge]
+        starts[variable] = found
+    return found
 
 
 class _Graph:
@@ -94,30 +172,17 @@ class _Graph:
             else:
                 self._add_step(kind, out, a, b, c)
 
-    def matrix(self) -> csr_array:
-        table = np.array(self._walks, np.int32).reshape(-1, 1 + 2 * WALK_WORDS)
-        sizes = table[:, 0]
-        places = (np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)).astype("i")
+    def lists(self) -> tuple[Indices, Indices, Indices]:
+        """Return each node's last edge, and for each edge the one before it and its target."""
+        walks = np.array(self._walks, np.int32).reshape(-1, 1 + 2 * WALK_WORDS)
+        room = np.empty(walks[:, 0].sum(), np.int32)
         sources, targets = (
-            np.concatenate([*listed, self._addresses(walks, sizes, places)], dtype=np.int32)
-            for listed, walks in zip(
-                (self._sources, self._targets), np.hsplit(table[:, 1:], 2), strict=True
-            )
+            np.concatenate([room, *listed], dtype=np.int32)
+            for listed in (self._sources, self._targets)
         )
-        edges = np.ones(len(sources), bool), (sources, targets)
-        return coo_array(edges, shape=(self._nodes,) * 2).tocsr()
-
-    def _addresses(self, walks: Indices, sizes: Indices, places: Indices) -> Indices:
-        is_listed = walks[:, 0] == LISTED
-        walks = walks.copy()
-        walks[is_listed, 2:] = 1, 1, 0
-        offset, columns, down, across = (column.repeat(sizes) for column in walks.T[1:])
-        row, column = np.divmod(places, columns)
-        addresses = offset + down * row + across * column
-        if is_listed.any():
-            listed = is_listed.repeat(sizes)
-            addresses[listed] = np.array(self._details)[addresses[listed]]
-        return addresses
+        latest, earlier = np.full(self._nodes, -1, np.int32), np.empty_like(sources)
+        _walkers()[0](walks, np.asarray(self._details, np.int32), sources, targets, latest, earlier)
+        return latest, earlier, targets
 
     def _walk(self, at: int) -> Walk:
         return tuple(self._details[at : at + WALK_WORDS])  # type: ignore[return-value]

@@ -117,7 +117,7 @@ def test_an_exception_propagates_unchanged(error):
         ({"jac": lambda x: np.ones(1)}, "shape"),
         ({"jac": lambda x: x * 1j}, "complex"),
         ({"x0": np.ones((2, 3)), "fun": np.sum, "jac": np.transpose}, "shape"),
-        ({"jac": "cs"}, "jac must be"),
+        ({"jac": "4-point"}, "jac must be"),
         ({"bounds": [(1, 0), (0, 1)]}, "variable 0"),
         ({"bounds": [(0, 1), (np.nan, 1)]}, "variable 1"),
         ({"bounds": [(0, 1)] * 3}, "do not fit"),

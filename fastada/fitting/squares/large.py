@@ -141,7 +141,11 @@ def _descend(
             if not (is_last := abs(model.decrement) <= near or model.is_level(progress.sizes)):
                 return NOT_FINITE if trial.cost == math.inf else STALLED, model
         else:
-            damping, growth = growth * damping or _FIRST_DAMPING, 2 * growth
+            # Damping well under the curvature along the step would hardly shorten it.
+            step = x - point.x
+            bend = float(-2 * (predicted + model.gradient @ step) / (scale @ step**2))
+            least = bend if bend > _FIRST_DAMPING * _RIDGE else _FIRST_DAMPING
+            damping, growth = max(growth * damping, least), 2 * growth
         if is_last:
             return CONVERGED, model
     return LIMIT, model
