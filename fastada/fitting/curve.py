@@ -20,6 +20,7 @@ from fastada.fitting.objectives.losses import LOSSES, POISSON
 from fastada.fitting.options import Options, read_options
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.search.kernels import fit_tier
+from fastada.fitting.starts.curve import best_fit
 from fastada.inputs.bounds import UNBOUNDED
 from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.solvers.status import CONVERGED
@@ -174,7 +175,7 @@ def solve_curve(
 
     def solve() -> T:
         with np.errstate(all="ignore"):  # Trials may overflow: the solver steps back from them.
-            return conclude(problem, problem.fit(jac if callable(jac) else None))
+            return conclude(problem, best_fit(problem, jac if callable(jac) else None))
 
     return fit_tier(problem.points, len(parameters.free), options.method).run(solve)
 

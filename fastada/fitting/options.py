@@ -22,6 +22,7 @@ class Options(NamedTuple):
     ftol: float | None = None
     difference_step: float | None = None
     col_deriv: bool = False
+    perseveres: bool = True  # As in `FitSettings`.
 
 
 _DEFAULTS = Options()

@@ -41,6 +41,7 @@ class Fit(NamedTuple):
     found: Descent
     derivatives: str
     reason: str | None = None
+    searched: bool = False  # Whether other starts were tried.
 
 
 class Problem:
@@ -209,6 +210,7 @@ class Problem:
     def _search(self, under: UnderLoss) -> tuple[Search, Descent]:
         method, loss, maxfev, ftol = self.options[:4]
         settings = FitSettings(method, maxfev, ftol, 1.0 if self.is_absolute else math.inf)
+        settings = settings._replace(perseveres=self.options.perseveres)
         search = Search(under, loss, self.parameters, settings)
         return search, search.solve(self.parameters.start[self.parameters.free])
 
@@ -233,4 +235,5 @@ class Problem:
             "at_bound": self.parameters.at_bound(fit.found.x),
             "derivatives": fit.derivatives,
             "reason": fit.reason,
+            "searched": fit.searched,
         }

@@ -105,7 +105,8 @@ def test_a_minimum_on_a_kink(wrap):
 @both_paths
 def test_the_start_is_not_passed_off_as_an_answer(wrap):
     with pytest.raises(RuntimeError, match="does not respond"):
-        curve_fit(wrap(lambda x, a, b: a * np.exp(-((x - b) ** 2))), X + 500, 1 + NOISE, [1, 1e9])
+        peak, beyond = wrap(lambda x, a, b: a * np.exp(-((x - b) ** 2))), ([-9, 1e6], np.inf)
+        curve_fit(peak, X + 500, 1 + NOISE, [1, 1e9], bounds=beyond)
     saturating = wrap(lambda x, a, k: a * (1 - np.exp(-k * x)))
     y = saturating(X, 2, 0.5) + NOISE
     assert_within(4, curve_fit(saturating, X[20:], y[20:], [1, 900]), [2, 0.5])

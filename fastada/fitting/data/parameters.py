@@ -61,7 +61,7 @@ def read_parameters(model: Callable[..., Any], p0: Any, bounds: Any, fixed: Any)
         raise TypeError(f"the model must be callable, got {model!r}")
     start = _read_start(model, p0)
     if bounds is UNBOUNDED and fixed is None:
-        return Parameters(start, np.arange(len(start)), *UNBOUNDED, p0 is None)
+        return Parameters(start, np.arange(len(start)), -math.inf, math.inf, p0 is None)
     lower, upper = np.empty(len(start)), np.empty(len(start))
     lower[:], upper[:] = read_sides("bounds", sides_of(bounds), start.shape)
     if p0 is None:

@@ -13,7 +13,7 @@ from fastada.backends.cuda.kernels import THREADS, Kernel
 from fastada.backends.cuda.memory import DeviceArray, empty, to_device
 from fastada.backends.cuda.package import cuda
 from fastada.backends.devices import is_device_array
-from fastada.fitting.data.points import Floats, clean
+from fastada.fitting.data.points import Floats, Points, clean
 from fastada.fitting.objectives.losses import LOG_DENSITY
 from fastada.fitting.objectives.objective import Objective, Runs, Summand
 from fastada.fitting.objectives.sums import (
@@ -49,6 +49,11 @@ class DevicePoints:
     def glimpse(self, size: int) -> Floats:
         columns = self.x.transpose((1, 0))[:: -(-self.count // size)]
         return clean(contiguous(columns).read().T)
+
+    def excerpt(self, size: int) -> Points:
+        x, every = self.glimpse(size), -(-self.count // size)
+        y, sigma = (clean(contiguous(a[::every]).read()) for a in (self.y, self.sigma))
+        return Points(x[0] if self.is_vector else x, y, sigma)
 
     def objective(self, summand: Summand) -> Objective:
         return DeviceObjective(summand, self)

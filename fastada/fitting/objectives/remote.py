@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from fastada.backends.devices import is_device_array
-from fastada.fitting.data.points import Floats
+from fastada.fitting.data.points import Floats, Points
 from fastada.fitting.objectives.objective import Objective, Summand
 
 
@@ -15,6 +15,9 @@ class RemotePoints(Protocol):
 
     def glimpse(self, size: int) -> Floats:
         """Return the rows of x, in host memory, at no more than `size` points."""
+
+    def excerpt(self, size: int) -> Points:
+        """Return about `size` of the points, or all if they are fewer, in host memory."""
 
     def objective(self, summand: Summand) -> Objective:
         """Return an objective whose sums add up `summand` over all the points."""

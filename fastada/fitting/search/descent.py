@@ -26,6 +26,8 @@ class FitSettings(NamedTuple):
     max_variance: float = math.inf
     #: Whether the cost is zero for a perfect fit, so that its size measures the noise.
     estimates_variance: bool = True
+    #: Whether to go on when the first descent does not reach a clear minimum.
+    perseveres: bool = True
 
     def new_run(
         self, objective: Objective, size: int, tol: float | None = None, maxfun: int = 0

@@ -38,7 +38,7 @@ UnderLoss = Callable[[Loss], Objective]  # One model and its data, under any los
 # A model may refuse a probe, such as a negative width, which is no reason to lose the fit.
 _OUT_OF_DOMAIN = (ArithmeticError, ValueError, AssertionError)
 _MAX_SAMPLE_EVALUATIONS = 200
-_SAMPLE_TOLERANCE = 0.1
+_SAMPLE_TOLERANCE, _COARSE_TOLERANCE = 0.1, 0.01
 # A descent is troubled by more refused steps, or more evaluations.
 _REFUSALS, _EVALUATIONS = 1, 8
 _LEAST_TRAVEL = 3.0  # In standard errors.
@@ -78,6 +78,10 @@ class Search:
     def minimum(self, start: Floats) -> Descent:
         """Return the same without its covariance."""
         return self._minimum(self._attempt(self.objective, start), start)
+
+    def descent(self, start: Floats, most: int) -> Descent:
+        """Return where one descent of at most so many evaluations ends, to a coarse tolerance."""
+        return self._descend(self.objective, start, _COARSE_TOLERANCE, most)
 
     def misfit(self, found: Descent) -> float:
         """Return the largest factor by which the cost belies the errors, over one of them."""
@@ -147,7 +151,7 @@ class Search:
         best = self._finish(objective, first, watch=True)
         if near is not start and best.status != CONVERGED and self.budget > 0:
             best = self._descend(objective, start)
-        if best.status == BAD_START:
+        if best.status == BAD_START or not (best.is_clear or self._settings.perseveres):
             return best
         is_suspect = objective.may_be_noisy and (objective.is_rough or _is_troubled(best))
         if is_suspect and not best.is_clear:

@@ -16,6 +16,7 @@ from fastada.fitting.data.pointwise import OfPoints, is_pointwise, is_same_in_pi
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.objective import ANY_EDGE, Objective, Runs, Summand
 from fastada.fitting.objectives.traced import TracedObjective, sample_sizes
+from fastada.fitting.starts.sample import spread_indices
 from fastada.inputs.arrays import Array
 from fastada.interop.dask.chunks import Chunks, may_gather
 from fastada.solvers.levenberg.state import Work
@@ -59,6 +60,14 @@ class ChunkedPoints:
         """Include the extremes, so that a model that hides `x.min()` from its trace is seen."""
         outline = _outline(self._glimpse, max(size - 2 * len(self._glimpse) - 2, 0))
         return outline[:, :size].copy()
+
+    def excerpt(self, size: int) -> Points:
+        sample = self._sample
+        if sample.size < min(size, self.count) / 4:
+            share = min(size / self.count, 1.0)
+            sample = _joined(self.map(partial(_excerpt, self._read, share)))
+        sample.is_vector = self.is_vector
+        return sample
 
     def objective(self, summand: Summand) -> Objective:
         build = partial(_traced, summand, self._read)
@@ -160,6 +169,11 @@ def _census(
     sample = points.sample(sampled) if sampled >= _SMALLEST_SAMPLE else points.take(slice(sampled))
     sample.is_vector = points.is_vector
     return _Census(points.count, _glimpse(points, glimpsed), sample)
+
+
+def _excerpt(read: Callable[..., Points], share: float, offset: int, *arrays: Array) -> Points:
+    points = read(*arrays).cleaned()
+    return points.take(spread_indices(points.size, math.ceil(share * points.size)))
 
 
 def _glimpse(points: Points, size: int) -> Floats:

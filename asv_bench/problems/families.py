@@ -1,0 +1,235 @@
+"""Families of curves in random units, to fit with no start.
+
+Each maps a generator and the units to parameters. A fit is right if its sum of squares is no
+more than a hundredth of a variance above that of SciPy's fit from the true parameters.
+"""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy import cos, exp, log, pi, sin, sqrt
+from scipy import optimize
+
+from .curves import decay, double_decay, erf_edge, gaussian, oscillation, tanh_step, voigt
+
+
+class Units:
+    """Random parameters for x from `origin` to `origin + span`, and y of about `height`."""
+
+    def __init__(self, rng: np.random.Generator, origin: float, span: float, size: int) -> None:
+        self.rng, self.origin, self.span, self.size = rng, origin, span, size
+        self.height = 10 ** rng.uniform(-9, 9)
+
+    def n(self, low, high):
+        """A number."""
+        return self.rng.uniform(low, high)
+
+    def y(self, low=0.5, high=2.0):
+        return self.height * self.n(low, high)
+
+    def at(self, low=0.2, high=0.8):
+        return self.origin + self.span * self.n(low, high)
+
+    def length(self, low, high):
+        """A share of the span, but no less than the gap between points."""
+        return self.span * max(exp(self.n(log(low), log(high))), 1 / self.size)
+
+    def frequency(self, fewest=1.0):
+        """Up to 60 cycles, with at least four points in each."""
+        return exp(self.n(log(fewest), log(max(min(self.size / 4, 60), fewest)))) / self.span
+
+
+class Family(NamedTuple):
+    model: Callable[..., np.ndarray]
+    truth: Callable[[Units], tuple[float, ...]]
+    #: "offset" (up to 1000 spans from zero), "zero", "positive" or "log" (four decades).
+    grid: str = "offset"
+
+
+def lorentzian(x, a, centre, width, base):
+    return a * width**2 / ((x - centre) ** 2 + width**2) + base
+
+
+def two_gaussians(x, a, u, s, b, v, t, base):
+    return gaussian(x, a, u, s, base) + gaussian(x, b, v, t, 0)
+
+
+def _peak(u):
+    return u.y(), u.at(), u.length(0.01, 0.2), u.y(-1, 1)
+
+
+def _edge(u):
+    return u.y() * u.rng.choice([-1, 1]), u.at(0.3, 0.7), u.length(0.02, 0.15), u.y(-1, 1)
+
+
+def _pair(u):
+    first = u.y(), u.at(0.15, 0.4), u.length(0.02, 0.08)
+    return *first, u.y(), u.at(0.55, 0.85), u.length(0.02, 0.08), u.y(-1, 1)
+
+
+#: The search was developed on these.
+FAMILIES = {
+    "decay": Family(decay, lambda u: (u.y(), 1 / u.length(0.03, 1), u.y(-1, 1)), "zero"),
+    "lifetime": Family(
+        lambda x, a, tau, c: (a - c) * exp(-x / tau) + c,
+        lambda u: (u.y(2, 4), u.length(0.05, 1), u.y(0, 1)),
+        "positive",
+    ),
+    "growth": Family(
+        lambda x, a, b: a * exp(b * x), lambda u: (u.y(), u.n(1, 6) / u.span), "positive"
+    ),
+    "double decay": Family(
+        double_decay,
+        lambda u: (u.y(), 1 / u.length(0.02, 0.06), u.y(), 1 / u.length(0.25, 0.5), u.y(0, 1)),
+        "zero",
+    ),
+    "stretched": Family(
+        lambda x, a, tau, beta: a * exp(-((x / tau) ** beta)),
+        lambda u: (u.y(), u.length(0.1, 0.6), u.n(0.4, 2.5)),
+        "positive",
+    ),
+    "recovery": Family(
+        lambda x, a, k: a * (1 - exp(-k * x)), lambda u: (u.y(), 1 / u.length(0.05, 1)), "zero"
+    ),
+    "gaussian": Family(gaussian, _peak),
+    "normal area": Family(
+        lambda x, area, mean, sd: (
+            area / (sd * sqrt(2 * pi)) * exp(-((x - mean) ** 2) / (2 * sd**2))
+        ),
+        lambda u: (u.y() * u.span, u.at(), u.length(0.01, 0.2)),
+    ),
+    "lorentzian": Family(lorentzian, _peak),
+    "dip": Family(
+        lambda x, level, depth, at, width: level * (1 - depth / (1 + ((x - at) / width) ** 2)),
+        lambda u: (u.y(), u.n(0.1, 0.9), u.at(), u.length(0.01, 0.15)),
+    ),
+    "peak on a slope": Family(
+        lambda x, a, m, s, c, k: gaussian(x, a, m, s, c) + k * x,
+        lambda u: (u.y(), u.at(), u.length(0.02, 0.1), u.y(), u.y(-2, 2) / u.span),
+    ),
+    "voigt": Family(
+        voigt,
+        lambda u: (u.y() * u.span, u.at(), u.length(0.02, 0.08), u.length(0.02, 0.08), u.y(0, 1)),
+    ),
+    "log-normal": Family(
+        lambda x, a, mu, s: a / x * exp(-((log(x) - mu) ** 2) / (2 * s**2)),
+        lambda u: (u.y() * u.span, log(u.at(0.2, 0.5)), u.n(0.2, 0.7)),
+        "positive",
+    ),
+    "two gaussians": Family(two_gaussians, _pair),
+    "two lorentzians": Family(
+        lambda x, a, u, g, b, v, h, c: lorentzian(x, a, u, g, c) + lorentzian(x, b, v, h, 0), _pair
+    ),
+    "three gaussians": Family(
+        lambda x, a, u, s, b, v, t, c, w, r: (
+            two_gaussians(x, a, u, s, b, v, t, 0) + gaussian(x, c, w, r, 0)
+        ),
+        lambda u: sum(
+            ((u.y(), u.at(k, k + 0.15), u.length(0.02, 0.06)) for k in (0.1, 0.4, 0.7)), ()
+        ),
+    ),
+    "logistic": Family(
+        lambda x, a, k, at, c: a / (1 + exp(-k * (x - at))) + c,
+        lambda u: (u.y(), 1 / u.length(0.02, 0.15), u.at(0.3, 0.7), u.y(-1, 1)),
+    ),
+    "tanh": Family(tanh_step, _edge),
+    "erf": Family(erf_edge, _edge),
+    "gompertz": Family(
+        lambda x, a, b, c: a * exp(-b * exp(-c * x)),
+        lambda u: (u.y(), u.n(2, 20), u.n(4, 12) / u.span),
+        "zero",
+    ),
+    "power law": Family(
+        lambda x, a, b, c: a * x**b + c,
+        lambda u: (u.y() / u.span ** (b := u.n(0.3, 3) * u.rng.choice([-1, 1])), b, u.y(0, 1)),
+        "positive",
+    ),
+    "cut-off power": Family(
+        lambda x, a, b, cut: a * x**b * exp(-x / cut),
+        lambda u: (u.y() / u.span ** (b := u.n(0.5, 3)), b, u.length(0.08, 0.3)),
+        "positive",
+    ),
+    "sine": Family(
+        lambda x, a, w, phase, c: a * sin(w * x + phase) + c,
+        lambda u: (u.y(), 2 * pi * u.frequency(), u.n(-3, 3), u.y(-1, 1)),
+    ),
+    "period": Family(
+        lambda x, a, period, t0: a * cos(2 * pi * (x - t0) / period),
+        lambda u: (u.y(), 1 / u.frequency(), u.at()),
+    ),
+    "ring-down": Family(
+        oscillation,
+        lambda u: (u.y(), u.n(1, 5) / u.span, 2 * pi * u.frequency(2), u.n(-3, 3), u.y(-1, 1)),
+        "zero",
+    ),
+    "two sines": Family(
+        lambda x, a, f, p, b, g, q: a * sin(2 * pi * f * x + p) + b * sin(2 * pi * g * x + q),
+        lambda u: (u.y(), f := u.frequency(3), u.n(-3, 3), u.y(), f * u.n(0.3, 0.7), u.n(-3, 3)),
+        "zero",
+    ),
+    "hinge": Family(
+        lambda x, at, level, k1, k2: level + np.where(x < at, k1, k2) * (x - at),
+        lambda u: (u.at(0.3, 0.7), u.y(), u.y(-1, 0.5) / u.span, u.y(1.5, 4) / u.span),
+    ),
+    "threshold": Family(
+        lambda x, k, at, c: k * np.maximum(x - at, 0) + c,
+        lambda u: (u.y() / u.span, u.at(0.2, 0.7), u.y(-1, 1)),
+    ),
+    "dose-response": Family(
+        lambda x, low, high, ec50, n: low + (high - low) / (1 + (ec50 / x) ** n),
+        lambda u: (u.y(0, 0.3), u.y(1, 2), u.span * 10 ** u.n(-3, -1), u.n(0.6, 3)),
+        "log",
+    ),
+    "hill": Family(
+        lambda x, top, k, n: top * x**n / (k**n + x**n),
+        lambda u: (u.y(), u.at(0.15, 0.5), u.n(1, 4)),
+        "positive",
+    ),
+    "michaelis": Family(
+        lambda x, v, k: v * x / (k + x), lambda u: (u.y(), u.length(0.03, 1)), "zero"
+    ),
+    "arrhenius": Family(
+        lambda x, a, e: a * exp(-e / (8.314 * x)),
+        lambda u: (u.y(), 8.314 * u.span * u.n(1, 8)),
+        "positive",
+    ),
+}
+
+
+class Case(NamedTuple):
+    model: Callable[..., np.ndarray]
+    x: np.ndarray
+    y: np.ndarray
+    truth: np.ndarray
+
+    def cost(self, parameters) -> float:
+        return float(np.sum((self.model(self.x, *parameters) - self.y) ** 2))
+
+    def is_right(self, parameters) -> bool:
+        with warnings.catch_warnings(action="ignore"):
+            least = self.cost(self.truth)
+            with suppress(RuntimeError):
+                least = min(least, self.cost(optimize.curve_fit(*self)[0]))
+            return self.cost(parameters) <= least * (1 + 0.01 / (len(self.x) - len(self.truth)))
+
+
+def case(family: Family, seed: int, size: int | None = None) -> Case:
+    """Draw units from 1e-9 to 1e9, noise of 0.3% to 5%, and by default 8 to 10,000 points."""
+    rng = np.random.default_rng([seed, *family.model.__code__.co_varnames[-1].encode()])
+    count, span = family.model.__code__.co_argcount - 1, 10 ** rng.uniform(-9, 9)
+    size = size or max(round(8 * 1250 ** rng.random() ** 1.5), 3 * count - 4)
+    offset = rng.choice([0, -0.5, rng.uniform(-3, 3), 10 ** rng.uniform(0, 3)])
+    origin = span * {"offset": offset, "positive": rng.uniform(0.02, 0.3)}.get(family.grid, 0)
+    steps = np.linspace(0, 1, size)
+    if rng.random() < 0.25:
+        steps = np.sort(abs(steps + rng.uniform(-0.5, 0.5, size) / size))
+    x = origin + span * (1e4 ** (steps - 1) if family.grid == "log" else steps)
+    truth = np.array(family.truth(Units(rng, origin, span, size)))
+    with np.errstate(all="ignore"):
+        curve = family.model(x, *truth)
+    return Case(
+        family.model, x, rng.normal(curve, np.ptp(curve) * 10 ** rng.uniform(-2.5, -1.3)), truth
+    )

@@ -1,0 +1,78 @@
+"""Among parameters that give the same curve, choose those that a person would write down.
+
+Symmetries are found by trying them: changes of sign, half turns of a phase, and exchanges of
+terms. The linear parameters follow by projection.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from fastada.fitting.data.points import Floats
+from fastada.fitting.starts.draws import Flags
+from fastada.fitting.starts.landscape import Landscape
+from fastada.fitting.starts.sample import spread_indices
+
+_SAME = 1e-6  # Relative to the range of the model's values.
+_POINTS, _LONGEST_TERM = 128, 4
+
+
+def natural(land: Landscape, free: Floats, may_reorder: bool) -> Floats:
+    """Prefer the signs of the start, which by default is positive, and then nearness to it."""
+    points, nonlinear = spread_indices(land.x.size, _POINTS), land.nonlinear
+    if not nonlinear:
+        return free
+    curve = land.values(free)[points]
+    slack, ones = _SAME * np.ptp(curve), np.ones(len(points))
+
+    def are_same(moves: Floats) -> Flags:
+        is_inside = ((land.bounds[:, :1] <= moves) & (moves <= land.bounds[:, 1:])).all(axis=0)
+        moves[:, ~is_inside] = free[:, None]
+        return is_inside & (abs(land.project(moves, points, curve, ones)).max(axis=1) <= slack)
+
+    centres = np.zeros(len(free)) if land.parameters.is_default else land.start
+    turns = np.repeat(free[:, None], len(nonlinear), axis=1)
+    for k, i in enumerate(nonlinear):
+        turn = math.copysign(math.tau, centres[i] - free[i])
+        turns[i, k] += turn * max(round(abs(free[i] - centres[i]) / math.tau), 1)
+    may_turn = not land.formula or land.formula.is_periodic
+    phases = np.array(nonlinear)[are_same(turns)].tolist() if may_turn else []
+    # A width or a rate decides the sign of its amplitude, and an amplitude that of its phase.
+    weights = np.ones(len(free))
+    weights[nonlinear], weights[phases] = 3, 0
+
+    def rank(x: Floats) -> tuple[float, ...]:
+        distance = np.nansum((x - land.start) ** 2 / (x * x + land.start**2))
+        is_wrong = np.where(land.start < 0, x > 0, x < 0)
+        order = (0.0 if land.parameters.is_default else distance, *x[nonlinear].tolist())
+        return float(weights @ is_wrong), *(order if may_reorder else ())
+
+    for _ in range(2 * len(free)):
+        moves = np.array([free, *_moves(free, land, phases, may_reorder)]).T.copy()
+        moves[phases] -= math.tau * np.round((moves[phases] - centres[phases, None]) / math.tau)
+        same = list(moves.T[are_same(moves)])
+        best = min(same, key=rank, default=free)
+        if not rank(best) < rank(free):
+            return best if may_reorder and phases else free
+        free = best
+    return free
+
+
+def _moves(free: Floats, land: Landscape, phases: list[int], may_reorder: bool) -> Iterator[Floats]:
+    def with_changed(places: list[int], values: Floats) -> Floats:
+        moved = free.copy()
+        moved[places] = values
+        return moved
+
+    nonlinear = land.nonlinear
+    for group in map(list, (*combinations(nonlinear, 1), *combinations(nonlinear, 2))):
+        if any(free[i] * (land.start[i] or 1.0) < 0 for i in group):
+            yield with_changed(group, -free[group])
+    for i in phases:
+        yield with_changed([i], free[[i]] + math.pi)
+    for length in range(1, _LONGEST_TERM + 1 if may_reorder else 0):
+        for k in range(len(nonlinear) - 2 * length + 1):
+            both = nonlinear[k : k + 2 * length]
+            yield with_changed(both, np.roll(free[both], length))

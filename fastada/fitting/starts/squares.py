@@ -1,0 +1,154 @@
+"""The landscape of a curve's fit."""
+
+import math
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from fastada.fitting.data.parameters import Model
+from fastada.fitting.data.points import Floats, Points
+from fastada.fitting.data.pointwise import is_pointwise
+from fastada.fitting.objectives.called import CalledModel
+from fastada.fitting.objectives.losses import POISSON
+from fastada.fitting.objectives.models import TracedModel
+from fastada.fitting.objectives.objective import Summand
+from fastada.fitting.objectives.traced import SMALL, TracedObjective
+from fastada.fitting.problem import Fit, Problem
+from fastada.fitting.search.descent import Descent, FitSettings
+from fastada.fitting.search.host import Search
+from fastada.fitting.starts.formula import Formula
+from fastada.fitting.starts.landscape import Landscape
+from fastada.fitting.starts.sample import MAX_POINTS, Abscissae, Indices, sample_of
+from fastada.tracing import Untraceable
+
+#: What an alias, or a descent that has not settled, must gain in log-likelihood to be preferred.
+DOUBT = 4.0
+_EXACT = 1e-20  # Of the data's sum of squares: any smaller cost is rounding.
+_HALF_COUNT = 0.5
+_FEWEST_SPARE = 16  # With fewer points to spare, residuals cannot show that a fit is wrong.
+_BETWEEN = (0.19, 0.47, 0.73)  # Uneven, so that no frequency is hidden from them too.
+
+
+class Squares(Landscape):
+    """A problem on a sample of its points, if it is large and its model allows that."""
+
+    def __init__(self, problem: Problem, jac: Model | None, first: Fit | None) -> None:
+        sample, parameters = sample_of(problem.points), problem.parameters
+        self._summand = _summand(problem, sample, first)
+        self._jac, self._count, self._loss = jac, problem.points.count, problem.options.loss
+        is_whole = isinstance(problem.points, Points) and (
+            problem.points.count <= MAX_POINTS
+            or not (self._summand or _may_sample(problem, sample))
+        )
+        if not is_whole:
+            given = sample.model_x(), sample.y, sample.sigma, None
+            problem = Problem(problem.model, given, parameters, problem.options, False)
+        self._problem, self._points = problem, problem.data.points.cleaned()
+        rows, self._y = self._points.x, self._points.y
+        x = Abscissae(
+            rows if len(rows) else np.arange(len(self._y), dtype=float)[None], self._count
+        )
+        super().__init__(x, parameters, self._summand and Formula(self._summand.trace, parameters))
+        sigma, factor = self._points.sigma, problem.data.factor
+        if self._loss.kind == POISSON:
+            sigma = np.sqrt(self._y + _HALF_COUNT)
+        self._weights = np.ones(x.size) / (
+            sigma if factor is None else np.linalg.norm(factor, axis=1)
+        )
+        self.level = float(abs(self._y).max()) or 1.0
+        self._floor = _EXACT * float(np.sum((self._y * self._weights) ** 2)) + math.ulp(0.0)
+
+    @cached_property
+    def _called(self) -> CalledModel:
+        return self._problem._called()
+
+    def call(self, free: Floats) -> Floats:
+        return self.formula.value(self.x.x, free) if self.formula else self._called(free)
+
+    def costs(self, p: Floats, points: Indices) -> Floats:
+        y, weights = self._y[points], self._weights[points]
+        if self._loss.kind == POISSON:  # The half count keeps the mean of an empty point positive.
+            residuals = self.project(p, points, y + _HALF_COUNT, weights)
+            residuals[residuals < -1 / weights] = math.nan
+        else:
+            residuals = self.project(p, points, y, weights)
+        if self._loss.kind > POISSON:
+            return abs(residuals).sum(axis=1)
+        return np.einsum("dm,dm->d", residuals, residuals)
+
+    def signal(self, free: Floats | None) -> Floats:
+        model = np.median(self._y) if free is None else self.values(free)
+        residuals = self._y - model
+        if self._loss.kind == POISSON:
+            return residuals / np.sqrt(model + _HALF_COUNT)
+        residuals *= self._weights
+        if self._loss.kind > POISSON and free is not None:  # Outliers would hide any pattern.
+            limit = 3 * np.median(abs(residuals))
+            return np.clip(residuals, -limit, limit)
+        return residuals
+
+    def descend(self, start: Floats, most: int) -> Descent:
+        summand, problem = self._summand, self._problem
+        under = (
+            (lambda _: TracedObjective(summand, self._points))
+            if summand
+            else problem.called_objective(self._jac)
+        )
+        settings = FitSettings(problem.options.method)
+        return Search(under, self._loss, self.parameters, settings).descent(start, most)
+
+    def score(self, found: Descent) -> float:
+        return self.misfit(found, self.x.size) + (0 if found.is_clear else DOUBT)
+
+    def misfit(self, found: Descent, count: int) -> float:
+        """Return the negative log-likelihood of a fit to so many points, of unknown variance."""
+        cost = max(found.value, 0.0) + self._floor * count / self.x.size
+        spare = max(count - len(self.start), 1)
+        return spare / 2 * math.log(cost) + (DOUBT if self._is_alias(found.x) else 0)
+
+    def is_explained(self, free: Floats) -> bool:
+        residuals, spare = self.signal(free), self.x.size - len(self.start)
+        is_exact = spare > 0 and residuals @ residuals <= self._floor
+        is_noise = is_exact or (spare >= _FEWEST_SPARE and self.x.is_white(residuals))
+        return is_noise and not self._is_alias(free)
+
+    def _is_alias(self, free: Floats) -> bool:
+        """Does the curve turn more than once from each point to the next?"""
+        formula, x, order = self.formula, self.x, self.x.order
+        if len(self._points.x) != 1 or (formula and not formula.is_periodic):
+            return False
+        with suppress(Exception):
+            values = np.array([self._at(x.x + t * x.spacing, free) for t in (0, *_BETWEEN, 1)])
+            steps = np.diff(values[:, order], axis=0)
+            signs = np.sign(steps) * (abs(steps) > 1e-4 * np.ptp(values))
+            pairs = signs[1:] * signs[:-1]  # The three joints cover 0.77 of a gap.
+            return bool(np.count_nonzero(pairs < 0) > 0.27 * np.count_nonzero(pairs))
+        return False
+
+    def _at(self, rows: Floats, free: Floats) -> Floats:
+        if self.formula:
+            return self.formula.value(rows, free)
+        x = rows[0] if self._points.is_vector else rows
+        return np.array(self._problem.model(x, *self._called.arguments(free)), np.float64)
+
+
+def _summand(problem: Problem, sample: Points, first: Fit | None) -> Summand | None:
+    """Return the model's graph, if it has one."""
+    if first and type(objective := first.search.objective) is TracedObjective:
+        return objective.summand
+    start, free = problem.parameters[:2]
+    with suppress(Untraceable):
+        traced = TracedModel(problem.model, sample, problem.parameters)
+        traced.confirm(start, nearby=True)
+        return Summand(traced.trace, start, free, problem.options.loss)
+    return None
+
+
+def _may_sample(problem: Problem, sample: Points) -> bool:
+    """Is a model that is called worth sampling, and is each of its values that of one point?"""
+    model, start = problem.model, problem.parameters.start
+    with suppress(Exception):
+        is_large = problem.points.count > SMALL and len(sample.x) > 0
+        return is_large and is_pointwise(lambda x: model(x, *start), sample.model_x())
+    return False
