@@ -1,6 +1,7 @@
 """Fit the series of a traced model on the CPU's threads."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from fastada.backends.cpu.threads import share_rows
 from fastada.fitting.many.job import Job, Progress
 from fastada.fitting.many.recorded import RecordedSeries
 from fastada.fitting.many.results import NO_DERIVATIVES, Results
-from fastada.fitting.many.rows import fitter, new_space
+from fastada.fitting.many.rows import fitter, new_space, rater
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.objectives.kernels import sweep
 from fastada.fitting.objectives.objective import Summand
@@ -71,7 +72,7 @@ def _range_fitter(
     stack, n = job.stack, len(job.stack.free)
     size = (n,) if compiled and n <= _MOST_UNROLLED else ()
     addresses = sweep(*size).address, control(job.options.method, *size).address
-    shared = addresses, (*job.settings(np.float64), stack.omits_nan)
+    shared = addresses, (*job.settings(np.float64), stack.omits_nan, job.parts)
     allowed = 1 + _WORK_PER_CALL // ((stack.points + work_rows(n)) * equations_size(n))
     is_recorded = isinstance(summand, RecordedSeries)
     spaces, fit_rows = iter([new_space(summand, stack, compiled)]), fitter(False)
@@ -82,27 +83,41 @@ def _range_fitter(
         for rows in ranges:
             chunk, done = stack.host_chunk(rows.start, rows.stop), 0
             own = results if len(rows) == stack.count else results.rows(rows.start, rows.stop)
-            wide = _in_float64(own)
-            while done < len(rows):
-                before, budget = done, allowed
-                done, gave_up = fit_rows(*shared, space, chunk, wide, done, budget)
-                if is_recorded and took_another_branch(space[0]):
-                    # Only one fit at a time shows whose guard fails. That one is left to the loop.
-                    done, allowed = done + gave_up if budget == 1 else before, 1
-                    wide.status[max(done - 1, before) : done] = NO_DERIVATIVES
-                elif gave_up:
-                    fit_rows = fitter(True)
-                yield done - before
-            if wide is not own:
-                with np.errstate(over="ignore"):
-                    for array, values in zip(own, wide, strict=True):
-                        array[...] = values
+            with _in_float64(own) as wide:
+                while done < len(rows):
+                    before, budget = done, allowed
+                    done, gave_up = fit_rows(*shared, space, chunk, wide, done, budget)
+                    if is_recorded and took_another_branch(space[0]):
+                        # Only one fit at a time shows whose guard fails. It is left to the loop.
+                        done, allowed = done + gave_up if budget == 1 else before, 1
+                        wide.status[max(done - 1, before) : done] = NO_DERIVATIVES
+                    elif gave_up:
+                        fit_rows = fitter(True)
+                    yield done - before
 
     return fit_ranges
 
 
-def _in_float64(results: Results) -> Results:
-    """Return results that the kernel can write to."""
+def rate_fits(job: Job, results: Results, free: NDArray[np.intp]) -> None:
+    """Set the goodness of fits that no kernel has made. Each has used up its `free` parameters."""
+    stack, loss = job.stack, job.options.loss
+    length = max(_LARGEST_CHUNK // stack.points, 1)
+    for first in range(0, stack.count, length):
+        stop = min(first + length, stack.count)
+        with _in_float64(results.rows(first, stop)) as wide:
+            chunk = stack.host_chunk(first, stop)
+            rater()(wide, chunk, free, (loss.kind, loss.scale), stack.omits_nan, job.parts)
+
+
+@contextmanager
+def _in_float64(results: Results) -> Iterator[Results]:
+    """Yield results that a kernel can write to."""
     if results.x.dtype == np.float64:
-        return results
-    return Results(*(np.empty(a.shape) if a.dtype == np.float32 else a for a in results))
+        yield results
+        return
+    with np.errstate(all="ignore"):  # What is not written yet may be any bits.
+        wide = Results(*(a.astype(float) if a.dtype == np.float32 else a for a in results))
+    yield wide
+    with np.errstate(all="ignore"):
+        for array, values in zip(results, wide, strict=True):
+            array[...] = values

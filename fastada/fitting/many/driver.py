@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult, OptimizeWarning
 from fastada.backends.devices import choose_gpu, is_device_array, on_host
 from fastada.backends.tiers import Tier, choose_tier, is_plain
 from fastada.fitting.many.arguments import Arguments
-from fastada.fitting.many.cpu import fit_on_cpu, fit_recorded
+from fastada.fitting.many.cpu import fit_on_cpu, fit_recorded, rate_fits
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop, raise_if_none_ran, screened_rows
 from fastada.fitting.many.reading import read_stack
@@ -118,6 +118,7 @@ def fit_rows(
     with _in_host_memory(results) as host:
         rows = screened_rows(job, host, progress) if rows is None else rows
         error = fit_in_loop(job, rows, host, progress, reason)
+        rate_fits(job, host, stack.free)
     return host.status, reason, error
 
 

@@ -91,8 +91,9 @@ def curve_fit_many(
     -------
     OptimizeResult
         `x` and `stderr` of shape (..., p), and if asked for, `cov` of shape (..., p, p). `fun`
-        (the cost), `success`, `status`, `nit` and `nfev` of shape (...). These are where `ydata`
-        is. A fit that failed has NaN errors, and one that never began a NaN `x` too. `message`
+        (the cost), `reduced_chi2`, `r_squared`, `success`, `status`, `nit` and `nfev` of shape
+        (...). These are where `ydata` is.
+        A fit that failed has NaN errors, and one that never began a NaN `x` too. `message`
         counts the ways in which the fits ended; `reason` says why `f` was not traced, or is None.
         With `shared`, the field `shared` has those parameters' `x`, `stderr` and `cov`.
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastada.fitting.data.forms import is_split
 from fastada.fitting.data.parameters import Model
 from fastada.fitting.data.points import clean
 from fastada.fitting.many.results import Results
@@ -37,6 +38,11 @@ class Job(NamedTuple):
     covariance: bool
     dtype: np.dtype[Any]
     edges: int = 0  # As in `Run`.
+
+    @property
+    def parts(self) -> int:
+        """2 if each series is a real part and then an imaginary one, and otherwise 1."""
+        return 1 + is_split(self.model)
 
     def settings(self, dtype: Any) -> tuple[NDArray[Any], int]:
         """Return the record that each series opens its ledger with, and the limit on a descent."""

@@ -38,6 +38,8 @@ class Results(NamedTuple):
     success: Any
     nit: Any
     nfev: Any
+    reduced_chi2: Any
+    r_squared: Any
 
     def rows(self, first: int, stop: int) -> "Results":
         return Results(*(array[first:stop] for array in self))
@@ -54,7 +56,8 @@ def new_results(
     cores = (size,), (size,), (size * covariance,) * 2, ()
     reals = [allocate((*shape, *core), dtype) for core in cores]
     counts = [allocate(shape, kind) for kind in (np.int8, np.bool_, np.int32, np.int32)]
-    return Results(*reals, *counts)
+    goodness = [allocate(shape, dtype) for _ in range(2)]
+    return Results(*reals, *counts, *goodness)
 
 
 def summary(status: NDArray[np.int8]) -> str:
@@ -69,7 +72,7 @@ def summary(status: NDArray[np.int8]) -> str:
 
 def store_status(results: Results, row: int, status: int) -> None:
     """Fill a row with a status, and with NaN for all that is not known."""
-    x, stderr, cov, fun, statuses, success, nit, nfev = results
+    x, stderr, cov, fun, statuses, success, nit, nfev, reduced_chi2, r_squared = results
     blank = real(0) if status == CONVERGED else real(math.nan)
     for k in range(x.shape[1]):
         x[row, k], stderr[row, k] = real(math.nan), blank
@@ -77,13 +80,14 @@ def store_status(results: Results, row: int, status: int) -> None:
         for k in range(cov.shape[1]):
             cov[row, j, k] = blank
     fun[row], nit[row], nfev[row] = real(math.nan), 0, 0
+    reduced_chi2[row] = r_squared[row] = real(math.nan)
     statuses[row], success[row] = status, status == CONVERGED
 
 
 def store_point(
     results: Results, row: int, ledger: Run, best: Attempt, start: Reals, free: Sequence[int]
 ) -> None:
-    x, _, _, fun, _, _, nit, nfev = results
+    x, _, _, fun, _, _, nit, nfev, _, _ = results
     for k in range(x.shape[1]):
         x[row, k] = real(start[k])
     for i in range(variables(best[1])):

@@ -1,5 +1,6 @@
 """The CPU's kernels, which work through the rows of a chunk."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from fastada.backends.entries import MATRIX, VECTOR, Array, entry, type_of
 from fastada.backends.linking import Function, marked
 from fastada.backends.python.intrinsics import call_at, pointer_to
 from fastada.backends.tiers import tiered
+from fastada.fitting.many.goodness import store_goodness
 from fastada.fitting.many.recorded import RecordedSeries
-from fastada.fitting.many.results import UNFINISHED, new_results, store_status
+from fastada.fitting.many.results import UNFINISHED, Results, new_results, store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, own, screen
 from fastada.fitting.many.series import BINDINGS, FIRST_ATTEMPT, SeriesFit, fit_series
 from fastada.fitting.many.stack import Stack
@@ -17,11 +19,12 @@ from fastada.fitting.objectives.kernels import JOB, RECORD, RUNS
 from fastada.fitting.objectives.objective import Summand
 from fastada.fitting.search.attempt import Attempt
 from fastada.fitting.search.plateaus import NOTE_ROWS
-from fastada.solvers.levenberg.state import work_rows
+from fastada.solvers.levenberg.state import Reals, work_rows
 from fastada.solvers.status import EVALUATE
 
 _CUBE = Array(np.float64, 3)
 _CHUNK = _CUBE, *[MATRIX] * 5, VECTOR
+_RESULTS = type_of(new_results((2,), 2, True, np.float64))
 
 
 def new_space(summand: Summand | RecordedSeries, stack: Stack, compiled: bool) -> tuple[Any, ...]:
@@ -36,8 +39,7 @@ def new_space(summand: Summand | RecordedSeries, stack: Stack, compiled: bool) -
 def fitter(perseveres: bool) -> Function:
     """Return `_fit_rows`. Second attempts take half of its compiling, so they can be left out."""
     space = JOB, MATRIX, RUNS, _CUBE, MATRIX, VECTOR, MATRIX
-    results = type_of(new_results((2,), 2, True, np.float64))
-    signature = (int, int), (RUNS, int, bool), space, _CHUNK, results, int, int
+    signature = (int, int), (RUNS, int, bool, int), space, _CHUNK, _RESULTS, int, int
     bindings = BINDINGS if perseveres else FIRST_ATTEMPT
     return entry(_fit_rows, signature, sum_points=_sum_points, advance=_advance, **bindings).call
 
@@ -49,6 +51,24 @@ def screener() -> Function:
     return entry(_screen_rows, signature).call
 
 
+@tiered
+def rater() -> Function:
+    """Return `_rate_rows`."""
+    return entry(_rate_rows, (_RESULTS, _CHUNK, Array(np.intp, 1), (int, float), bool, int)).call
+
+
+def _rate_rows(
+    results: Results,
+    chunk: Sequence[Reals],
+    free: Sequence[int],
+    loss: tuple[int, float],
+    omits_nan: bool,
+    parts: int,
+) -> None:
+    for row in range(len(results[3])):
+        store_goodness(results, row, chunk, free, loss, omits_nan, parts)
+
+
 def _screen_rows(chunk: Any, free: Any, loss: int, omits_nan: bool, status: Any) -> None:
     for row in range(len(status)):
         status[row] = screen(chunk, row, free, loss, omits_nan)[0]
@@ -58,7 +78,7 @@ def _fit_rows(
     addresses: Any, settings: Any, space: Any, chunk: Any, results: Any, row: int, allowed: int
 ) -> tuple[int, bool]:
     """Fit from `row` on, for `allowed` evaluations. Return the next row, and if it was given up."""
-    template, patience, omits_nan = settings
+    template, patience, omits_nan, parts = settings
     job, kept, records, works, notes, sums, inverse = space
     parameters, free, loss, scale = job[2:6]
     ledger, best = records[3:], Attempt(records[:1], works[0])
@@ -78,6 +98,7 @@ def _fit_rows(
             fit_series(fit, best, spare, limits, free, results, row)
             if results[4][row] == UNFINISHED:
                 return row, True
+            store_goodness(results, row, chunk, free, (loss, scale), omits_nan, parts)
             allowed -= ledger[0].nfev
         else:
             store_status(results, row, status)

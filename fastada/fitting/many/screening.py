@@ -46,7 +46,7 @@ def screen(
     if not chunk[6][own(chunk[6], row)]:
         return MASKED, 0
     count, valid, varies = _inspect_data(data_at(chunk, row), loss, omits_nan)
-    movable, feasible = _inspect_limits(limits_at(chunk, row), free)
+    movable, feasible = inspect_limits(limits_at(chunk, row), free)
     if not valid:
         return BAD_DATA, count
     if count < max(movable, 1):
@@ -76,7 +76,8 @@ def _inspect_data(data: Triple, loss: int, omits_nan: bool) -> tuple[int, bool, 
     return count, valid, varies
 
 
-def _inspect_limits(limits: Triple, free: Sequence[int]) -> tuple[int, bool]:
+def inspect_limits(limits: Triple, free: Sequence[int]) -> tuple[int, bool]:
+    """Return how many parameters can move, and whether the start is within the bounds."""
     start, lower, upper = limits
     movable, feasible = 0, True
     for k in range(len(start)):

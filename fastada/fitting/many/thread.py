@@ -7,6 +7,7 @@ import numpy as np
 
 from fastada.backends.cuda.kernels import MAX_LOCAL_BYTES, Kernel
 from fastada.backends.cuda.package import allow_named_tuples, cuda
+from fastada.fitting.many.goodness import store_goodness
 from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import store_status
 from fastada.fitting.many.screening import data_at, is_gap, limits_at, screen
@@ -41,7 +42,7 @@ real: Any = np.float64
 RECORD: Any = None
 FITTED: tuple[int, ...] = ()
 WORK_SHAPE = INVERSE_SHAPE = BLOCK_SHAPE = (1, 1)
-RECORD_WORDS = PARAMETERS = SUMS = LOSS = 0
+RECORD_WORDS = PARAMETERS = SUMS = LOSS = PARTS = 0
 OMITS_NAN = False
 
 allow_named_tuples(Attempt, SeriesFit)
@@ -61,7 +62,7 @@ def series_kernel(job: Job, code: ScalarCode) -> Kernel:
     """
     stack, options = job.stack, job.options
     free, loss = tuple(stack.free.tolist()), options.loss.kind
-    return _kernel(code, stack.size, free, options.method, loss, stack.omits_nan)
+    return _kernel(code, stack.size, free, options.method, loss, stack.omits_nan, job.parts)
 
 
 @lru_cache(maxsize=256)
@@ -72,6 +73,7 @@ def _kernel(
     method: str,
     loss: int,
     omits_nan: bool,
+    parts: int,
 ) -> Kernel:
     n, dtype = len(free), np.dtype(code.bindings["real"])
     record = fit_record(dtype)
@@ -92,6 +94,7 @@ def _kernel(
         "FITTED": free,
         "LOSS": loss,
         "OMITS_NAN": omits_nan,
+        "PARTS": parts,
     }
     return Kernel(_fit_own_series, **bindings)
 
@@ -117,6 +120,7 @@ def _fit_own_series(settings: Any, chunk: Any, results: Any) -> None:
     fit = SeriesFit(ledger, patience, sums, inverse, source, count, LOSS, scale)
     # Only second attempts use the spare ones.
     fit_series(fit, best, (best, best, inverse), limits, FITTED, results, row)
+    store_goodness(results, row, chunk, FITTED, (LOSS, scale), OMITS_NAN, PARTS)
 
 
 def _sum_points(source: Any, scale: float, runs: Any, w: Any, out: Any) -> None:

@@ -30,7 +30,7 @@ from tests.fitting.many.cases import (
     troubled,
 )
 
-FIELDS = "x", "stderr", "fun", "status", "success", "nit", "nfev"
+FIELDS = "x", "stderr", "fun", "status", "success", "nit", "nfev", "reduced_chi2", "r_squared"
 
 
 def opaque(x, *p):

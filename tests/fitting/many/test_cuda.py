@@ -40,6 +40,9 @@ def test_resident_rows_agree_with_curve_fit(gpu, case):
     fetch = gpu.host if "ydata" in plain else np.asarray
     assert fetch(result.success).all()
     assert_agrees_with_curve_fit(case, *map(fetch, (result.x, result.stderr, result.cov)))
+    on_cpu = curve_fit_many(**arguments(case))
+    for name in "reduced_chi2", "r_squared":
+        assert_allclose(fetch(result[name]), on_cpu[name], rtol=1e-6)
 
 
 def test_host_data_stream_through_in_chunks(gpu, monkeypatch):

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastada.fitting.data.points import Floats
 from fastada.fitting.errors.covariance import allowance, residual_variance, robust_variance
+from fastada.fitting.many.cpu import rate_fits
 from fastada.fitting.many.job import Job
 from fastada.fitting.many.results import Results, new_results
 from fastada.fitting.many.shared.kernels import TOTALS, row_inverter
@@ -124,12 +125,13 @@ def finish(
     if curvature is None:
         results.status[fits.status == CONVERGED] = status
     else:
-        job = job._replace(options=job.options._replace(loss=curvature.loss))
-        _store_errors(curvature, job, state, results)
+        widened_job = job._replace(options=job.options._replace(loss=curvature.loss))
+        _store_errors(curvature, widened_job, state, results)
     results.success[:] = results.status == CONVERGED
     if (failed := np.flatnonzero(~results.success)).size:
         results.stderr[failed] = results.cov[failed] = math.nan
         results.x[results.status >= BAD_START] = math.nan
+    rate_fits(job, results, np.setdiff1d(stack.free, state.shared))
     return replace(state, fits=results, answer=None), (state.reason, state.error)
 
 
