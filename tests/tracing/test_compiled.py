@@ -11,7 +11,7 @@ from scipy import special
 from fastada.backends.linking import link
 from fastada.tracing import Untraceable
 from fastada.tracing.elementwise.interpreter import assemble, interpreter
-from fastada.tracing.elementwise.operations import OPERATIONS
+from fastada.tracing.elementwise.operations import FROM_SCIPY, OPERATIONS
 from fastada.tracing.elementwise.source import model_source
 from tests.tracing.checked import trace
 
@@ -46,7 +46,7 @@ def everything(x, a, b, c):
     rest = (
         np.acosh(1 + t**1.3) + np.atan2(t, 2) + np.maximum(t, 0.5) + special.voigt_profile(t, 1, 2)
     )
-    rest += t <= 0.3
+    rest += (t <= 0.3) + special.lambertw(t).real
     return sum(function(t) for function in functions) + abs(rest) + elementary(x, a, b, c)
 
 
@@ -60,9 +60,18 @@ def run(traced, dtype, x=X, parameters=P):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-13), (np.float32, 2e-5)])
 def test_compiled_code_agrees_with_the_interpreter(dtype, tolerance):
     traced = trace(everything, X, P).differentiated()
-    assert {node[0] for node in traced.expression.nodes} >= OPERATIONS.keys()
+    assert {node[0] for node in traced.expression.nodes} >= OPERATIONS.keys() - FROM_SCIPY.keys()
     expected = traced.evaluator(X)(P)
     np.testing.assert_allclose(run(traced, dtype)[0], expected, tolerance, tolerance)
+
+
+def test_compiled_code_calls_scipy_and_a_gpu_cannot():
+    traced = trace(
+        lambda x, a, b, c: special.jv(b, a * x[0]) * special.i0(c), X, P
+    ).differentiated()
+    np.testing.assert_allclose(run(traced, np.float64)[0], traced.evaluator(X)(P), 1e-13)
+    with pytest.raises(Untraceable, match="jv, which runs only on the CPU"):
+        traced.device_code()
 
 
 @pytest.mark.parametrize("model", [lambda x, a, b, c: x[0], lambda x, a, b, c: a * b])

@@ -55,6 +55,23 @@ UNARY = [
     (special.digamma, mp.digamma, [*ANY, 40.0]),
     (special.j0, mp.j0, [*ANY, 0.0, 1e-9, 0.009, 0.011, 7.9, -8.1, 24.9, -25.1, 300.0]),
     (special.j1, mp.j1, [*ANY, 0.0, 1e-7, 0.009, 0.011, 7.9, -8.1, 24.9, -25.1, 300.0]),
+    (special.i0, lambda a: mp.besseli(0, a), [*ANY, 0.0, 30.0]),
+    (special.i1, lambda a: mp.besseli(1, a), [*ANY, 0.0, 0.009, 0.011, 30.0]),
+    (special.i0e, lambda a: mp.besseli(0, a) / mp.exp(abs(a)), ANY),
+    (special.i1e, lambda a: mp.besseli(1, a) / mp.exp(abs(a)), [*ANY, -0.009]),
+    (special.k0, lambda a: mp.besselk(0, a), [0.8]),
+    (special.k1, lambda a: mp.besselk(1, a), [0.8]),
+    (special.exp1, mp.e1, POSITIVE),
+    (special.erfinv, mp.erfinv, UNIT),
+    (special.ndtri, lambda a: mp.sqrt(2) * mp.erfinv(2 * a - 1), UNIT),
+    (lambda a: special.jv(2, a), lambda a: mp.besselj(2, a), [*ANY, 0.0]),
+    (lambda a: special.iv(1.5, a), lambda a: mp.besseli(1.5, a), POSITIVE),
+    (lambda a: special.kv(-1.5, a), lambda a: mp.besselk(1.5, a), POSITIVE),
+    (lambda a: special.gammainc(2.5, a), lambda a: mp.gammainc(2.5, 0, a, True), POSITIVE),
+    (lambda a: special.gammaincc(0.5, a), lambda a: mp.erfc(mp.sqrt(a)), POSITIVE),
+    (lambda a: special.gammaincinv(0.5, a), lambda a: mp.erfinv(a) ** 2, UNIT),
+    (lambda a: special.lambertw(a).real, mp.lambertw, [-0.36, -0.24, 0.0, *POSITIVE, 1e15]),
+    (lambda a: special.lambertw(a, -1).real, lambda a: mp.lambertw(a, -1), [-0.36, -0.24, -1e-9]),
     *[(lambda a, n=n: a**n, lambda a, n=n: a**n, ANY) for n in (-5, -4, -1, 0, 1, 3, 7, 9)],
     *[(lambda a, n=n: a**n, lambda a, n=n: a**n, POSITIVE) for n in (-0.5, 0.5, 1.3)],
 ]
@@ -76,6 +93,8 @@ SEVERAL = [
     (special.betaln, lambda a, b: mp.log(mp.beta(a, b)), PAIRS),
     (np.clip, lambda a, b, c: min(max(a, b), c), [(0, 1, 3), (2, 1, 3), (4, 1, 3)]),
     (lambda *p: np.polyval(p[1:], p[0]), lambda *p: mp.polyval(p[1:], p[0]), [(2, 3, -1, 5)]),
+    (lambda x, y: special.wofz(x + 1j * y).real, lambda x, y: faddeeva(x + 1j * y).real, SIGNED),
+    (lambda x, y: special.wofz(x + 1j * y).imag, lambda x, y: faddeeva(x + 1j * y).imag, SIGNED),
     (special.voigt_profile, voigt, [(0, 1, 1), (-2, 1.5, 0.01), (9, 1, 0.5), (60, 2, 1.2)]),
     (special.voigt_profile, voigt, [(8.4, 1, 1e-6), (1, 1, 8.8), (1, 1, 9), (3, 0.1, 1)]),
 ]
@@ -112,6 +131,8 @@ WIDE = np.r_[np.linspace(0, 30, 4801), np.geomspace(1e-300, 1e300, 601), np.inf,
     [
         (special.erfcx, 0),
         (special.dawsn, 0),
+        (lambda x: special.lambertw(np.maximum(x, -0.3678), tol=1e-14).real, 0),
+        (lambda x: special.lambertw(np.clip(x / 80, -0.3678, -1e-300), -1, 1e-14).real, 0),
         (lambda x: special.j0(np.clip(x, -1e3, 1e3)), 4e-15),
         (lambda x: special.j1(np.clip(x, -1e3, 1e3)), 4e-15),
         *[(lambda x, g=g: special.voigt_profile(x, 0.5**0.5, g), 0) for g in (0, 1e-9, 1, 6, 1e99)],
@@ -121,6 +142,22 @@ def test_special_functions_across_their_range(function, slack):
     x = np.r_[WIDE, -WIDE]
     result = outputs(lambda x: function(x), x, [], order=0)[0]
     np.testing.assert_allclose(result, function(x), rtol=5e-13, atol=max(slack, 1e-300))
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (special.jv, mp.besselj),
+        (special.iv, mp.besseli),
+        (special.kv, mp.besselk),
+        (special.gammainc, lambda a, x: mp.gammainc(a, 0, x, True)),
+    ],
+)
+def test_the_slope_by_an_order(function, reference):
+    for order, x in (0.05, 0.01), (0.7, 1.9), (4.5, 0.3), (40.5, 38.0):
+        slope = outputs(lambda x, n: function(n, x), [x], [order])[1, 0]
+        expected = exact_outputs(lambda n, x=x: reference(n, x), [order], 1)[1]
+        assert slope == pytest.approx(expected, rel=1e-9)
 
 
 def test_the_table_reaches_every_differentiable_operation():

@@ -37,6 +37,21 @@ def in_place(x, *p):
     return total
 
 
+def assigns(x, a, b):
+    y, late = np.zeros(len(x)), x > b
+    alias, before = y.ravel(), y.copy()
+    y[late] = a * np.log(x[late] - b)
+    y[~late] += b
+    y[np.where(y > 1)] = 1
+    return alias + before
+
+
+def branches(x, a, b):
+    if a <= 0 or not 0 < b < 9:
+        return np.full(x.shape, 1e10)
+    return a * x if a > b else b * x**2
+
+
 def values(model, x, parameters=P):
     return trace(model, x, parameters).evaluator(x)(parameters)[0]
 
@@ -47,6 +62,16 @@ def values(model, x, parameters=P):
         jitted_model,
         vectorized_model,
         in_place,
+        assigns,
+        branches,
+        lambda x, a, b: np.piecewise(x, [x < 2, x < b], [lambda t: a * t, b, np.exp]),
+        lambda x, a, b: np.poly1d([a, b, 1])(x) + np.poly1d([2.0, 1.0])(x * a),
+        lambda x, a, b: np.nan_to_num(
+            np.where(x < 1, np.nan, np.where(x > 2, np.inf, a)), posinf=b
+        ),
+        lambda x, a, b: np.divide(a, x - 3, out=np.ones(x.size), where=x != 3).reshape(-1),
+        lambda x, a, b: abs(a / (1 + 1j * b * x)) + np.exp(1j * x).real + ((a + 1j) ** x).imag,
+        lambda x, a, b: special.wofz(x + 1j * (b - 1)).real,
         lambda x, a, b: sum(jitted_decay(x, rate) for rate in (a, b)),
         lambda x, a, b: math.exp(a) * x + math.lgamma(b),
         lambda x, a, b: a * np.exp(-b * np.asarray(x)),
@@ -88,12 +113,6 @@ def swallows_errors(x, a, b):
         return a * x
 
 
-def assigns(x, a, b):
-    y = a * x
-    y[x > 1] = b
-    return y
-
-
 def endless(x, a, b):
     while True:
         x = x * a
@@ -106,18 +125,24 @@ def endless(x, a, b):
         (lambda x, a, b: a * np.sum(x), "calls sum"),
         (lambda x, a, b: np.add.accumulate(a * x), "add.accumulate"),
         (lambda x, a, b: np.convolve(x, [a, b], "same"), "calls convolve"),
-        (lambda x, a, b: special.gammainc(a, x), "calls gammainc"),
-        (lambda x, a, b: x if a > 0 else -x, "branches"),
+        (lambda x, a, b: special.ellipk(a / x), "calls ellipk"),
+        (lambda x, a, b: x if a == 0 else -x, "branches"),
+        (lambda x, a, b: x if x > 0 else -x, "branches"),
+        (lambda x, a, b: x + next(n for n in range(99) if a < n), "more than 12 branches"),
+        (lambda x, a, b: a * x / len(x), "number of points"),
+        (lambda x, a, b: a * x if len(x) == 7 else x, "number of points"),
+        (lambda x, a, b: np.full(len(x), 0) + a, "converts values to int"),
+        (lambda x, a, b: a * x[x > 1], "one real number for each point"),
+        (lambda x, a, b: a * np.where(x > 0)[0], "computes with indices"),
         (lambda x, a, b: a * X, "array that is not a row"),
         (lambda x, a, b: int(a) * x, "plain number"),
         (lambda x, a, b: np.asarray(x, np.float32), "plain number"),
         (lambda x, a, b: a * max(x), "loops"),
         (lambda x, a, b: [a * t for t in x], "loops"),
-        (lambda x, a, b: abs(np.exp(1j * x)), "type complex"),
-        (lambda x, a, b: x - x[0], "needs real arrays"),
+        (lambda x, a, b: np.exp(1j * x), "type Complex"),
+        (lambda x, a, b: x - x[0], "other than by a mask"),
         (lambda x, a, b: np.exp(x, where=x > 1), "passes where"),
         (lambda x, a, b: None, "NoneType"),
-        (assigns, "assigns to part"),
         (endless, "more than 2000 operations"),
         (swallows_errors, "the model (branches|uses|converts)"),
         (lambda x, a, b: a * x if isinstance(x, Proxy) else b * x, "other values"),
@@ -132,6 +157,22 @@ def test_refusals_give_the_reason(model, reason):
         trace(model, X, P)
 
 
+def test_every_branch_is_in_the_graph():
+    outputs = trace(branches, X, P).evaluator(X)
+    for point in (-1, 1), (1, -1), (1, 10), (2, 1), (1, 2):
+        np.testing.assert_array_equal(outputs(point)[0], branches(X, *point))
+
+
+def test_points_that_move_between_masks_are_refused():
+    def mirrored(x, a):
+        y = a * x
+        y[x < 1.7] = y[x > 1.8]
+        return y
+
+    with pytest.raises(Untraceable, match="other values"):
+        trace(mirrored, X, [1])
+
+
 def test_one_huge_value_does_not_hide_a_difference():
     def model(x, a):
         return np.exp(a * x) + isinstance(x, Proxy)
@@ -141,8 +182,11 @@ def test_one_huge_value_does_not_hide_a_difference():
 
 
 @pytest.mark.parametrize("x", [{"t": X}, np.ones((2, 2, 2)), []])
-def test_other_xdata_is_refused(x):
-    assert "xdata" in curve_fit(lambda x, a: a * X, x, X + 1, full_output=True)[2]["reason"]
+def test_other_xdata_reaches_the_model_as_it_is(x):
+    def model(given, a):
+        return a * X * (len(given) == len(x))
+
+    assert curve_fit(model, x, 2 * X)[0] == pytest.approx(2)
 
 
 @pytest.mark.parametrize(
@@ -228,7 +272,9 @@ def test_a_handler_for_a_domain_error_is_followed():
             return -x * math.sqrt(-a)
 
     np.testing.assert_allclose(curve_fit(model, X, -2 * X, [-1])[0], [-4], 1e-6)
-    assert "math.sqrt" in curve_fit(model, X, 2 * X, [1], full_output=True)[2]["reason"]
+    np.testing.assert_allclose(curve_fit(model, X, -2 * X, [1])[0], [-4], 1e-6)
+    with pytest.raises(Untraceable, match=r"math\.sqrt"):
+        trace(model, X, [1])
 
 
 def test_a_model_that_caches_keeps_only_real_values_of_all_the_points():

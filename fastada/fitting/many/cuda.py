@@ -71,7 +71,11 @@ class _Lane:
     """A stream, with buffers that its chunks use in turn: to free one would stall the GPU."""
 
     def __init__(self, job: Job, trace: Trace, device: Device, stream: int) -> None:
-        self._job, self._trace, self._kernel = job, trace, series_kernel(job, trace.code(job.dtype))
+        self._job, self._trace, self._kernel = (
+            job,
+            trace,
+            series_kernel(job, trace.device_code(job.dtype)),
+        )
         self._device, self._stream = device, stream
         self._buffers: dict[str, DeviceArray] = {}
         runs, patience = job.settings(job.dtype.type)

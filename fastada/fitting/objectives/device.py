@@ -100,7 +100,7 @@ class DeviceObjective(Objective):
         self._partial = empty(device, (self._blocks * THREADS, size), np.float64, self._stream)
         self._folded = empty(device, (_FOLDED, size), np.float64, self._stream)
         outputs = len(summand.trace.expression.outputs)
-        kernel = _kernel(summand.trace.code(), n, outputs, size, summand.loss.kind)
+        kernel = _kernel(summand.trace.device_code(), n, outputs, size, summand.loss.kind)
         data, scale = (points.x, points.y, points.sigma), summand.loss.scale
         self._launch = kernel.bind(device, self._inputs, constants, scale, data, self._partial)
 

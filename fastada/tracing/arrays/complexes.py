@@ -15,6 +15,7 @@ from fastada.tracing.arrays.base import (
     HANDLERS,
     LINEAR,
     NUMBERS,
+    PROXY,
     TRACED,
     StandIn,
     by_rule,
@@ -23,6 +24,8 @@ from fastada.tracing.arrays.base import (
     refuse,
 )
 from fastada.tracing.arrays.elementwise import apply, broadcast_shapes, store
+from fastada.tracing.elementwise.proxy import apply_formula
+from fastada.tracing.elementwise.special import BERNOULLI
 
 #: A real and an imaginary part. The latter is None for a real number, which saves its products.
 Pair = tuple[Any, Any]
@@ -70,6 +73,8 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 def join(real: Any, imag: Any) -> Complex:
     """Return a new complex number or array, whose parts are its own."""
+    if contents((real, imag)) & PROXY:
+        return Complex(+real, +imag)
     shape, other = shape_of(real), shape_of(imag)
     if shape != other:
         shape = broadcast_shapes(shape, other)
@@ -144,8 +149,20 @@ def _tanh(z: Pair) -> Complex:
     return _divide((real, imag), (1.0, real * imag))
 
 
+def _loggamma(z: Pair) -> Complex:
+    """Stirling's series, ten steps up the recurrence. Left of the imaginary axis it is NaN."""
+    start = join(call(np.where, z[0] < 0, np.nan, z[0]), z[1])
+    far, series = start + 10, 0.0
+    inverse = 1 / (far * far)
+    for k in range(len(BERNOULLI), 0, -1):
+        series = series * inverse + BERNOULLI[k - 1] / (2 * k * (2 * k - 1))
+    total = (far - 0.5) * call(np.log, far) - far + 0.5 * np.log(2 * np.pi) + series / far
+    return total - sum(call(np.log, start + k) for k in range(10))
+
+
 def _faddeeva(z: Pair) -> Complex:
-    return join(*(apply("faddeeva", *z, part) for part in (0, 9)))  # See `special.faddeeva`.
+    applied = apply_formula if contents(z) & PROXY else apply
+    return join(applied("wofz_real", *z), applied("wofz_imag", *z))
 
 
 FORMULAS: dict[object, Function] = {
@@ -170,6 +187,7 @@ FORMULAS: dict[object, Function] = {
     np.cosh: lambda z: _mixed(z, (np.cosh, np.cos), (np.sinh, np.sin)),
     np.tanh: _tanh,
     np.tan: lambda z: -1j * _tanh((-z[1], z[0])),
+    special.loggamma: _loggamma,
     special.wofz: _faddeeva,
     np.isnan: lambda z: call(np.isnan, z[0]) | call(np.isnan, z[1]),
     np.isinf: lambda z: call(np.isinf, z[0]) | call(np.isinf, z[1]),

@@ -8,6 +8,7 @@ import numpy as np
 from fastada.backends.entries import Signature
 from fastada.backends.linking import Function
 from fastada.tracing.elementwise.graph import Expression, Untraceable
+from fastada.tracing.elementwise.interpreter import link_scipy
 from fastada.tracing.elementwise.source import model_source
 from fastada.tracing.elementwise.store import load
 
@@ -41,7 +42,9 @@ class ScalarCode:
         from fastada.backends.cpu.compiler import kernel  # Small fits need no Numba.
         from fastada.backends.cpu.elementary import VECTORISED
 
-        elementary = VECTORISED if self.bindings["real"] is np.float64 else {}
+        link_scipy()
+        is_double = self.bindings["real"] is np.float64
+        elementary = VECTORISED if is_double else {"from_scipy": VECTORISED["from_scipy"]}
         return kernel(self._entry, body=function, **(elementary | self.bindings | bindings))
 
     def cpu_address(self, function: Function, signature: Signature) -> int:

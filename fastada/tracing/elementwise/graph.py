@@ -43,6 +43,8 @@ class Graph:
         self.positions = {node: position for position, node in enumerate(nodes)}
         self.limit = limit
         self.constants: list[Any] = []
+        #: The way that this run of the model takes at each test of its parameters.
+        self.branches: dict[int, bool] = {}
         self._captured: dict[int, int] = {}
 
     def add(self, node: Node) -> int:

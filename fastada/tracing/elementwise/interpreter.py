@@ -17,7 +17,7 @@ from fastada.backends.python import kernels as plain
 from fastada.backends.python.intrinsics import call_at, prefetch
 from fastada.backends.tiers import is_plain, tiered
 from fastada.tracing.elementwise.graph import Expression
-from fastada.tracing.elementwise.operations import OPERATIONS
+from fastada.tracing.elementwise.operations import FROM_SCIPY, OPERATIONS
 from fastada.tracing.elementwise.source import operations_source
 from fastada.tracing.elementwise.special import polygamma
 from fastada.tracing.elementwise.store import load
@@ -132,8 +132,16 @@ def interpreter() -> Entry:
 
 @tiered
 def rare_operations() -> int:
+    if not is_plain():
+        link_scipy()
     operate = load(operations_source(range(_FIRST_RARE, len(OPERATIONS)))).operate
     return entry(operate, (int, int, *[VECTOR] * 4), vectorised=True, **_array_forms()).address
+
+
+def link_scipy() -> None:
+    from fastada.backends.cpu.elementary.scipys import define_symbols  # It imports Numba.
+
+    define_symbols(frozenset(FROM_SCIPY))
 
 
 def _array_forms() -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Trace a model. Do so on every fit: the numbers that it reads from outside may have changed."""
 
 import sys
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from fastada.tracing.elementwise.compiled import ScalarCode, scalar_code
 from fastada.tracing.elementwise.derivatives import differentiate
 from fastada.tracing.elementwise.graph import Expression, Graph, Node, Untraceable
 from fastada.tracing.elementwise.interpreter import Floats, assemble, evaluate
+from fastada.tracing.elementwise.operations import FROM_SCIPY
 from fastada.tracing.elementwise.proxy import Parameter, Proxy, Rows, position_of
 from fastada.tracing.record.record import CURRENT, Record
 from fastada.tracing.sandbox.sandbox import Sandbox
 
 MAX_OPERATIONS = 2000
 MAX_CHECKED_POINTS = 256
+_MOST_RUNS = 12  # Of a model that branches.
 Model = Callable[..., Any]
 proxy_calls.register()
 
@@ -73,6 +75,13 @@ class Trace(NamedTuple):
         """
         return scalar_code(self.expression, np.dtype(dtype))
 
+    def device_code(self, dtype: DTypeLike = np.float64) -> ScalarCode:
+        """Return the same for a GPU, or raise `Untraceable`."""
+        for name, *_ in self.expression.nodes:
+            if name in FROM_SCIPY:
+                raise Untraceable(f"the model calls {name}, which runs only on the CPU")
+        return self.code(dtype)
+
 
 def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     """Return the graph of a model of `count` parameters, which the caller must check.
@@ -93,9 +102,13 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     sandbox, references = Sandbox(Record(), set()), sys.getrefcount(graph)
     token = CURRENT.set(sandbox.record)
     try:
-        output = _output(sandbox.convert(model), graph, height, count, bool(leading_shape))
+        run = partial(_output, sandbox.convert(model), graph, height, count, bool(leading_shape))
+        output = _over_branches(run, graph, {}, iter(range(_MOST_RUNS)))
         # Each proxy refers to the graph. A cache of them would go stale on the rows of a check.
-        has_cache = sys.getrefcount(graph) > references and sandbox.has_changed_state()
+        del run
+        has_cache = (
+            sys.getrefcount(graph) > references or graph.branches
+        ) and sandbox.has_changed_state()
     except Untraceable:
         raise
     except Exception as error:
@@ -113,6 +126,21 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     if has_cache:
         raise Untraceable("the model keeps values from one call to the next")
     return Trace(graph.finish([output]), np.array(graph.constants, np.float64), height, count)
+
+
+def _over_branches(
+    run: Callable[[], int], graph: Graph, taken: dict[int, bool], runs: Iterator[int]
+) -> int:
+    """Run the model on every path that begins as `taken` does, and select among the results."""
+    if next(runs, None) is None:
+        raise Untraceable(f"the model has more than {_MOST_RUNS} branches")
+    path = graph.branches = dict(taken)
+    output = run()
+    for test in list(path)[len(taken) :][::-1]:
+        del path[test]
+        other = _over_branches(run, graph, path | {test: False}, runs)
+        output = graph.add(("select", test, output, other))
+    return output
 
 
 def _output(model: Model, graph: Graph, height: int, count: int, has_rows: bool) -> int:

@@ -28,9 +28,40 @@ def _erf_slope(a: Term) -> Term:
     return 2 / math.sqrt(math.pi) * (-(a * a)).apply("exp")
 
 
-def _j1_slope(v: Term, a: Term) -> Term:
+def _first_order_slope(v: Term, a: Term, zeroth: str, sign: int, scale: Term | int = 1) -> Term:
+    """Return the slope of J1 (`sign` -1) or I1 (1), times the `scale` that they carry."""
     square = a * a
-    return (square < 1e-4).where(0.5 - square * (3 / 16 - 5 / 384 * square), a.apply("j0") - v / a)
+    series = 0.5 + square * (sign * 3 / 16 + 5 / 384 * square)
+    return (square < 1e-4).where(series if scale == 1 else scale * series, a.apply(zeroth) - v / a)
+
+
+def _i1e_slope(v: Term, a: Term) -> Term:
+    return _first_order_slope(v, a, "i0e", 1, (-abs(a)).apply("exp")) - (a < 0).where(-v, v)
+
+
+def _neighbours(name: str, below: float, above: float) -> Rule:
+    """Return the slope of a Bessel function, from those of the orders on either side."""
+    return lambda v, n, x: below * (n - 1).apply(name, x) + above * (n + 1).apply(name, x)
+
+
+def _gamma_density(a: Term, x: Term) -> Term:
+    return ((a - 1) @ x.apply("log") - x - a.apply("gammaln")).apply("exp")
+
+
+def _scipys(name: str, slope: Callable[[Term, Term], Term]) -> dict[str, Operation]:
+    return {name: _unary(f'real(from_scipy("{name}", ({{0}},)))', slope)}
+
+
+def _of_order(name: str, slope: Rule) -> dict[str, Operation]:
+    """The slope by the order has no closed form. A five-point difference gives it to 11 digits."""
+
+    def by_order(g: Term, v: Term, n: Term, x: Term) -> Term:
+        h = 5e-4 * (n / (1 + n).apply("sqrt") if name.startswith("gamma") else n.literal(1))
+        near, far = ((n + k * h).apply(name, x) - (n - k * h).apply(name, x) for k in (1, 2))
+        return g @ ((8 * near - far) / (12 * h))
+
+    code = f'real(from_scipy("{name}", ({{0}}, {{1}})))'
+    return {name: Operation(code, (by_order, lambda g, v, n, x: g @ slope(v, n, x)))}
 
 
 def _root(a: Term, b: Term) -> Term:
@@ -113,7 +144,10 @@ OPERATIONS = {
         "real(erfcx_slope({0}, {1}))", (lambda g, v, a, b: g @ (2 * (b + a * v)), None)
     ),
     "j0": _unary("real(j0({0}))", lambda v, a: -a.apply("j1")),
-    "j1": _unary("real(j1({0}))", _j1_slope),
+    "j1": _unary("real(j1({0}))", lambda v, a: _first_order_slope(v, a, "j0", -1)),
+    "lambertw": Operation(
+        "real(lambertw({0}, {1}))", (lambda g, v, a, k: g @ ((-v).apply("exp") / (1 + v)), None)
+    ),
     # The function is analytic, so its derivative by y is i times that by x.
     "faddeeva": Operation(
         "real(faddeeva({0}, {1}, {2}))",
@@ -124,5 +158,24 @@ OPERATIONS = {
         ),
     ),
 }
+#: These call SciPy's compiled code, so a GPU cannot run them.
+FROM_SCIPY = {
+    **_scipys("i0", lambda v, a: a.apply("i1")),
+    **_scipys("i1", lambda v, a: _first_order_slope(v, a, "i0", 1)),
+    **_scipys("i0e", lambda v, a: a.apply("i1e") - (a < 0).where(-v, v)),
+    **_scipys("i1e", _i1e_slope),
+    **_scipys("k0", lambda v, a: -a.apply("k1")),
+    **_scipys("k1", lambda v, a: -a.apply("k0") - v / a),
+    **_scipys("exp1", lambda v, a: -(-a).apply("exp") / a),
+    **_scipys("erfinv", lambda v, a: 1 / _erf_slope(v)),
+    **_scipys("ndtri", lambda v, a: math.sqrt(2 * math.pi) * (0.5 * v * v).apply("exp")),
+    **_of_order("jv", _neighbours("jv", 0.5, -0.5)),
+    **_of_order("iv", _neighbours("iv", 0.5, 0.5)),
+    **_of_order("kv", lambda v, n, x: -(abs(n) - 1).apply("kv", x) - abs(n) / x * v),
+    **_of_order("gammainc", lambda v, a, x: _gamma_density(a, x)),
+    **_of_order("gammaincc", lambda v, a, x: -_gamma_density(a, x)),
+    **_of_order("gammaincinv", lambda v, a, p: 1 / _gamma_density(a, v)),
+}
+OPERATIONS |= FROM_SCIPY
 #: The numbers of the operations that every interpreter has compiled.
 COMMON = {name: code for code, name in enumerate(takewhile("erfcx".__ne__, OPERATIONS))}

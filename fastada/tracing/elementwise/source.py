@@ -15,7 +15,8 @@ from math import log, log1p, pow, sin, sinh, tan, tanh
 from fastada.backends.linking import marked
 from fastada.tracing.elementwise.scalar import chain, indicator, real, round_down
 from fastada.tracing.elementwise.scalar import sech_squared, select
-from fastada.tracing.elementwise.special import erfcx, erfcx_slope, faddeeva, j0, j1, polygamma
+from fastada.tracing.elementwise.special import erfcx, erfcx_slope, faddeeva, from_scipy
+from fastada.tracing.elementwise.special import j0, j1, lambertw, polygamma
 """
 _MODEL = """{imports}
 body = None

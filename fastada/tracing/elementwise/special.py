@@ -6,17 +6,19 @@ and plain Python can run them on arrays.
 
 import math
 from collections.abc import Callable
-from math import cos, erfc, exp, sin
+from math import cos, erfc, exp, log, log1p, sin
 from typing import Any
 
 import numpy as np
 from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
-from scipy.special import hankel1e, jv
+from scipy import special
 
 from fastada.backends.linking import Function, marked
 from fastada.tracing.elementwise.scalar import where
 
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+# W about its branch point, in powers of p = sqrt(2 (e x + 1)).
+_LAMBERT_SERIES = (-1.0, 1.0, -1 / 3, 11 / 72, -43 / 540, 769 / 17280)
 _ROOT_PI = math.sqrt(math.pi)
 _ROUNDER = 1.5 * 2.0**52  # Adding this rounds a small number to an integer.
 _FAR = 8.0  # Where asymptotic forms take over.
@@ -31,6 +33,33 @@ def horner(x: float, coefficients: tuple[float, ...]) -> float:
     for k in range(len(coefficients)):
         total = total * x + coefficients[len(coefficients) - 1 - k]
     return total
+
+
+def from_scipy(name: str, arguments: tuple[float, ...]) -> float:
+    """The CPU's compiler binds a call of the same function's machine code."""
+    return getattr(special, name)(*arguments)
+
+
+@marked(inline=True)
+def lambertw(argument: float, branch: float) -> float:
+    """Return W on the branch 0 or -1 where it is real, and elsewhere NaN."""
+    x = np.float64(argument)
+    p = where(branch == 0, 1.0, -1.0) * math.sqrt(2.0 * (math.e * x + 1.0))
+    near = horner(p, _LAMBERT_SERIES)
+    rise, fall = log1p(x), log(-x)
+    upper = rise * (1.0 - log1p(rise) / (2.0 + rise))  # Winitzki's approximation.
+    lower = fall - log(-fall) * (1.0 - 1.0 / fall)
+    w = _fritsch_step(x, _fritsch_step(x, where(x < -0.25, near, where(branch == 0, upper, lower))))
+    is_limit = (branch == 0) & ((x == 0) | (x == math.inf))
+    return where(is_limit, x, where(abs(p) < 0.005, near, w))
+
+
+@marked(inline=True)
+def _fritsch_step(x: float, w: float) -> float:
+    """Each step of Fritsch, Shafer and Crowley's iteration gives four times the digits."""
+    z = log(x / w) - w
+    q = 2.0 * (1.0 + w) * (1.0 + w + 2.0 / 3.0 * z)
+    return w + w * z * (q - z) / ((1.0 + w) * (q - 2.0 * z))
 
 
 def polygamma(argument: float, order: float) -> float:
@@ -55,8 +84,8 @@ def _polygamma_right(x: float, n: float) -> float:
     power = _inverse_power(x, n)
     total += 0.5 * power + (-math.log(x) if n == 0 else power * x / n)
     term = power * (n + 1) / (2 * x)
-    for k in range(len(_BERNOULLI)):
-        total += _BERNOULLI[k] * term
+    for k in range(len(BERNOULLI)):
+        total += BERNOULLI[k] * term
         term *= (2 * k + n + 2) * (2 * k + n + 3) / ((2 * k + 3) * (2 * k + 4) * x * x)
     return total if n == 1 else -total
 
@@ -100,9 +129,9 @@ def _bessel(n: int) -> Function:
     phase = np.exp(-0.5j * math.pi * (n + 0.5))
 
     def envelope(s: Any) -> Any:
-        return hankel1e(n, _FAR / s) * np.sqrt(_FAR / s) / phase
+        return special.hankel1e(n, _FAR / s) * np.sqrt(_FAR / s) / phase
 
-    near_series = _interpolant(lambda s: jv(n, _FAR * s) / (_FAR * s) ** n, 16)
+    near_series = _interpolant(lambda s: special.jv(n, _FAR * s) / (_FAR * s) ** n, 16)
     p_series = _interpolant(lambda s: envelope(s).real, 11)
     q_series = _interpolant(lambda s: envelope(s).imag / s, 11)
     along, across = float(phase.real), float(phase.imag)
@@ -142,8 +171,9 @@ def faddeeva(real_part: float, imaginary_part: float, choice: float) -> float:
     nodes, pole = _node_terms(z, from_zero), _pole_terms(z, math.pi * (4.0 * z.real - quarters))
     value, slope, bend = nodes[0] + pole[0], nodes[1] + pole[1], nodes[2] + pole[2]
     slope, bend = _times(shrink, slope), _times(shrink * shrink, bend)
-    turns = where(choice < 6, where(choice < 3, 0.0, 1.0), where(choice < 9, 2.0, 3.0))
-    order = choice - 3.0 * turns
+    wanted = np.float64(choice) - where(choice < 12, 0.0, 12.0)
+    turns = where(wanted < 6, where(wanted < 3, 0.0, 1.0), where(wanted < 9, 2.0, 3.0))
+    order = wanted - 3.0 * turns
     result = _times(shrink, where(order == 0, value, where(order == 1, slope, bend)))
     part = where((turns == 0) | (turns == 2), result.real, -result.imag)
     return where(size == math.inf, 0.0, where(turns < 2, part, -part))

@@ -51,6 +51,12 @@ from fastada.tracing.sandbox.readings import Readings
 _LONG = 64  # A list that has grown past this is a log, and is not copied for each trace.
 _UNFILLED = object()
 _PASSED = {*library.ATOMS, type(Ellipsis), property, staticmethod, classmethod}
+# Functions of other packages that only keep their last result, which a record cannot follow.
+_WITHOUT_CACHE = {
+    ("astropy.modeling.functional_models", "Voigt1D._wrap_wofz"): lambda model, z: model._faddeeva(
+        z
+    )
+}
 
 
 class Scope(dict):
@@ -193,6 +199,7 @@ class Sandbox:
         return Withheld(value, self) if source == ACTING else value
 
     def rebuilt(self, function: Any) -> FunctionType:
+        function = _WITHOUT_CACHE.get((function.__module__, function.__qualname__), function)
         cells = function.__closure__ and tuple(map(self._cell, function.__closure__))
         scope = self._scope(function.__globals__)
         rebuilt = FunctionType(function.__code__, scope, function.__name__, None, cells)

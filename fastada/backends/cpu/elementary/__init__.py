@@ -6,6 +6,7 @@ with every branch a choice between two values that are already computed.
 
 from fastada.backends.cpu.elementary import exponential, logarithm, sigmoids, trigonometric
 from fastada.backends.cpu.elementary.instructions import horner
+from fastada.backends.cpu.elementary.scipys import from_scipy
 from fastada.backends.linking import Function
 
 #: Bindings for a float64 `kernel` whose code imports these from `math` by name.
@@ -30,4 +31,5 @@ VECTORISED: dict[str, Function] = {
     "acos": trigonometric.acos64,
     "atan": trigonometric.atan64,
     "horner": horner,  # Not from `math`, but a plain loop would not be unrolled.
+    "from_scipy": from_scipy,
 }
