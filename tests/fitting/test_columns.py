@@ -53,7 +53,7 @@ def test_gaps_in_used_columns_count(logpdf):
 
 def test_a_column_that_is_first_read_during_the_fit():
     def reading(name):
-        return lambda d, mean, width: normal(d.x - (d[name] if mean > 3 else 0), mean, width)
+        return lambda d, mean, width: normal(d.x - (d[name] if int(mean) >= 3 else 0), mean, width)
 
     assert_allclose(fit_likelihood(reading("shift"), FRAME, [2, 1]).x[0], X.mean(), rtol=1e-4)
     with pytest.raises(ValueError, match="'gaps' at p0"):

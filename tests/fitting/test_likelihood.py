@@ -17,7 +17,7 @@ def normal(x, mean, width):
 
 
 def library_normal(x, mean, width):
-    return stats.norm.logpdf(x.reshape(-1), mean, width)  # The reshape is not traced.
+    return stats.norm.logpdf(x[::1], mean, width)  # The slice is not traced.
 
 
 both_paths = pytest.mark.parametrize("logpdf", [normal, library_normal])

@@ -14,6 +14,8 @@ from asv_bench.problems.curves import CURVES, gaussian
 from asv_bench.problems.nist import NIST_NAMES, nist_datasets
 from fastada import curve_fit
 from fastada.fitting.objectives import traced
+from fastada.tracing.arrays.scalar import Scalar
+from fastada.tracing.elementwise.proxy import Proxy
 from tests.fitting.hidden import hidden
 
 X = np.linspace(0, 10, 200)
@@ -138,7 +140,7 @@ def test_models_that_cannot_be_traced():
 @pytest.mark.parametrize("size", [200, 40_000])
 def test_the_graph_is_confirmed_at_the_solution(size):
     def two_faced(x, a):
-        return (2 if isinstance(a, float) and a > 2 else 1) * a * x
+        return (2 if not isinstance(a, (Proxy, Scalar)) and a > 2 else 1) * a * x
 
     x = np.linspace(0, 1, size)
     popt, _, info, *_ = curve_fit(two_faced, x, 8 * x, [1], full_output=True)

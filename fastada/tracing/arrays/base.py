@@ -164,6 +164,7 @@ class StandIn:
     __array_ufunc__, __pandas_priority__ = None, 10_000
     shape: tuple[int, ...]
     # These and the other operators are set below.
+    __add__: Function
     __neg__: Function
     __mul__: Function
     __rmul__: Function

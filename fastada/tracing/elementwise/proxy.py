@@ -266,7 +266,7 @@ class Length(Proxy):
 
     __slots__ = ()
     __class__ = int
-    _position = property(_refusing("computes with the number of points"))  # type: ignore[assignment]
+    _position = property(_refusing("computes with the number of points"))
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -276,7 +276,7 @@ class Places(Proxy):
     """The indices at which a mask is true. They serve only in its stead."""
 
     __slots__ = ("mask",)
-    _position = property(_refusing("computes with indices"))  # type: ignore[assignment]
+    _position = property(_refusing("computes with indices"))
 
     def __init__(self, mask: Flags) -> None:
         self._graph, self.mask = mask._graph, mask

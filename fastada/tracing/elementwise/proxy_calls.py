@@ -53,7 +53,7 @@ def _convert(original: Function, value: Any, dtype: Any = None, **options: Any) 
     return value.astype(dtype) if isinstance(value, Flags) and dtype else value
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Proxy:
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     (size,) = shape if type(shape) is tuple else [shape]
     if type(size) is not Length:
         raise refusal("the model makes an array that does not have a value for each point")
