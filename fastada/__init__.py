@@ -1,7 +1,9 @@
 """Adaptive optimizers as fused Numba kernels, with SciPy-style minimization and fitting.
 
-`curve_fit`, `curve_fit_many`, `fit_likelihood`
-    Fit a NumPy model to one series, to every pixel, or to events, with error bars.
+`curve_fit`, `curve_fit_many`
+    Fit a NumPy model to one series or to every pixel, with error bars.
+`fit`, `fit_likelihood`
+    Fit a series or events. The `FitResult` prints as a table, and gives intervals and bands.
 `least_squares`
     Fit a vector of residuals, with an exact Jacobian that is sparse where it can be.
 `minimize`, `minimize_many`, `minimize_sum`
@@ -23,8 +25,10 @@ from fastada import interop  # noqa: F401 (It registers the arrays of Dask and x
 if TYPE_CHECKING:
     from fastada import schedules
     from fastada.fitting.curve import curve_fit
+    from fastada.fitting.fit import fit
     from fastada.fitting.likelihood import fit_likelihood
     from fastada.fitting.many import curve_fit_many
+    from fastada.fitting.result.result import FitResult
     from fastada.fitting.squares import least_squares
     from fastada.optimize import methods
     from fastada.optimize.gradient import value_and_grad
@@ -37,10 +41,12 @@ __all__ = [
     "AdaDelta",
     "AdaGrad",
     "Adam",
+    "FitResult",
     "JitRule",
     "RMSProp",
     "curve_fit",
     "curve_fit_many",
+    "fit",
     "fit_likelihood",
     "least_squares",
     "methods",
@@ -56,6 +62,8 @@ _HOMES = {
     **dict.fromkeys(["AdaDelta", "AdaGrad", "Adam", "JitRule", "RMSProp"], "optimizers"),
     "curve_fit": "fitting.curve",
     "curve_fit_many": "fitting.many",
+    "fit": "fitting.fit",
+    "FitResult": "fitting.result.result",
     "fit_likelihood": "fitting.likelihood",
     "least_squares": "fitting.squares",
     "minimize": "optimize.single",

@@ -3,46 +3,42 @@
 from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import OptimizeResult
 
-from fastada.fitting.data.events import events_last, read_events
-from fastada.fitting.data.observations import require_valid
-from fastada.fitting.data.parameters import Model, Parameters, read_parameters
+from fastada.fitting.data.chunked import Chunked, add_up
+from fastada.fitting.data.events import events_last, read_events, read_support, with_weights
+from fastada.fitting.data.named import all_names, read_named
+from fastada.fitting.data.observations import fetched, require_valid
+from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points, is_finite
-from fastada.fitting.messages import MESSAGES
+from fastada.fitting.maximum import Maximum, Summed, maximise
 from fastada.fitting.objectives.called import CalledModel
-from fastada.fitting.objectives.hessian import (
-    BY_HESSIAN,
-    DISPUTED,
-    SADDLE,
-    NewtonObjective,
-)
-from fastada.fitting.objectives.losses import LOG_DENSITY
-from fastada.fitting.objectives.models import TracedModel
-from fastada.fitting.objectives.objective import Loss, Objective
+from fastada.fitting.objectives.densities import Density, TracedDensity, joined
+from fastada.fitting.objectives.objective import Objective
+from fastada.fitting.objectives.quadrature import MAX_PROBES, Quadrature
 from fastada.fitting.objectives.remote import RemotePoints, remote_points
 from fastada.fitting.objectives.scores import DifferencedLikelihood
 from fastada.fitting.options import read_limit, read_method
-from fastada.fitting.search.descent import Descent, FitSettings
-from fastada.fitting.search.host import Search
+from fastada.fitting.result.goodness import criteria
+from fastada.fitting.result.result import NOISY, FitResult, new_result, repeatable
+from fastada.fitting.result.solution import Curve, Snapshot, Solution, inverse_factor
+from fastada.fitting.search.descent import FitSettings
 from fastada.fitting.search.kernels import fit_tier
 from fastada.inputs.bounds import UNBOUNDED
 from fastada.inputs.kinds import LAZY, is_lazy
-from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
+from fastada.solvers.levenberg.state import GRADIENT, TRIAL, equations_size
+from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
-# Factors by which the cost may bend more, or less, than the variances imply.
-_SMALL_MISFIT, _LARGE_MISFIT = 1.2, 3.0
-# A rise in the cost that means nothing, a seventieth of a standard error.
-_LEVEL = 1e-4
-_SMALL_RISE = 0.01
+#: From a term of the likelihood to its sum over the events, by differences.
+Called = Callable[[Model, Parameters], Objective]
+
 _FEW = 4
 _ONE_NUMBER = (
     "logpdf returned one number for all the events. It must return one for each, as a function "
@@ -50,37 +46,55 @@ _ONE_NUMBER = (
 )
 
 
+class Request(NamedTuple):
+    """A likelihood fit, but for its events."""
+
+    density: Density
+    parameters: Parameters
+    settings: FitSettings
+    nan_policy: str | None
+    given: tuple[Model, Any, Any]  # logpdf, the data and the weights, as the user has them.
+
+
 def fit_likelihood(
     logpdf: Model,
     data: Any,
-    p0: ArrayLike | None = None,
+    p0: ArrayLike | Mapping[str, float] | None = None,
     bounds: Any = UNBOUNDED,
     method: Any = None,
     *,
     fixed: Any = None,
     nan_policy: str | None = None,
     maxfev: int | None = None,
-) -> OptimizeResult:
+    weights: ArrayLike | None = None,
+    support: tuple[float | None, float | None] | None = None,
+    extended: bool = False,
+) -> FitResult:
     """Maximise the sum of ``logpdf(data, *params)``, and take errors from its Hessian.
 
     Parameters
     ----------
     logpdf : callable
-        The logarithm of the density at each event. It must be normalised for every value of
-        the parameters. It is traced if it can be, and differenced otherwise.
+        The logarithm of the density at each event. Without `support`, it must be normalised for
+        every value of the parameters. It is traced if it can be, and differenced otherwise.
     data : array_like of shape (m,) or (k, m), or DataFrame
         The m events. Masked ones are left out. A DataFrame has an event in each row, and
         `logpdf` takes its columns by name.
     p0, bounds, method, fixed, nan_policy, maxfev
         As for `curve_fit`.
+    weights : array_like of shape (m,), optional
+        A factor on each event's term. Some may be negative. The errors are sandwich errors.
+    support : (lower, upper), optional
+        The range of the events, over which ``exp(logpdf)`` is normalised numerically. Either
+        side may be infinite or None.
+    extended : bool
+        Whether the number of events is fitted too. `logpdf` then returns a pair: the expected
+        count, and the logarithm of the intensity, which is the count times the density.
 
     Returns
     -------
-    OptimizeResult
-        `x`, `cov` and `stderr`; `fun`, the negative log-likelihood; `success`, `status` and
-        `message`; `nfev` and `nit`; `at_bound`, `derivatives` and `reason`, as in `curve_fit`'s
-        `infodict`. `curvature` is "hessian", or "scores" if the Hessian is singular or misses
-        a kink, and the errors come from the products of the events' gradients instead.
+    FitResult
+        Its `fun` is the negative log-likelihood.
 
     Raises
     ------
@@ -99,74 +113,115 @@ def fit_likelihood(
     settings = FitSettings(
         read_method(method), read_limit(maxfev), None, 1.0, estimates_variance=False
     )
-    parameters = read_parameters(logpdf, p0, bounds, fixed)
-    logpdf, data = events_last(logpdf, data, parameters)
-    fit = LAZY.form_of(fit_events) if is_lazy(data) else fit_events
-    return fit(logpdf, data, nan_policy, parameters, settings)
+    parameters, copied = read_named(logpdf, p0, bounds, fixed), Snapshot()
+    given = logpdf, copied(data), copied(weights)
+    model, events = events_last(logpdf, given[1], parameters)
+    density = Density(model, bool(extended))
+    if support is not None or weights is not None:
+        events = fetched("data", events)
+        density = density._replace(
+            support=None if support is None else read_support(support, events),
+            is_weighted=weights is not None,
+            is_vector=np.ndim(events) == 1,
+        )
+        events = events if weights is None else with_weights(events, given[2])
+    fit = LAZY.form_of(fit_events) if is_lazy(events) else fit_events
+    result = fit(Request(density, parameters, settings, nan_policy, given), events)
+    refit = partial(fit_likelihood, *given[:2], method=method, nan_policy=nan_policy)
+    refit = partial(refit, weights=given[2], support=density.support, extended=extended)
+    return repeatable(result, refit if copied.is_complete else None)
 
 
-def fit_events(
-    logpdf: Model, data: Any, nan_policy: str | None, parameters: Parameters, settings: FitSettings
-) -> OptimizeResult:
+def fit_events(request: Request, data: Any) -> FitResult:
     """Fit events that are in host or device memory."""
+    policy = request.nan_policy
+    points = remote_points(data, None, None, policy) or read_events(data, policy)
 
-    def called() -> Objective:
-        return differenced(logpdf, read_events(data, nan_policy), parameters)
+    def called(term: Model, parameters: Parameters) -> Objective:
+        host = points if isinstance(points, Points) else read_events(data, policy)
+        return differenced(term, host, parameters)
 
-    points = remote_points(data, None, None, nan_policy) or read_events(data, nan_policy)
-    return fit_traced_or_called(logpdf, points, called, parameters, settings)
+    return fit_traced_or_called(request, points, called)
 
 
 def fit_traced_or_called(
-    logpdf: Model,
-    points: Points | RemotePoints,
-    called: Callable[[], Objective],
-    parameters: Parameters,
-    settings: FitSettings,
-) -> OptimizeResult:
-    """Fit the graph of `logpdf` if it has one, and otherwise the objective that `called` gives."""
-    tier = fit_tier(points, len(parameters.free), settings.method)
-    return tier.run(partial(_fit, logpdf, points, called, parameters, settings))
-
-
-def _fit(
-    logpdf: Model,
-    points: Points | RemotePoints,
-    called: Callable[[], Objective],
-    parameters: Parameters,
-    settings: FitSettings,
-) -> OptimizeResult:
-    reason = None
+    request: Request, points: Points | RemotePoints, called: Called
+) -> FitResult:
+    """Fit the graph of the density if it has one, and otherwise the sums that `called` gives."""
     with np.errstate(all="ignore"):
-        try:
-            traced = TracedModel(logpdf, points, parameters, order=2)
-            summed = traced.objective(Loss(LOG_DENSITY))
-            result = _maximise(summed, parameters, settings, traced.trace.expression.has_branches())
-            if result.status == BAD_START:
-                raise Untraceable("the exact derivatives are not finite at p0")
-            traced.confirm(result.x, nearby=not math.isfinite(sum(result.stderr.tolist())))
-            result.update(derivatives="traced", reason=None)
-        except Untraceable as error:
-            reason = str(error)
-        if reason is not None:
-            result = _maximise(called(), parameters, settings, may_kink=True)
-            result.update(derivatives="differences", reason=reason)
-        # A density that ignores the events, as a uniform does, has its maximum on an edge.
-        is_inside = result.curvature == "hessian" and np.any(result.stderr[~result.at_bound])
-        if is_inside and _one_number(logpdf, points, result.x) is not None:
-            raise ValueError(_ONE_NUMBER)
-    if result.status == BAD_START:
+        request = request._replace(density=_for_events(request.density, points))
+        tier = fit_tier(points, len(request.parameters.free), request.settings.method)
+        return tier.run(partial(_fit, request, points, called))
+
+
+def _for_events(density: Density, points: Points | RemotePoints) -> Density:
+    """Check the weights and the support against the events, and complete the density."""
+    if not (density.is_weighted or density.support):
+        return density._replace(total=points.count) if density.is_extended else density
+    assert isinstance(points, Points | Chunked)
+    finite, outside, total, squares = add_up(points, partial(_totals, density))
+    if finite < points.count:
+        names = "data and weights" if density.is_weighted else "data"
+        raise ValueError(f"{names} must not contain infs or NaNs")
+    if outside:
+        raise ValueError(f"{outside:.0f} events are outside the support: leave them out")
+    if not total > 0:
+        raise ValueError(f"the weights must have a positive sum, not {total}")
+    density = density._replace(total=total, scale=total / squares)
+    if not density.support:
+        return density
+    rows = points.cleaned().x if isinstance(points, Points) else points.glimpse(MAX_PROBES)
+    return density._replace(quadrature=Quadrature(rows[0].clip(*density.support), *density.support))
+
+
+def _totals(density: Density, points: Points) -> Floats:
+    x, (lower, upper) = points.x[0], density.support or UNBOUNDED
+    weights = points.x[-1] if density.is_weighted else np.ones(len(x))
+    finite = np.count_nonzero(np.isfinite(points.x).all(axis=0))
+    outside = np.count_nonzero(((x < lower) | (x > upper)) & (weights != 0))
+    return np.array([finite, outside, weights.sum(), weights @ weights])
+
+
+def _fit(request: Request, points: Points | RemotePoints, called: Called) -> FitResult:
+    density, parameters, settings = request[:3]
+    traced: TracedDensity | None
+    try:
+        graphs = traced = TracedDensity(density, points, parameters)
+        summed: Summed = lambda _: graphs.objective()  # noqa: E731
+        best, reason = maximise(summed, parameters, settings, graphs.may_kink), None
+        if best.status == BAD_START:
+            raise Untraceable("the exact derivatives are not finite at p0")
+        is_known = best.status == CONVERGED and is_finite(best.found.inverse)
+        graphs.confirm(parameters.with_free(best.found.x), nearby=not is_known)
+    except Untraceable as error:
+        traced, reason = None, str(error)
+    if traced is None:
+        summed = partial(_differenced_terms, density, called)
+        best = maximise(summed, parameters, settings, may_kink=True)
+    if best.status == BAD_START:
         raise ValueError("the derivatives of logpdf are not finite at p0")
-    return result
+    # A density that ignores the events, as a uniform does, has its maximum on an edge.
+    x, bounds = best.found.x, best.parameters
+    if best.curvature == "hessian" and np.any((bounds.lower < x) & (x < bounds.upper)):
+        rows = points.glimpse(_FEW)
+        few = rows[0] if points.is_vector else density.x_of(rows)
+        if _one_number(density.shape, few, parameters.with_free(x)) is not None:
+            raise ValueError(_ONE_NUMBER)
+    return _conclude(request, points, best, summed, traced, reason)
 
 
-def _one_number(logpdf: Model, points: Points | RemotePoints, parameters: Floats) -> Any:
+def _one_number(logpdf: Model, few: Floats, parameters: Floats) -> Any:
     """Return the value of `logpdf` on a few of the events, if that is one number for several."""
-    rows = points.glimpse(_FEW)
     with suppress(Exception):  # It may hold arrays of its own, as long as the data.
-        value = logpdf(rows[0] if points.is_vector else rows, *parameters)
-        return value if np.size(value) == 1 < rows.shape[1] else None
+        value = logpdf(few, *parameters)
+        return value if np.size(value) == 1 < few.shape[-1] else None
     return None
+
+
+def _differenced_terms(density: Density, called: Called, parameters: Parameters) -> Objective:
+    if density.support and math.isnan(density.log_integral(tuple(parameters.start))):
+        raise ValueError("exp(logpdf) has no finite, positive integral over the support at p0")
+    return joined([called(term, parameters) for term in density.terms(is_called=True)])
 
 
 def differenced(
@@ -176,90 +231,93 @@ def differenced(
         require_valid(points, x_name="data")
     model = CalledModel(logpdf, points.model_x(), parameters, points.count, None)
     model.require_finite_start(offset)
-    is_shared = model.is_single and points.count > _FEW
-    if is_shared and _one_number(logpdf, points, parameters.start) != model.first[0]:
-        raise ValueError(_ONE_NUMBER)
+    if model.is_single and points.count > _FEW:
+        few = points.glimpse(_FEW)[0 if points.is_vector else ...]
+        if _one_number(logpdf, few, parameters.start) != model.first[0]:
+            raise ValueError(_ONE_NUMBER)
     return DifferencedLikelihood(model)
 
 
-def _search(
-    summed: Objective, parameters: Parameters, settings: FitSettings, scores_only: bool = False
-) -> Search:
-    objective = NewtonObjective(summed, len(parameters.free), scores_only)
-    return Search(lambda _: objective, Loss(LOG_DENSITY), parameters, settings)
-
-
-def _by_scores(search: Search, first: Search, found: Descent, misfit: float) -> Descent | None:
-    """A Hessian misses the curvature at kinks. Return a fit without it, if the cost agrees more."""
-    if misfit < _SMALL_MISFIT:
-        return None
-    second = search.minimum(found.x)
-    first.nfev, first.nit = first.nfev + search.nfev, first.nit + search.nit
-    limit = min(math.sqrt(misfit), _LARGE_MISFIT)
-    is_maximum = _status_of(second) == CONVERGED and not search.is_noisy
-    return second if is_maximum and search.misfit(second) < limit else None
-
-
-def _status_of(found: Descent) -> int:
-    """Return the search's status, unless it converged to what is not a maximum.
-
-    A standard error raises the cost by a half. It measures distance only where the cost's rounding
-    is less than that, and where the events do not all pull one way.
-    """
-    is_resolved = found.run.noise < _SMALL_RISE or (
-        found.is_clear and found.run.decrement < _SMALL_RISE
+def _conclude(
+    request: Request,
+    points: Points | RemotePoints,
+    best: Maximum,
+    summed: Summed,
+    traced: TracedDensity | None,
+    reason: str | None,
+) -> FitResult:
+    (density, *_), (status, found, search, parameters) = request, best
+    logpdf, data, weights = request.given
+    covariance, size = found.inverse, len(found.x)
+    units = np.ones(size)
+    if status != CONVERGED:
+        covariance = np.full_like(covariance, math.nan)
+    elif density.is_weighted:
+        covariance = _sandwich(best, summed(parameters))
+        units = np.nan_to_num(covariance.diagonal() / found.inverse.diagonal(), nan=1.0)
+    rank = size if status != CONVERGED or found.is_clear else len(inverse_factor(found)[0])
+    curve = density._replace(logpdf=logpdf).curve()
+    is_unchanged = partial(_is_unchanged, best, traced)
+    solution = Solution(
+        parameters,
+        found,
+        covariance,
+        Curve(curve, data, None, weights, is_unchanged, may_trace=not density.support),
+        partial(fit_tier, points, size, request.settings.method),
+        partial(search.under, search.scale),
+        None if search.is_noisy else units,
+        is_noisy=search.is_noisy,
     )
-    is_maximum = is_resolved and found.run.decrement < 2 and not int(found.run.note) & SADDLE
-    return STALLED if found.status == CONVERGED and not is_maximum else found.status
+    return new_result(
+        all_names(logpdf, len(parameters.start)),
+        status,
+        solution,
+        notes=list(_notes(density, best)) if status == CONVERGED else [],
+        fun=found.value / density.scale,
+        points=points.count,
+        dof=points.count - rank,
+        chi2=None,
+        reduced_chi2=None,
+        r_squared=None,
+        **criteria(None if density.is_weighted else -found.value, rank, points.count),
+        residuals=None,
+        curvature=best.curvature,
+        nit=search.nit,
+        nfev=search.nfev,
+        derivatives="traced" if traced else "differences",
+        reason=reason,
+    )
 
 
-def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
-    """Whether the maximum is at infinity, as for separable classes, and the errors mean nothing.
+def _sandwich(best: Maximum, summed: Objective) -> Floats:
+    """Return the products of the weighted scores, between two inverses of the Hessian."""
+    found, n = best.found, len(best.found.x)
+    runs, w, axes = found.attempt.runs.copy(), found.w.copy(), inverse_factor(found)[0]
+    w[TRIAL], runs[0].ceiling = found.x, math.inf
+    is_wide = best.search.is_noisy and len(axes) == n
+    sums = summed.wide_sums(runs, w, 1.5 * axes) if is_wide else summed.sums(runs, w)
+    products = np.zeros((n, n))
+    products[np.tril_indices(n)] = sums[GRADIENT + n : equations_size(n)]
+    inverse, is_known = axes.T @ axes, found.inverse.diagonal() < math.inf
+    sandwich = inverse @ (products + np.tril(products, -1).T) @ inverse
+    return np.where(np.outer(is_known, is_known), sandwich, found.inverse)
 
-    The parameters that are lost in their errors then cost something to undo, and nothing to extend.
-    """
-    travel, variances = found.x - parameters.start[parameters.free], found.inverse.diagonal()
-    is_lost = ~(variances < 10 * travel * travel)
-    if not np.count_nonzero(travel := travel * is_lost):
-        return False
-    # Some may be lost only because they started near their answers.
-    vaguest = travel * ~(variances < found.x * found.x)
-    level = max(found.run.noise, _LEVEL)
-    for move in [travel] if np.array_equal(travel, vaguest) else [travel, vaguest]:
-        onward = found.x + move
-        is_open = np.all((parameters.lower <= onward) & (onward <= parameters.upper))
-        is_level = move.any() and is_open and search.value_at(onward) <= found.value + level
-        if is_level and search.value_at(found.x - move) > found.value + 10 * level:
-            return True
+
+def _is_unchanged(best: Maximum, traced: TracedDensity | None) -> bool:
+    found, search = best.found, best.search
+    if not traced:
+        change = search.under(search.scale).value_at(found.x) - found.value
+        return search.is_noisy or abs(change) < 0.01 + 2 * found.run.decrement + found.run.noise
+    with suppress(Untraceable):
+        traced.confirm(best.parameters.with_free(found.x), nearby=False)
+        return True
     return False
 
 
-def _maximise(
-    summed: Objective, parameters: Parameters, settings: FitSettings, may_kink: bool
-) -> OptimizeResult:
-    search = _search(summed, parameters, settings)
-    found = search.minimum(parameters.start[parameters.free])
-    status = _status_of(found)
-    gave_up = status == BAD_START or search.is_noisy or (status == LIMIT and settings.maxfev)
-    if may_kink and not gave_up and (status != CONVERGED or int(found.run.note) & DISPUTED):
-        misfit = search.misfit(found) if status == CONVERGED else math.inf
-        if better := _by_scores(_search(summed, parameters, settings, True), search, found, misfit):
-            found, status = better, CONVERGED
-    curvature = "hessian" if int(found.run.note) & BY_HESSIAN else "scores"
-    if status in (CONVERGED, STALLED) and _recedes(search, found, parameters):
-        status = FLAT
-    known = found.inverse if status == CONVERGED else np.full_like(found.inverse, math.nan)
-    covariance = parameters.covariance(known)
-    return OptimizeResult(
-        message=MESSAGES[status],
-        success=status == CONVERGED,
-        status=status,
-        fun=found.value,
-        x=parameters.with_free(found.x),
-        stderr=np.sqrt(covariance.diagonal()),
-        cov=covariance,
-        at_bound=parameters.at_bound(found.x),
-        curvature=curvature if status == CONVERGED else None,
-        nit=search.nit,
-        nfev=search.nfev,
-    )
+def _notes(density: Density, best: Maximum) -> Iterator[str]:
+    if density.is_weighted:
+        yield "The events are weighted, so the errors are sandwich errors."
+    if best.curvature == "scores":
+        yield "The Hessian is singular or misses a kink, so the errors come from the scores."
+    if best.search.is_noisy:
+        yield NOISY

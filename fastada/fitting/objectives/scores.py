@@ -26,10 +26,11 @@ from fastada.solvers.levenberg.state import (
 )
 
 # The rows of a plan: the bounds; the step for next time; a centre far enough inside the bounds,
-# and the step now to either side of it. Then the cost's second differences: along each
-# parameter on the diagonal, and along two at once below it.
-_LOWER, _UPPER, _NEXT, _CENTRE, _STEP, _ABOVE, _BELOW, _BENDS = range(8)
+# and the step now to either side of it; a flag for no effect. Then the cost's second differences:
+# along each parameter on the diagonal, and along two at once below it.
+_LOWER, _UPPER, _NEXT, _CENTRE, _STEP, _ABOVE, _BELOW, _IS_IDLE, _BENDS = range(9)
 _MAX_RESCALINGS = 12
+_ROUNDING = 20.0  # In units of the values' precision.
 _HUGE = 1e4  # For a log-density, as far from the maximum.
 
 
@@ -54,7 +55,7 @@ class DifferencedLikelihood(Objective):
         value = sums[VALUE] = -np.add.reduce(values)
         if math.isfinite(value) and value <= runs["ceiling"].item():
             self._difference(p)
-            self._collect(p, self._plan, values, self._scores, sums)
+            self._collect(p, self._plan, values, self._scores, self.precision, sums)
         return sums
 
     def wide_sums(self, runs: Runs, w: Work, steps: Floats) -> Floats:
@@ -106,7 +107,7 @@ def _kernels() -> tuple[Function, ...]:
         _place: (VECTOR, MATRIX),
         _across: (MATRIX, MATRIX, MATRIX, int, int),
         _adapt: (VECTOR, MATRIX, VECTOR, MATRIX, float),
-        _collect: (VECTOR, MATRIX, VECTOR, MATRIX, VECTOR),
+        _collect: (VECTOR, MATRIX, VECTOR, MATRIX, float, VECTOR),
     }
     return tuple(entry(function, kinds).call for function, kinds in signatures.items())
 
@@ -151,6 +152,8 @@ def _adapt(p: Floats, plan: Floats, values: Floats, scores: Floats, precision: f
     is_far_off, wanted, size = False, precision**0.25, math.sqrt(_dot(values, values))
     for i in range(len(p)):
         step, response = plan[_STEP, i], math.sqrt(_dot(scores[i], scores[i]) / scores.shape[1])
+        # Steps to either side of a narrow peak give equal values, but not those at the centre.
+        response = max(response, abs(plan[_BENDS + i, i]) / (2 * len(values)))
         factor = clip(wanted / response, 1e-3, 1e3) if math.isfinite(response) else 1e-2
         if size > _HUGE * math.sqrt(len(values)) and math.isfinite(response):
             # The second difference has to stand clear of such values' rounding.
@@ -163,13 +166,23 @@ def _adapt(p: Floats, plan: Floats, values: Floats, scores: Floats, precision: f
     return is_far_off
 
 
-def _collect(p: Floats, plan: Floats, values: Floats, scores: Floats, sums: Floats) -> None:
+def _collect(
+    p: Floats, plan: Floats, values: Floats, scores: Floats, precision: float, sums: Floats
+) -> None:
     """Set the sums. The gradient is carried from the centre to `p` by the Hessian."""
     n, steps, bends = len(p), plan[_STEP], plan[_BENDS:]
     sums[MAGNITUDE] = _dot(values, values)
+    # A parameter that cancels, as a factor on a normalised shape does, leaves only rounding.
+    rounding = (_ROUNDING * precision) ** 2 * (sums[MAGNITUDE] + len(values))
     for i in range(n):
+        is_idle = _dot(scores[i], scores[i]) + bends[i, i] ** 2 / len(values) < rounding
+        plan[_IS_IDLE, i] = is_idle
+        if is_idle:
+            continue
         sums[GRADIENT + i] = -_total(scores[i]) / steps[i]
         for j in range(i + 1):
+            if plan[_IS_IDLE, j]:
+                continue
             bend = bends[i, i] if i == j else (bends[i, j] - bends[i, i] - bends[j, j]) / 2
             second = sums[second_at(n, i, j)] = bend / steps[i] / steps[j]
             sums[curvature_at(n, i, j)] = _dot(scores[i], scores[j]) / steps[i] / steps[j]

@@ -82,6 +82,9 @@ class ChunkedPoints:
         results = self.chunks.map(partial(_unless_empty, function), notes)
         return [result for result, count in zip(results, self.counts, strict=True) if count]
 
+    def map_points(self, function: Callable[[Points], Floats]) -> list[Floats]:
+        return self.map(partial(_of_points, self._read, function))
+
     def require_valid(self, **checks: Any) -> None:
         """Name the first point that cannot be fitted. A traced pass only notices that one is."""
         self.chunks.map(partial(_require_valid, self._read, checks))
@@ -119,6 +122,12 @@ class ChunkedPoints:
         company = _outline(np.concatenate(found, axis=-1), MAX_CHECKED_POINTS)
         verdicts = self.chunks.map(partial(_check_chunk, functions, read, company))
         return False if False in verdicts else None if None in verdicts else True
+
+
+def _of_points(
+    read: Callable[..., Points], function: Callable[[Points], Floats], _: int, *arrays: Array
+) -> Floats:
+    return function(read(*arrays).cleaned())
 
 
 def _at(function: Model, parameters: Floats, x: Floats) -> Any:

@@ -1,0 +1,1 @@
+"""What `fit` and `fit_likelihood` return: its numbers, its table, its intervals and its bands."""
