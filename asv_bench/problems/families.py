@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import cos, exp, log, pi, sin, sqrt
-from scipy import optimize
+from scipy import optimize, special
 
 from .curves import decay, double_decay, erf_edge, gaussian, oscillation, tanh_step, voigt
 
@@ -45,7 +45,7 @@ class Units:
 class Family(NamedTuple):
     model: Callable[..., np.ndarray]
     truth: Callable[[Units], tuple[float, ...]]
-    #: "offset" (up to 1000 spans from zero), "zero", "positive" or "log" (four decades).
+    #: "offset" (up to 1000 spans from zero), "zero", "positive", "late" (up to 8) or "log" (four decades).
     grid: str = "offset"
 
 
@@ -196,6 +196,75 @@ FAMILIES = {
         lambda u: (u.y(), 8.314 * u.span * u.n(1, 8)),
         "positive",
     ),
+    "step": Family(
+        lambda x, a, at, c: a * (x > at) + c, lambda u: (u.y(), u.at(), u.y(-1, 1))
+    ),
+    "onset": Family(
+        lambda x, a, at, tau, c: np.where(x > at, a * (1 - exp(-(x - at) / tau)), 0) + c,
+        lambda u: (u.y(), u.at(0.1, 0.5), u.length(0.05, 0.3), u.y(-1, 1)),
+    ),
+    "shifted decay": Family(
+        lambda x, at, tau, c: exp(-(x - at) / tau) + c,
+        lambda u: (u.origin + (tau := u.length(0.05, 0.5)) * log(u.y()), tau, u.y(0, 1)),
+    ),
+    "late decay": Family(
+        decay,
+        lambda u: (u.y() * exp((k := u.n(2, 8) / u.span) * u.origin), k, u.y(0, 1)),
+        "late",
+    ),
+    "log-linear": Family(
+        lambda x, a, b, c: exp(a + b * x + c * x * x),
+        lambda u: (log(u.y()), u.n(2, 8) / u.span, -u.n(4, 10) / u.span**2),
+        "zero",
+    ),
+    "odds": Family(
+        lambda x, a, b, c: a / (1 + exp(b + c * x)),
+        lambda u: (u.y(), (k := 1 / u.length(0.03, 0.2)) * u.at(), -k),
+    ),
+    "critical": Family(
+        lambda x, a, tc, beta: a * (tc - x) ** beta,
+        lambda u: (u.y() / u.span ** (b := u.n(0.2, 0.6)), u.at(1.01, 1.3), b),
+    ),
+    "rational": Family(
+        lambda x, a, b, c, d: (a + b * x) / (1 + c * x + d * x * x),
+        lambda u: (u.y(), u.y(2, 9) / u.span, u.n(0, 3) / u.span, u.n(5, 30) / u.span**2),
+        "zero",
+    ),
+    "resonance": Family(
+        lambda x, a, f, q: a / sqrt(1 + q**2 * (x / f - f / x) ** 2),
+        lambda u: (u.y(), f := u.at(0.3, 0.7), f / u.length(0.02, 0.3)),
+        "positive",
+    ),
+    "fano": Family(
+        lambda x, a, q, at, g, c: a * (q * g + x - at) ** 2 / (g**2 + (x - at) ** 2) + c,
+        lambda u: (u.y(), u.n(-3, 3), u.at(), u.length(0.01, 0.1), u.y()),
+    ),
+    "sinc": Family(
+        lambda x, a, at, w: a * np.sinc((x - at) / w) ** 2,
+        lambda u: (u.y(), u.at(), 2 * u.length(0.02, 0.15)),
+    ),
+    "chirp": Family(
+        lambda x, a, f, k: a * sin(2 * pi * (f + k * x) * x),
+        lambda u: (u.y(), f := u.frequency(2) / 2, f * u.n(0.1, 0.5) / u.span),
+        "zero",
+    ),
+    "wave packet": Family(
+        lambda x, a, at, s, w, p: gaussian(x, a, at, s, 0) * cos(w * (x - at) + p),
+        lambda u: (u.y(), u.at(0.3, 0.7), u.length(0.08, 0.2), 2 * pi * u.frequency(4), u.n(-3, 3)),
+    ),
+    "tailed peak": Family(
+        lambda x, a, m, s, k: a * exp(k * (m - x) + (k * s) ** 2 / 2) * special.erfc((m + k * s * s - x) / (s * sqrt(2))),
+        lambda u: (u.y(), u.at(0.2, 0.4), u.length(0.02, 0.06), 1 / u.length(0.06, 0.2)),
+    ),
+    "broken power": Family(
+        lambda x, a, at, p, q: a * (x / at) ** np.where(x < at, p, q),
+        lambda u: (u.y(), u.span * 10 ** u.n(-3, -1), u.n(0.3, 1.5), -u.n(0.3, 1.5)),
+        "log",
+    ),
+    "blended peaks": Family(
+        two_gaussians,
+        lambda u: (u.y(), m := u.at(0.3, 0.5), s := u.length(0.02, 0.1), u.y(0.2, 0.6), m + s * u.n(2, 3.5), s * u.n(0.6, 1.2), u.y(-1, 1)),
+    ),
 }
 
 
@@ -223,6 +292,7 @@ def case(family: Family, seed: int, size: int | None = None) -> Case:
     size = size or max(round(8 * 1250 ** rng.random() ** 1.5), 3 * count - 4)
     offset = rng.choice([0, -0.5, rng.uniform(-3, 3), 10 ** rng.uniform(0, 3)])
     origin = span * {"offset": offset, "positive": rng.uniform(0.02, 0.3)}.get(family.grid, 0)
+    origin = span * rng.uniform(1, 8) if family.grid == "late" else origin
     steps = np.linspace(0, 1, size)
     if rng.random() < 0.25:
         steps = np.sort(abs(steps + rng.uniform(-0.5, 0.5, size) / size))

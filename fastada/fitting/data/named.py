@@ -61,7 +61,9 @@ def read_named(model: Model, p0: object, bounds: object, fixed: object) -> Param
         elif is_fixed[i] and lower[i] != upper[i]:
             raise ValueError(f"{name!r} is fixed, so p0 must give its value")
         is_complete &= is_fixed[i] or lower[i] == upper[i]
-    return read_parameters(model, start, bounds, fixed)._replace(is_default=not is_complete)
+    parameters = read_parameters(model, start, bounds, fixed)
+    named = () if is_complete else (k for k, i in enumerate(parameters.free) if names[i] in p0)
+    return parameters._replace(is_default=not is_complete, named=tuple(named))
 
 
 def _defaults(model: Model) -> dict[str, object]:

@@ -28,6 +28,7 @@ class Parameters(NamedTuple):
     lower: Floats | float
     upper: Floats | float
     is_default: bool = False  # No p0 was given, so the start says nothing about the answer.
+    named: tuple[int, ...] = ()  # Except at these positions in `free`, which a dict gave.
 
     def with_free(self, values: Floats) -> Floats:
         """Return all the parameters, given the free ones."""

@@ -12,6 +12,7 @@ from fastada.backends.devices import choose_gpu, is_device_array, on_host
 from fastada.backends.tiers import Tier, choose_tier, is_plain
 from fastada.fitting.many.arguments import Arguments
 from fastada.fitting.many.cpu import fit_on_cpu, fit_recorded, rate_fits
+from fastada.fitting.many.guided import guided, review
 from fastada.fitting.many.job import Job, Progress, unreported
 from fastada.fitting.many.looped import fit_in_loop, raise_if_none_ran, screened_rows
 from fastada.fitting.many.reading import read_stack
@@ -57,8 +58,15 @@ def fit_in_memory(
 
 def _result(job: Job, given: Arguments, gpu: Any) -> tuple[OptimizeResult, Exception | None]:
     shaped, results = _allocate(job, given.ydata)
+    has_start = given.p0 is not None
     with counting(given.progress, total=job.stack.count, unit="fit", unit_scale=True) as done:
-        status, reason, error = fit_rows(job, results, done, gpu)
+        status, reason, error = fit_rows(job if has_start else guided(job), results, done, gpu)
+    # A review runs on the host, which a GPU's fits from a start of their own should not wait for.
+    if not has_start or (gpu is None and not job.options.maxfev):
+        with _in_host_memory(results) as host:
+            refit = partial(fit_rows, progress=unreported, gpu=None, is_repeat=True)
+            review(job, host, refit, has_start, reason is None)
+        status = host.status
     result = OptimizeResult(message=summary(status), **shaped._asdict(), reason=reason)
     if not job.covariance:
         del result["cov"]
@@ -100,7 +108,7 @@ def _allocate(job: Job, ydata: Any) -> tuple[Results, Results]:
 
 
 def fit_rows(
-    job: Job, results: Results, progress: Progress, gpu: Any
+    job: Job, results: Results, progress: Progress, gpu: Any, is_repeat: bool = False
 ) -> tuple[Any, str | None, Exception | None]:
     """Fill `results`. Return the host's statuses, why the model was not traced, and any error."""
     stack, reason, rows = job.stack, None, None
@@ -112,7 +120,7 @@ def fit_rows(
             rows, progress = np.flatnonzero(status == NO_DERIVATIVES), unreported
     except Untraceable as refusal:
         reason = str(refusal)
-        if stack.count >= _MANY:
+        if stack.count >= _MANY and not is_repeat:
             message = f"{stack.count:,} fits will run in a Python loop: {reason}"
             warnings.warn(message, OptimizeWarning, stacklevel=2)
     with _in_host_memory(results) as host:

@@ -6,8 +6,9 @@ from fastada.fitting.objectives.called import BadStart
 from fastada.fitting.objectives.traced import SMALL
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.starts.natural import natural
-from fastada.fitting.starts.search import TIE, Best, descend, search
-from fastada.fitting.starts.squares import DOUBT, Squares
+from fastada.fitting.starts.sample import CERTAIN
+from fastada.fitting.starts.search import DOUBT, TIE, Best, descend, search
+from fastada.fitting.starts.squares import Squares
 from fastada.solvers.status import CONVERGED, LIMIT, NOT_SMOOTH
 
 
@@ -20,7 +21,7 @@ def best_fit(problem: Problem, jac: Model | None) -> Fit:
     if _is_clear(first) or status == NOT_SMOOTH or (status == LIMIT and problem.options.maxfev):
         return first
     land = Squares(problem, jac, first)
-    if land.is_explained(first.found.x) or not land.nonlinear:
+    if land.is_explained(first.found.x, CERTAIN) or not land.nonlinear:
         return first
     second = _refit(problem, jac, land, search(land, descend(land, land.start, Best())))
     return _better(land, first, second, DOUBT)._replace(searched=True)
@@ -34,7 +35,10 @@ def _without_start(problem: Problem, jac: Model | None) -> Fit:
         return _with_natural_signs(problem, jac, land, first)
     if first and not land.nonlinear:
         return first if _is_clear(first) else problem.fit(jac)
-    best = descend(land, land.start, Best())
+    if first and land.is_whole:
+        best = Best(first.found, land.score(first.found), False, land.start)
+    else:
+        best = descend(land, land.start, Best())
     searched = not best.is_sure
     best = search(land, best) if searched else best
     second = _refit(problem, jac, land, best, searched)

@@ -70,24 +70,25 @@ class Dice:
         halves = np.where(self.chance(0.2), 0.5, 1.0)
         return (bins + 0.5 + random(self.count)) * self.x.lowest_frequency * halves
 
-    def of_any_kind(self) -> Floats:
+    def of_any_kind(self, may_repeat: bool) -> Floats:
         """Draw a parameter of which nothing is known."""
         x, places, columns = self.x, self.places(), np.arange(self.count)
-        rows, frequency = self.rng.integers(len(x.x), size=self.count), self.frequencies()
+        rows = self.rng.integers(len(x.x), size=self.count) if len(x.x) > 1 else 0
         place = x.at_ranks(places)[rows, columns]
         length = abs(x.at_ranks(self.near(places))[rows, columns] - place)
         number, signs = self.between(0.2, 5), self.signs()
         kinds = [
             *[place, length, signs / length, signs * number] * 3,
-            *(frequency, 2 * np.pi * frequency, 1 / frequency),
             signs * number * self.level,
             signs * self.between(1e-4, 1e4),
         ]
+        if may_repeat:
+            kinds += (frequency := self.frequencies()), math.tau * frequency, 1 / frequency
         return np.array(kinds)[self.rng.integers(len(kinds), size=self.count), columns]
 
     def blind(self, bounds: Floats) -> Floats:
         """Draw a row for each parameter of a model that has no formula."""
-        return np.array([self.within(self.of_any_kind(), *sides) for sides in bounds.tolist()])
+        return np.array([self.within(self.of_any_kind(True), *sides) for sides in bounds.tolist()])
 
     def within(self, values: Floats, low: float, high: float) -> Floats:
         """Move draws into bounds. Two bounds say where to look, so some go anywhere between."""

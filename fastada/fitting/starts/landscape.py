@@ -50,6 +50,11 @@ class Landscape(ABC):
     def nonlinear(self) -> list[int]:
         return [i for i in range(len(self.start)) if i not in self.linear]
 
+    @cached_property
+    def patience(self) -> int:
+        """How many rounds in a row may gain nothing."""
+        return 2 + 2 * len(self.nonlinear)
+
     @abstractmethod
     def call(self, free: Floats) -> Floats:
         """Return the user's model at all the points."""

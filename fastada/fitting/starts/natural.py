@@ -25,7 +25,7 @@ def natural(land: Landscape, free: Floats, may_reorder: bool) -> Floats:
     if not nonlinear:
         return free
     curve = land.values(free)[points]
-    slack, ones = _SAME * np.ptp(curve), np.ones(len(points))
+    slack, ones = _SAME * (curve.max() - curve.min()), np.ones(len(points))
 
     def are_same(moves: Floats) -> Flags:
         is_inside = ((land.bounds[:, :1] <= moves) & (moves <= land.bounds[:, 1:])).all(axis=0)
@@ -50,7 +50,9 @@ def natural(land: Landscape, free: Floats, may_reorder: bool) -> Floats:
         return float(weights @ is_wrong), *(order if may_reorder else ())
 
     for _ in range(2 * len(free)):
-        moves = np.array([free, *_moves(free, land, phases, may_reorder)]).T.copy()
+        if not (others := list(_moves(free, land, phases, may_reorder))):
+            break
+        moves = np.array([free, *others]).T.copy()
         moves[phases] -= math.tau * np.round((moves[phases] - centres[phases, None]) / math.tau)
         same = list(moves.T[are_same(moves)])
         best = min(same, key=rank, default=free)
@@ -72,7 +74,9 @@ def _moves(free: Floats, land: Landscape, phases: list[int], may_reorder: bool) 
             yield with_changed(group, -free[group])
     for i in phases:
         yield with_changed([i], free[[i]] + math.pi)
-    for length in range(1, _LONGEST_TERM + 1 if may_reorder else 0):
+    has_terms = may_reorder and len(land.linear) > 1
+    for length in range(1, _LONGEST_TERM + 1 if has_terms else 0):
         for k in range(len(nonlinear) - 2 * length + 1):
             both = nonlinear[k : k + 2 * length]
-            yield with_changed(both, np.roll(free[both], length))
+            if free[both[0]] > free[both[length]] or not land.parameters.is_default:
+                yield with_changed(both, free[both[length:] + both[:length]])

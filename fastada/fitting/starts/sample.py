@@ -13,10 +13,11 @@ from fastada.fitting.objectives.remote import RemotePoints
 Indices = NDArray[np.intp]
 
 MAX_POINTS = 2048
+FEWEST_SPARE = 16  # With fewer points to spare, residuals cannot show that a fit is wrong.
 _OVERSAMPLING = 4  # Frequencies of a periodogram, for each cycle over the data.
 _MAX_CYCLES = 2**14
-# Limits that white noise passes nine times in ten. A false alarm costs only time.
-_CORRELATION, _FALSE_ALARM = 1.8, 0.02
+#: Signs of a pattern, in standard deviations. Noise shows them once in 30 and once in 2,000 tests.
+LIKELY, CERTAIN = 1.8, 3.3
 
 
 def spread_indices(count: int, size: int = MAX_POINTS) -> Indices:
@@ -110,7 +111,7 @@ class Abscissae:
         is_sorted = not np.count_nonzero(self.order[1:] < self.order[:-1])
         return [as_given] if is_sorted else [as_given, (self.order[1:], self.order[:-1])]
 
-    def is_white(self, residuals: Floats) -> bool:
+    def is_white(self, residuals: Floats, limit: float) -> bool:
         """Are neighbours uncorrelated, in value and in sign, and is there no period?
 
         These are the tests of Durbin and Watson, of Wald and Wolfowitz, and of Fisher.
@@ -118,7 +119,7 @@ class Abscissae:
         total, signs, root = residuals @ residuals, np.sign(residuals), math.sqrt(self.size)
         for a, b in self._neighbours:
             correlation = max(residuals[a] @ residuals[b] / total, signs[a] @ signs[b] / self.size)
-            if not correlation * root <= _CORRELATION:
+            if not correlation * root <= limit:
                 return False
         power = self.periodogram(residuals)
-        return bool(power.max() <= total * math.log(len(power) / _FALSE_ALARM))
+        return bool(power.max() <= total * (math.log(len(power)) + limit * limit))

@@ -44,7 +44,7 @@ class Walk:
     ) -> None:
         self._formula, self._dice, self._p, self._is_kept = formula, dice, p, is_kept
         self._bounds, self._nodes = bounds.tolist(), formula.expression.nodes
-        self._place, self._any = dice.places(), dice.of_any_kind()
+        self._place, self._any = dice.places(), dice.of_any_kind(False)
         self._nonlinear = {i for k, i in enumerate(formula.free) if k not in formula.linear}
         self._leave(frozenset(formula.free))
 

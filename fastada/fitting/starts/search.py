@@ -18,9 +18,11 @@ from fastada.fitting.starts.landscape import Landscape
 from fastada.fitting.starts.scales import MAX_NODES, Walk
 from fastada.solvers.status import BAD_START, LIMIT
 
-TIE = 0.01  # A difference of scores that means nothing.
-_PROGRESS = 0.5  # And one that is worth further rounds.
-_SCORED_POINTS = 64
+# Gains in log-likelihood: one that means nothing; one that is worth further rounds; and what an
+# alias or an unsettled descent must gain to be preferred.
+TIE, _PROGRESS, DOUBT = 0.01, 0.5, 4.0
+_SCORED_POINTS, _DRAWS_EACH = 64, 48  # The first round has so many for each nonlinear parameter.
+_FEWEST_DESCENTS = 3
 _EVALUATIONS = 30  # For a first look from each draw.
 _MAX_CALLED_POINTS = 10**8  # In all the calls for a model's draws.
 
@@ -60,14 +62,20 @@ def search(land: Landscape, best: Best) -> Best:
         rounds = min(rounds, 1 + _MAX_CALLED_POINTS // (draws * len(land.start) * land.x.size))
     for turn in range(rounds if size else 1):
         base = best.found.x if best.found and turn % 2 and size > 1 else None
-        dice = Dice(rng, draws if size else 1, land.x, land.signal(base), land.level)
+        dice = Dice(
+            rng,
+            min(draws, 1 + _DRAWS_EACH * size * (turn + 1)),
+            land.x,
+            land.signal(base),
+            land.level,
+        )
         p, before = _draw(land, dice, base), best.score
         costs = land.costs(p, dice.points(_SCORED_POINTS * (1 + turn // 2 % 2)))
-        for k in costs.argsort(kind="stable")[:descents]:
-            if math.isfinite(costs[k]):
+        for done, k in enumerate(costs.argsort(kind="stable")[:descents]):
+            if math.isfinite(costs[k]) and not (best.is_sure and done >= _FEWEST_DESCENTS):
                 best = descend(land, p[:, k], best)
         idle = 0 if best.score < before - _PROGRESS else idle + 1
-        if best.is_sure or idle >= 2 + 2 * size:
+        if best.is_sure or idle >= land.patience:
             break
     return _across_kinks(land, best) if land.formula and land.formula.has_kinks else best
 
@@ -87,6 +95,7 @@ def _draw(land: Landscape, dice: Dice, base: Floats | None) -> Floats:
     is_kept = np.zeros(p.shape, bool)
     if base is not None:
         is_kept[:], is_kept[land.nonlinear] = True, ~_some(dice, len(land.nonlinear))
+    is_kept[list(land.parameters.named)] = True
     if land.formula and len(land.formula.expression.nodes) <= MAX_NODES:
         Walk(land.formula, dice, p, is_kept, land.bounds).run()
     else:

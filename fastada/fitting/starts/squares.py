@@ -19,14 +19,19 @@ from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search
 from fastada.fitting.starts.formula import Formula
 from fastada.fitting.starts.landscape import Landscape
-from fastada.fitting.starts.sample import MAX_POINTS, Abscissae, Indices, sample_of
+from fastada.fitting.starts.sample import (
+    FEWEST_SPARE,
+    LIKELY,
+    MAX_POINTS,
+    Abscissae,
+    Indices,
+    sample_of,
+)
+from fastada.fitting.starts.search import DOUBT
 from fastada.tracing import Untraceable
 
-#: What an alias, or a descent that has not settled, must gain in log-likelihood to be preferred.
-DOUBT = 4.0
-_EXACT = 1e-20  # Of the data's sum of squares: any smaller cost is rounding.
-_HALF_COUNT = 0.5
-_FEWEST_SPARE = 16  # With fewer points to spare, residuals cannot show that a fit is wrong.
+EXACT = 1e-20  # Of the data's sum of squares: any smaller cost is rounding.
+HALF_COUNT = 0.5
 _BETWEEN = (0.19, 0.47, 0.73)  # Uneven, so that no frequency is hidden from them too.
 
 
@@ -41,6 +46,7 @@ class Squares(Landscape):
             problem.points.count <= MAX_POINTS
             or not (self._summand or _may_sample(problem, sample))
         )
+        self.is_whole = is_whole
         if not is_whole:
             given = sample.model_x(), sample.y, sample.sigma, None
             problem = Problem(problem.model, given, parameters, problem.options, False)
@@ -52,12 +58,12 @@ class Squares(Landscape):
         super().__init__(x, parameters, self._summand and Formula(self._summand.trace, parameters))
         sigma, factor = self._points.sigma, problem.data.factor
         if self._loss.kind == POISSON:
-            sigma = np.sqrt(self._y + _HALF_COUNT)
+            sigma = np.sqrt(self._y + HALF_COUNT)
         self._weights = np.ones(x.size) / (
             sigma if factor is None else np.linalg.norm(factor, axis=1)
         )
         self.level = float(abs(self._y).max()) or 1.0
-        self._floor = _EXACT * float(np.sum((self._y * self._weights) ** 2)) + math.ulp(0.0)
+        self._floor = EXACT * float(np.sum((self._y * self._weights) ** 2)) + math.ulp(0.0)
 
     @cached_property
     def _called(self) -> CalledModel:
@@ -69,7 +75,7 @@ class Squares(Landscape):
     def costs(self, p: Floats, points: Indices) -> Floats:
         y, weights = self._y[points], self._weights[points]
         if self._loss.kind == POISSON:  # The half count keeps the mean of an empty point positive.
-            residuals = self.project(p, points, y + _HALF_COUNT, weights)
+            residuals = self.project(p, points, y + HALF_COUNT, weights)
             residuals[residuals < -1 / weights] = math.nan
         else:
             residuals = self.project(p, points, y, weights)
@@ -81,7 +87,7 @@ class Squares(Landscape):
         model = np.median(self._y) if free is None else self.values(free)
         residuals = self._y - model
         if self._loss.kind == POISSON:
-            return residuals / np.sqrt(model + _HALF_COUNT)
+            return residuals / np.sqrt(model + HALF_COUNT)
         residuals *= self._weights
         if self._loss.kind > POISSON and free is not None:  # Outliers would hide any pattern.
             limit = 3 * np.median(abs(residuals))
@@ -107,10 +113,12 @@ class Squares(Landscape):
         spare = max(count - len(self.start), 1)
         return spare / 2 * math.log(cost) + (DOUBT if self._is_alias(found.x) else 0)
 
-    def is_explained(self, free: Floats) -> bool:
+    def is_explained(self, free: Floats, limit: float = LIKELY) -> bool:
         residuals, spare = self.signal(free), self.x.size - len(self.start)
         is_exact = spare > 0 and residuals @ residuals <= self._floor
-        is_noise = is_exact or (spare >= _FEWEST_SPARE and self.x.is_white(residuals))
+        is_noise = is_exact or (
+            spare >= FEWEST_SPARE * limit / LIKELY and self.x.is_white(residuals, limit)
+        )
         return is_noise and not self._is_alias(free)
 
     def _is_alias(self, free: Floats) -> bool:

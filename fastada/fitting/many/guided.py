@@ -1,0 +1,204 @@
+"""Starts for a batch: one series' search guides all, and those left unexplained get their own.
+
+A search costs as much as a thousand fits. So each one's answer is tried on the other doubtful
+series, and searching stops when it no longer finds anything.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from fastada.fitting.data.parameters import Parameters
+from fastada.fitting.data.points import Floats
+from fastada.fitting.many.job import Job
+from fastada.fitting.many.looped import problem_of
+from fastada.fitting.many.results import Results, new_results
+from fastada.fitting.many.stack import Chunk, Table
+from fastada.fitting.objectives.losses import POISSON
+from fastada.fitting.starts.curve import best_fit
+from fastada.fitting.starts.draws import Flags
+from fastada.fitting.starts.formula import Formula
+from fastada.fitting.starts.sample import CERTAIN, FEWEST_SPARE, Indices, spread_indices
+from fastada.fitting.starts.search import DOUBT, TIE
+from fastada.fitting.starts.squares import EXACT, HALF_COUNT
+from fastada.solvers.levenberg.state import START
+from fastada.solvers.status import BAD_START, CONVERGED, RAISED
+from fastada.tracing import Untraceable
+
+FitRows = Callable[[Job, Results], object]
+
+_CANDIDATES = 16  # Series among which the guide is chosen.
+_POINTS, _BLOCK = 2**21, 2**15  # In the series that are reviewed together, and evaluated at once.
+_FRUITLESS = 6  # Searches that may gain nothing, beyond one for every two that gain.
+_GUIDED_EVALUATIONS = 40
+_LEAST_YIELD = 0.02  # The share of doubtful series that an answer must help, to try the next too.
+
+
+def guided(job: Job) -> Job:
+    """Give a batch with no p0 the answer of its clearest series, unless ones suit that."""
+    stack, clearest, guide = job.stack, -math.inf, None
+    for row in spread_indices(stack.count, _CANDIDATES).tolist():
+        _, y, *_, wanted = stack.host_chunk(row, row + 1)
+        with np.errstate(all="ignore"):
+            strength = _patterns(y - np.mean(y[np.isfinite(y)]) if np.isfinite(y).any() else y)[0]
+        if wanted[0] and strength > clearest:
+            clearest, guide = strength, row
+    start = None if guide is None else _answer(job, guide, True, if_new=True)
+    return job if start is None else _started(job, start)
+
+
+def review(job: Job, results: Results, fit_rows: FitRows, has_start: bool, is_traced: bool) -> None:
+    """Improve the fits that leave a pattern: those that failed, or with no p0, any."""
+    stack = job.stack
+    if has_start and not (np.count_nonzero(results.status) or np.isinf(results.stderr).any()):
+        return
+    length, formula = max(_POINTS // stack.points, 1), _formula(job) if is_traced else None
+    for first in range(0, stack.count, length):
+        own = results.rows(first, stop := min(first + length, stack.count))
+        is_open = own.status < (BAD_START if has_start else RAISED)
+        if has_start:
+            is_open &= (own.status != CONVERGED) | np.isinf(own.stderr).any(axis=1)
+        if is_open.any():
+            with np.errstate(all="ignore"):
+                part = _Part(job, stack.host_chunk(first, stop), own, fit_rows, formula)
+                part.improve(np.flatnonzero(is_open), has_start)
+
+
+class _Part:
+    """Some series in host memory, with their results."""
+
+    def __init__(
+        self, job: Job, chunk: Chunk, results: Results, fit_rows: FitRows, formula: Formula | None
+    ) -> None:
+        self._job, self._chunk, self._results = job, chunk, results
+        self._fit_rows, self._formula = fit_rows, formula
+        self._spare = max(job.stack.points - len(job.stack.free), 1)
+
+    def improve(self, rows: Indices, has_start: bool) -> None:
+        patterns = self._patterns(rows)
+        is_blind = not has_start and self._spare < FEWEST_SPARE  # Then only the cost tells.
+        if is_blind:
+            patterns += np.nan_to_num(np.log(self._results.fun[rows]), nan=0.0)
+        order = np.argsort(-patterns, kind="stable")
+        doubtful = rows[order[patterns[order] > (-math.inf if is_blind else CERTAIN)]]
+        allowance, misses, is_guide = float(_FRUITLESS), 0, not has_start
+        while len(doubtful) and allowance > 0:
+            row, doubtful, allowance = doubtful[:1], doubtful[1:], allowance - 1
+            start = _answer(self._job_of(row), 0, not has_start)
+            if start is None or not self._refit(row, start, DOUBT if has_start else TIE)[0] > DOUBT:
+                continue
+            allowance += 1.5
+            if is_guide and len(doubtful):
+                is_settled = self._refit(doubtful, start, TIE, _GUIDED_EVALUATIONS) > DOUBT
+                is_settled[is_settled] = self._patterns(doubtful[is_settled]) < CERTAIN
+                misses = 0 if is_settled.mean() > _LEAST_YIELD else misses + 1
+                doubtful, is_guide = doubtful[~is_settled | is_blind], misses < _FRUITLESS
+        if not has_start:
+            self._mirror(rows)
+
+    def _job_of(self, rows: Indices) -> Job:
+        stack = self._job.stack
+        arrays = (array if len(array) == 1 else array[rows] for array in self._chunk)
+        shaped = (a.reshape(len(a), *t.item) for a, t in zip(arrays, stack.tables, strict=True))
+        return self._job._replace(stack=stack.of_rows(Chunk(*shaped), len(rows)))
+
+    def _refit(self, rows: Indices, start: Floats, margin: float, most: int = 0) -> Floats:
+        """Fit from `start`, keep what gains `margin` in log-likelihood, and return the gains."""
+        job, old = _started(self._job_of(rows), start), self._results
+        limit = min(filter(None, (most, job.options.maxfev)), default=None)
+        new = new_results((len(rows),), job.stack.size, job.covariance, job.dtype)
+        self._fit_rows(job._replace(options=job.options._replace(maxfev=limit)), new)
+        gains = np.nan_to_num(self._spare / 2 * np.log(old.fun[rows] / new.fun), nan=math.inf)
+        is_rescue = (old.status[rows] != CONVERGED) & np.isfinite(new.stderr).all(axis=1)
+        gains[~new.success] = -math.inf
+        is_kept = gains > np.where(is_rescue, -DOUBT, margin)
+        new.nit[:], new.nfev[:] = new.nit + old.nit[rows], new.nfev + old.nfev[rows]
+        for array, values in zip(old, new, strict=True):
+            array[rows[is_kept]] = values[is_kept]
+        return gains
+
+    def _mirror(self, rows: Indices) -> None:
+        """Give a parameter whose sign makes no difference, such as a width, a positive one."""
+        x, cov, stack = self._results.x, self._results.cov, self._job.stack
+        for k in stack.free.tolist():
+            found = rows[(x[rows, k] < 0) & (-x[rows, k] <= self._chunk.upper[0, k])]
+            if len(found) and self._is_even(found[:1], k)[0]:  # For most, the sign matters.
+                found = found[self._is_even(found, k)]
+                x[found, k] *= -1
+                if cov.size:
+                    cov[found, k] *= -1
+                    cov[found, :, k] *= -1
+
+    def _is_even(self, rows: Indices, k: int) -> Flags:
+        p = self._results.x[rows]
+        before, p[:, k] = self._values(rows, p), -p[:, k]
+        is_same = np.isclose(self._values(rows, p), before, 1e-14, 0, equal_nan=True)
+        return np.logical_and(is_same.all(axis=1), self._results.success[rows])
+
+    def _patterns(self, rows: Indices) -> Floats:
+        """Measure the pattern in these series' residuals. It is infinite with no answer."""
+        patterns, step = np.empty(len(rows)), max(_BLOCK // self._job.stack.points, 1)
+        kind = self._job.options.loss.kind
+        for at in range(0, len(rows), step):
+            some = rows[at : at + step]
+            x, y, sigma = (array if len(array) == 1 else array[some] for array in self._chunk[:3])
+            values = self._values(some, self._results.x[some])
+            residuals = (y - values) / (np.sqrt(values + HALF_COUNT) if kind == POISSON else sigma)
+            is_exact = np.nansum((y - values) ** 2, axis=1) < EXACT * np.nansum(y * y, axis=1)
+            if x.shape[1] == 1 and (x[..., 1:] < x[..., :-1]).any():
+                residuals = np.take_along_axis(residuals, x[:, 0].argsort(axis=1), axis=1)
+            found = _patterns(np.sign(residuals) if kind > POISSON else residuals)
+            is_known = np.isfinite(values).any(axis=1)
+            patterns[at : at + step] = np.where(
+                is_known, np.where(is_exact, -math.inf, found), math.inf
+            )
+        return patterns
+
+    def _values(self, rows: Indices, p: Floats) -> Floats:
+        """Return the model of each series, given its row of parameters."""
+        stack, x = self._job.stack, self._chunk.x
+        x = x if len(x) == 1 else x[rows]
+        if self._formula:
+            return self._formula.values(x.swapaxes(0, 1), p.T)
+        values = np.full((len(rows), stack.points), math.nan)
+        for k, own in enumerate(p.astype(np.float64)):
+            with suppress(Exception):
+                values[k] = self._job.model(stack.model_x(x[k % len(x)]), *own)
+        return values
+
+
+def _formula(job: Job) -> Formula | None:
+    size = job.stack.size
+    with suppress(Untraceable):
+        return Formula(job.trace(), Parameters(np.ones(size), np.arange(size), -math.inf, math.inf))
+    return None
+
+
+def _patterns(residuals: Floats) -> Floats:
+    """Return each row's correlation over one or two points, in its standard deviations."""
+    r = np.where(np.isfinite(residuals), residuals, 0.0)
+    total, near, far = (
+        np.einsum("ij,ij->i", r[:, k:], r[:, : max(r.shape[1] - k, 0)]) for k in range(3)
+    )
+    return np.nan_to_num(np.maximum(abs(near), abs(far)) / total) * math.sqrt(r.shape[1])
+
+
+def _answer(job: Job, row: int, is_default: bool, if_new: bool = False) -> Floats | None:
+    """Return all the parameters that `curve_fit` finds for a series, or None if it fails."""
+    with suppress(Exception), np.errstate(all="ignore"):  # The batch's own fit reports any error.
+        problem = problem_of(job, row)
+        problem.parameters = problem.parameters._replace(is_default=is_default)
+        fit, (start, free, *_) = best_fit(problem, None), problem.parameters
+        is_new = not np.array_equal(fit.found.w[START], start[free])
+        if fit.found.status == CONVERGED and (is_new or not if_new):
+            return problem.parameters.with_free(fit.found.x)
+    return None
+
+
+def _started(job: Job, start: Floats) -> Job:
+    stack = job.stack
+    tables = stack.tables._replace(start=Table("p0", start, stack.shape, start.shape))
+    return job._replace(stack=replace(stack, tables=tables))
