@@ -45,7 +45,8 @@ class Units:
 class Family(NamedTuple):
     model: Callable[..., np.ndarray]
     truth: Callable[[Units], tuple[float, ...]]
-    #: "offset" (up to 1000 spans from zero), "zero", "positive", "late" (up to 8) or "log" (four decades).
+    #: Where x starts: "offset" (up to 1000 spans from zero), "late" (1 to 8), "positive" (0.02 to
+    #: 0.3) or "zero". With "log", it covers four decades.
     grid: str = "offset"
 
 
@@ -196,9 +197,7 @@ FAMILIES = {
         lambda u: (u.y(), 8.314 * u.span * u.n(1, 8)),
         "positive",
     ),
-    "step": Family(
-        lambda x, a, at, c: a * (x > at) + c, lambda u: (u.y(), u.at(), u.y(-1, 1))
-    ),
+    "step": Family(lambda x, a, at, c: a * (x > at) + c, lambda u: (u.y(), u.at(), u.y(-1, 1))),
     "onset": Family(
         lambda x, a, at, tau, c: np.where(x > at, a * (1 - exp(-(x - at) / tau)), 0) + c,
         lambda u: (u.y(), u.at(0.1, 0.5), u.length(0.05, 0.3), u.y(-1, 1)),
@@ -253,7 +252,11 @@ FAMILIES = {
         lambda u: (u.y(), u.at(0.3, 0.7), u.length(0.08, 0.2), 2 * pi * u.frequency(4), u.n(-3, 3)),
     ),
     "tailed peak": Family(
-        lambda x, a, m, s, k: a * exp(k * (m - x) + (k * s) ** 2 / 2) * special.erfc((m + k * s * s - x) / (s * sqrt(2))),
+        lambda x, a, m, s, k: (
+            a
+            * exp(k * (m - x) + (k * s) ** 2 / 2)
+            * special.erfc((m + k * s * s - x) / (s * sqrt(2)))
+        ),
         lambda u: (u.y(), u.at(0.2, 0.4), u.length(0.02, 0.06), 1 / u.length(0.06, 0.2)),
     ),
     "broken power": Family(
@@ -263,7 +266,15 @@ FAMILIES = {
     ),
     "blended peaks": Family(
         two_gaussians,
-        lambda u: (u.y(), m := u.at(0.3, 0.5), s := u.length(0.02, 0.1), u.y(0.2, 0.6), m + s * u.n(2, 3.5), s * u.n(0.6, 1.2), u.y(-1, 1)),
+        lambda u: (
+            u.y(),
+            m := u.at(0.3, 0.5),
+            s := u.length(0.02, 0.1),
+            u.y(0.2, 0.6),
+            m + s * u.n(2, 3.5),
+            s * u.n(0.6, 1.2),
+            u.y(-1, 1),
+        ),
     ),
 }
 

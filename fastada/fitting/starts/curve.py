@@ -7,7 +7,7 @@ from fastada.fitting.objectives.traced import SMALL
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.starts.natural import natural
 from fastada.fitting.starts.sample import CERTAIN
-from fastada.fitting.starts.search import DOUBT, TIE, Best, descend, search
+from fastada.fitting.starts.search import DOUBT, SIMPLE, TIE, Best, descend, search
 from fastada.fitting.starts.squares import Squares
 from fastada.solvers.status import CONVERGED, LIMIT, NOT_SMOOTH
 
@@ -31,15 +31,16 @@ def _without_start(problem: Problem, jac: Model | None) -> Fit:
     is_small = problem.points.count <= SMALL
     first = _fit_from(problem, jac, None, perseveres=False) if is_small else None
     land = Squares(problem, jac, first)
-    if first and _is_clear(first) and land.is_explained(first.found.x):
+    is_explained = first and _is_clear(first) and land.is_explained(first.found.x)
+    if first and is_explained and (not land.formula or len(land.nonlinear) <= SIMPLE):
         return _with_natural_signs(problem, jac, land, first)
     if first and not land.nonlinear:
         return first if _is_clear(first) else problem.fit(jac)
     if first and land.is_whole:
-        best = Best(first.found, land.score(first.found), False, land.start)
+        best = Best(first.found, land.score(first.found), bool(is_explained), land.start)
     else:
         best = descend(land, land.start, Best())
-    searched = not best.is_sure
+    searched = not best.is_sure or len(land.nonlinear) > SIMPLE
     best = search(land, best) if searched else best
     second = _refit(problem, jac, land, best, searched)
     if second and _is_clear(second) and (best.is_sure or not is_small):

@@ -79,6 +79,10 @@ class Landscape(ABC):
     def is_explained(self, free: Floats) -> bool:
         """Does this answer leave nothing for a better one to explain?"""
 
+    def is_poor(self, free: Floats) -> bool:
+        """Does it miss so much that the model cannot have been meant to?"""
+        return False
+
     def values(self, free: Floats) -> Floats:
         """Return the model at all the points, or NaN if it refuses these parameters."""
         with suppress(Exception):

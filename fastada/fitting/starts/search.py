@@ -22,6 +22,8 @@ from fastada.solvers.status import BAD_START, LIMIT
 # alias or an unsettled descent must gain to be preferred.
 TIE, _PROGRESS, DOUBT = 0.01, 0.5, 4.0
 _SCORED_POINTS, _DRAWS_EACH = 64, 48  # The first round has so many for each nonlinear parameter.
+#: With no more nonlinear parameters than this, a fit that leaves only noise is taken as the best.
+SIMPLE = 3
 _FEWEST_DESCENTS = 3
 _EVALUATIONS = 30  # For a first look from each draw.
 _MAX_CALLED_POINTS = 10**8  # In all the calls for a model's draws.
@@ -33,7 +35,7 @@ class Budget(NamedTuple):
     rounds: int
 
 
-_TRACED, _CALLED = Budget(192, 6, 40), Budget(96, 4, 12)
+_TRACED, _CALLED = Budget(384, 6, 48), Budget(96, 4, 12)
 
 
 class Best(NamedTuple):
@@ -72,12 +74,21 @@ def search(land: Landscape, best: Best) -> Best:
         p, before = _draw(land, dice, base), best.score
         costs = land.costs(p, dice.points(_SCORED_POINTS * (1 + turn // 2 % 2)))
         for done, k in enumerate(costs.argsort(kind="stable")[:descents]):
-            if math.isfinite(costs[k]) and not (best.is_sure and done >= _FEWEST_DESCENTS):
+            if math.isfinite(costs[k]) and not (
+                best.is_sure and size <= SIMPLE and done >= _FEWEST_DESCENTS
+            ):
                 best = descend(land, p[:, k], best)
         idle = 0 if best.score < before - _PROGRESS else idle + 1
-        if best.is_sure or idle >= land.patience:
+        if idle >= _rounds_to_wait(land, best):
             break
     return _across_kinks(land, best) if land.formula and land.formula.has_kinks else best
+
+
+def _rounds_to_wait(land: Landscape, best: Best) -> int:
+    if best.is_sure:  # Overlapping terms can also mimic each other, to within the noise.
+        return 0 if len(land.nonlinear) <= SIMPLE else 2
+    is_poor = best.found is None or land.is_poor(best.found.x)
+    return land.patience * (4 if is_poor else 1)
 
 
 def _across_kinks(land: Landscape, best: Best) -> Best:

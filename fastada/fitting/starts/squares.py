@@ -20,6 +20,7 @@ from fastada.fitting.search.host import Search
 from fastada.fitting.starts.formula import Formula
 from fastada.fitting.starts.landscape import Landscape
 from fastada.fitting.starts.sample import (
+    CERTAIN,
     FEWEST_SPARE,
     LIKELY,
     MAX_POINTS,
@@ -32,6 +33,7 @@ from fastada.tracing import Untraceable
 
 EXACT = 1e-20  # Of the data's sum of squares: any smaller cost is rounding.
 HALF_COUNT = 0.5
+_POOR = 0.1  # A share of the data's variance.
 _BETWEEN = (0.19, 0.47, 0.73)  # Uneven, so that no frequency is hidden from them too.
 
 
@@ -120,6 +122,10 @@ class Squares(Landscape):
             spare >= FEWEST_SPARE * limit / LIKELY and self.x.is_white(residuals, limit)
         )
         return is_noise and not self._is_alias(free)
+
+    def is_poor(self, free: Floats) -> bool:
+        left, whole = self.signal(free), self.signal(None)
+        return left @ left > _POOR * (whole @ whole) and not self.x.is_white(left, CERTAIN)
 
     def _is_alias(self, free: Floats) -> bool:
         """Does the curve turn more than once from each point to the next?"""
