@@ -19,6 +19,7 @@ _FIRST_STEP = 1e-4  # Of a variable's size.
 _RATIO = 4.3  # Between steps. It is not round, so rounding errors do not agree by chance.
 _RUNGS = 16  # In either direction: ten orders of magnitude.
 _ACCURATE, _MEASURED = 1e-6, 0.1  # Relative errors: what is sought, and what counts at all.
+_SPREAD = 1e6  # Between the second differences along the axes.
 _ROUNDS = 3
 
 
@@ -49,9 +50,9 @@ class Curvature:
         result = np.zeros((size, size))
         if not len(free):
             return result
-        first = np.diag(_FIRST_STEP * np.where(self.x, abs(self.x), 1.0))[free]
-        steps = [self.best_step(vector) for vector in first]
+        steps = self._along_axes()
         units = np.array([abs(step.vector).max() for step in steps])
+        own = np.array([abs(step.response) for step in steps]) / units**2
         flat: list[Floats] = []
         for rounds_left in reversed(range(_ROUNDS)):
             flat += [step.vector for step in steps if step.error > _MEASURED]
@@ -62,7 +63,9 @@ class Curvature:
             directions = (vectors.T / roots) @ [step.vector for step in steps]
             error = max(_ACCURATE, *(step.error for step in steps))
             if abs(values).min() > 0.03 or not rounds_left:
-                lost = abs(values) < error
+                # Far enough along a level direction, its own rounding leads uphill.
+                rounding = (100 * _EPS) ** 2 * directions[:, free] ** 2 @ np.nan_to_num(own)
+                lost = abs(values) < error + rounding
                 flat += list(directions[lost])
                 result = directions[~lost].T / values[~lost] @ directions[~lost]
                 break
@@ -74,6 +77,24 @@ class Curvature:
             result[loose] = result[:, loose] = math.nan
             result[loose, loose] = math.inf
         return result
+
+    def _along_axes(self) -> list[Step]:
+        """Return a step for each free variable. Cross terms need them to have like effects."""
+        sizes = np.where(self.x, abs(self.x), 1.0)[self.free]
+        axes = _FIRST_STEP * np.eye(len(self.x))[self.free]
+        steps = [self.best_step(size * axis) for size, axis in zip(sizes, axes, strict=True)]
+        for i, step in enumerate(steps):
+            # A variable that belongs at zero is off it by a rounding error, which is no size.
+            if sizes[i] < _FIRST_STEP:
+                other = self.best_step(axes[i])
+                steps[i] = other if other.error <= max(step.error, _ACCURATE) else step
+        measured = [abs(step.response) for step in steps if step.error <= _MEASURED]
+        most = _SPREAD * min(measured, default=math.inf)
+        for i, step in enumerate(steps):
+            if abs(step.response) > most:
+                other = self.best_step(step.vector * math.sqrt(most / abs(step.response)))
+                steps[i] = other if other.error <= 1e-4 else step
+        return steps
 
     def best_step(self, first: Floats) -> Step:
         """Return the multiple of `first` that measures the curvature along it best."""

@@ -42,6 +42,25 @@ def test_error_bars_of_a_regression_in_raw_units(jac, seed):
 
 
 @each_kind
+@pytest.mark.parametrize(("mean", "spread"), [(0, 1), (1e6, 1e-2), (0, 1e-9)])
+def test_a_normal_sample_at_any_place_and_scale(jac, mean, spread):
+    z = np.random.default_rng(0).normal(size=1000)
+    sample = mean + spread * (z - z.mean())
+
+    def cost(p):
+        return np.sum((sample - p[0]) ** 2 / (2 * p[1] ** 2) + np.log(p[1]))
+
+    result = minimize(cost, [mean + spread, 2 * spread], jac=jac)
+    assert_same_errors(result.hess_inv, np.diag([1, 0.5]) * sample.var() / 1000, 1e-3)
+
+
+@each_kind
+def test_variables_that_belong_at_zero(jac):
+    result = minimize(lambda x: np.sum(np.cosh(x)), [1, 2, 3], jac=jac)
+    assert_same_errors(result.hess_inv, np.eye(3))
+
+
+@each_kind
 def test_bounds_are_kept_and_a_fixed_variable_has_no_error(jac):
     def inside(x):
         assert 0 <= x[0] <= 0.5
