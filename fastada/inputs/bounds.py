@@ -71,14 +71,16 @@ def read_sides(name: str, sides: tuple[object, object], shape: Shape) -> tuple[A
     return _read_side(name, sides[0], -math.inf, shape), _read_side(name, sides[1], math.inf, shape)
 
 
-def require_room(name: str, lower: Array, upper: Array, hint: str = "") -> None:
+def require_room(
+    name: str, lower: Array, upper: Array, hint: str = "", what: str = "variable"
+) -> None:
     """Raise unless each variable may take some finite value."""
     valid = (lower <= upper) & (lower < math.inf) & (upper > -math.inf)
     if not valid.all():
         lower, upper, valid = np.broadcast_arrays(lower, upper, np.atleast_1d(valid))
         at = np.unravel_index(np.argmin(valid), valid.shape)
         raise ValueError(
-            f"{name}, ({lower[at]}, {upper[at]}), leave no room for variable {at[-1]}: "
+            f"{name}, ({lower[at]}, {upper[at]}), leave no room for {what} {at[-1]}: "
             f"they must have lower <= upper, and no NaN{hint}"
         )
 

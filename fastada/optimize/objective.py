@@ -102,7 +102,7 @@ class Objective(NamedTuple):
                 given = (*[part.copy() for part in batch], *self.args)
         value = fun(x.copy(), *given) if given else fun(x.copy())
         if jac is True:
-            value, gradient = value if type(value) is tuple and len(value) == 2 else _pair(value)
+            value, gradient = value if type(value) is tuple and len(value) == 2 else as_pair(value)
         if not isinstance(value, float):
             value = reader.read_value(value)
         if jac is None or not math.isfinite(value):
@@ -150,7 +150,7 @@ def as_arguments(args: object) -> tuple[object, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-def _pair(returned: object) -> Sequence[object]:
+def as_pair(returned: object) -> Sequence[object]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ValueError("with jac=True, fun must return (value, gradient)")
     return returned

@@ -14,6 +14,12 @@ from fastada.backends.devices import all_on_device, is_device_array
 from fastada.backends.jitted import once_numba_is_imported
 from fastada.inputs.arrays import Shaped
 from fastada.inputs.bounds import read_bounds
+from fastada.optimize.constraints.interface import (
+    constrained_tier,
+    minimize_constrained,
+    require_combinable,
+)
+from fastada.optimize.constraints.reading import read_constraints
 from fastada.optimize.hess_inv import MAX_DENSE, Answer
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.objective import (
@@ -74,8 +80,9 @@ def minimize(
         Not used.
     bounds : sequence of (lower, upper) or `scipy.optimize.Bounds`, optional
         None is no bound. `fun` is never evaluated outside them.
-    constraints : optional
-        Not supported.
+    constraints : dict, `LinearConstraint`, `NonlinearConstraint`, or a sequence of them, optional
+        As in SciPy. Those with no `jac` are traced or differenced, like `fun`. The result then
+        has SLSQP's `multipliers` and the largest violation `maxcv`, and no `hess_inv`.
     tol : float, optional
         The relative accuracy of the value, 1e-9 by default. Under ``"anneal"``, the
         accuracy of the mean gradient as a share of its noise, 0.01 by default.
@@ -123,8 +130,6 @@ def minimize(
     >>> minimize(rosen, [-1.2, 1.0]).x.round(6)
     array([1., 1.])
     """
-    if constraints is not None and (not isinstance(constraints, tuple | list) or constraints):
-        raise ValueError("constraints are not supported, only bounds: try SciPy's SLSQP")
     kind = Session
     if is_device_array(x0):
         from fastada.optimize.cuda import DeviceSession
@@ -134,6 +139,15 @@ def minimize(
     settings = read_settings(method, tol, options, start.size)
     if (hess is not None or hessp is not None) and not settings.named:
         warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
+    if constraints := read_constraints(constraints, start.size):
+        require_combinable(settings, start, kind is not Session)
+        functions, box = (
+            (read_objective(fun, jac, args), jac, constraints),
+            read_bounds(bounds, start),
+        )
+        with constrained_tier(settings, start.size):
+            result = minimize_constrained(*functions, start, box, settings, callback)
+        return as_scipys(result, settings)
     if (earlier := _result_to_resume(x0, start, settings)) is not None:
         start = kind.read_start(earlier.x)
     objective = read_objective(fun, jac, args)

@@ -10,6 +10,7 @@ FLAT = 6
 NOT_FINITE = 7
 BAD_START = 8
 RAISED = 9
+INFEASIBLE = 10
 STOPPED = 99
 
 MESSAGES = {
@@ -29,6 +30,8 @@ MESSAGES = {
     "infinite. Give bounds that keep x where they are defined, or a lower lr.",
     BAD_START: "The objective or its gradient is NaN or infinite at x0.",
     RAISED: "The objective raised an exception.",
+    INFEASIBLE: "The constraints appear to be infeasible: no point near by violates them less. "
+    "Check their signs and the bounds or, if they are not convex, try another start.",
     STOPPED: "`callback` raised `StopIteration`.",
 }
 

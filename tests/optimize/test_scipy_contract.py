@@ -159,9 +159,9 @@ def test_unknown_options_and_hessians_warn(solve):
         scipy.optimize.LinearConstraint([1, 1], 0, 1),
     ],
 )
-def test_constraints_raise(solve, constraints):
-    with pytest.raises(ValueError, match="constraints"):
-        solve(rosen, START, constraints=constraints)
+def test_constraints_are_met(solve, constraints):
+    result = solve(lambda x: np.sum((x + np.array([1, 3])) ** 2), START, constraints=constraints)
+    assert result.success and result.x == pytest.approx([1, -1])
 
 
 def rastrigin(x):

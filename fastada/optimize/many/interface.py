@@ -15,8 +15,11 @@ from fastada.backends.devices import choose_gpu, is_device_array, on_host
 from fastada.backends.tiers import is_plain
 from fastada.inputs.arrays import as_numbers, unmasked
 from fastada.inputs.bounds import read_bounds
+from fastada.optimize.constraints.interface import CONSTRAINED_MESSAGES, require_combinable
+from fastada.optimize.constraints.reading import read_constraints
 from fastada.optimize.kernels import solver_tier
 from fastada.optimize.many.batch import PASS_THE_MASK, Batch, Progress
+from fastada.optimize.many.constrained import solve_constrained
 from fastada.optimize.many.cpu import solve_compiled, solve_interpreted
 from fastada.optimize.many.traced import row_solver, solve_by_tracing
 from fastada.optimize.objective import (
@@ -42,6 +45,7 @@ def minimize_many(
     tol: float | None = None,
     options: Mapping[str, Any] | None = None,
     device: str | None = None,
+    constraints: object = (),
 ) -> OptimizeResult:
     """Solve one problem for each row of `x0`, each as `minimize` would.
 
@@ -64,6 +68,9 @@ def minimize_many(
         By default, where the arrays are. On a GPU each problem is solved by one thread:
         `fun` and `jac` must be scalar code that Numba can compile, and give the gradient as
         a tuple. Arrays on the GPU are used in place. The results are NumPy arrays.
+    constraints : optional
+        As for `minimize`, on the CPU. A dict may also have ``"batched_args"``, whose rows follow
+        its ``"args"``. The result then has `multipliers` and `maxcv` for each problem.
 
     Returns
     -------
@@ -97,6 +104,15 @@ def minimize_many(
     batch = Batch(objective, settings, starts, sides, batched)
 
     batch.reason = why_not_traced(objective, jac) or (None if gpu is None else "it runs on a GPU")
+    if constraints := read_constraints(constraints, size, are_batched=True):
+        require_combinable(settings, starts, gpu is not None)
+        rows = [
+            [_read_batched(array, len(starts)) for array in as_arguments(constraint.batched_args)]
+            for constraint in constraints
+        ]
+        with counting(settings.disp, total=len(starts), unit="problem") as progress:
+            entries = solve_constrained(batch, jac, constraints, rows, progress)
+        return OptimizeResult(_result(batch, CONSTRAINED_MESSAGES), **entries)
 
     solve = _solve_on_cpu
     if gpu is not None:
@@ -132,7 +148,7 @@ def _read_batched(value: Any, problems: int) -> Any:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 
-def _result(batch: Batch) -> OptimizeResult:
+def _result(batch: Batch, messages: Mapping[int, str] = MESSAGES) -> OptimizeResult:
     x, jac, fun, (status, nit, nfev, njev) = batch.answers
     if batch.error is not None and (status == RAISED).all():
         raise batch.error
@@ -142,7 +158,7 @@ def _result(batch: Batch) -> OptimizeResult:
         jac[batch.lower == batch.upper] = np.nan
     counts = np.bincount(status)
     lines = [
-        f"{counts[code]} of {len(x)}: {MESSAGES[code]}" for code in map(int, counts.nonzero()[0])
+        f"{counts[code]} of {len(x)}: {messages[code]}" for code in map(int, counts.nonzero()[0])
     ]
     if batch.error is not None:
         lines.append(f"One such exception: {batch.error!r}")

@@ -1,0 +1,1 @@
+"""`minimize` under constraints. `driver` says how the parts work together."""

@@ -1,0 +1,241 @@
+"""The objective and the constraints as one vector of values, whose row 0 is the objective."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from fastada.inputs.arrays import FloatArray
+from fastada.inputs.bounds import Box
+from fastada.inputs.options import UNLIMITED
+from fastada.optimize.constraints.functions import Caller, Given, Traced, stacked
+from fastada.optimize.constraints.reading import Constraint, Matrix, read_limits
+from fastada.optimize.constraints.replay import Replay
+from fastada.optimize.undefined import is_undefined
+from fastada.solvers.status import LIMIT, STOPPED
+
+_WORK = 2_000_000  # Numbers.
+_MOST_DENSE = 2**20  # The elements of a Jacobian, if it could be sparse.
+
+
+class Point(NamedTuple):
+    x: FloatArray
+    values: FloatArray
+
+
+class Interrupted(Exception):
+    """A limit or the callback has ended the run, with this status."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+class Problem:
+    """Minimize ``values[0]``, with ``lower <= values <= upper``, and x within its bounds.
+
+    It is made by calling each function at the start. Those without derivatives are differenced,
+    unless `trace` is called.
+    """
+
+    def __init__(
+        self, functions: Sequence[Constraint], caller: Caller, x0: FloatArray, bounds: Box
+    ) -> None:
+        self.caller, self.bounds = caller, bounds
+        parts = [caller.values(function, x0) for function in functions]
+        self.start = Point(x0, np.concatenate(parts))
+        self.counts = [len(part) for part in parts]
+        self.lower, self.upper = read_limits(functions, self.counts)
+        if not math.isfinite(self.start.values.sum()):
+            for function, part in zip(functions, parts, strict=True):
+                if not np.isfinite(part).all():
+                    raise BadStart(f"{function.name} is NaN or infinite at x0: it is {part}")
+        self.nit, self.nfev, self.njev, self.maxiter, self.maxfun = 0, 1, 0, UNLIMITED, UNLIMITED
+        #: The latest iterate, and what is to be told of each. That returns True to stop.
+        self.point = self.start
+        self.observe: Callable[[Point], bool] | None = None
+        self._functions = functions
+        self._latest: FloatArray | None = x0
+        self.traced: Traced | None = None
+        self.use_differences()
+
+    def use_differences(self) -> None:
+        given = [f for f in self._functions if f.matrix is not None or f.has_jac]
+        rest = [f for f in self._functions if f.matrix is None and not f.has_jac]
+        self.traced, self._latest = None, None if self.traced else self._latest
+        self._regroup([Given(functions, self.caller) for functions in (given, rest) if functions])
+        self._differenced = self._groups[-1][0] if rest else None
+
+    def trace(self, may_change: bool) -> None:
+        """Trace the functions that have no `jac`, or raise `Untraceable`."""
+        # A dense matrix costs less within the record than beside it.
+        is_given = [f.has_jac or issparse(f.matrix) for f in self._functions]
+        given = [f for f, flag in zip(self._functions, is_given, strict=True) if flag]
+        rest = [f for f, flag in zip(self._functions, is_given, strict=True) if not flag]
+        traced = self.traced = Traced(rest, self.caller, self.bounds, may_change)
+        self._regroup([Given(given, self.caller), traced] if given else [traced])
+        self._differenced = None
+        traced.tracer.evaluate(self.start.x, real=self.start.values[self._groups[-1][1]])
+
+    def _regroup(self, groups: Sequence[Given | Traced]) -> None:
+        """Find the rows of each group."""
+        self._kept: tuple[FloatArray, Matrix] | None = None  # The latest Jacobian, after its x.
+        self._groups: list[tuple[Given | Traced, slice | np.ndarray]] = [(groups[0], slice(None))]
+        if len(groups) > 1:
+            first = {function.name for function in groups[0].functions}
+            is_first = np.repeat([f.name in first for f in self._functions], self.counts)
+            self._groups = [
+                (groups[0], is_first.nonzero()[0]),
+                (groups[1], (~is_first).nonzero()[0]),
+            ]
+
+    @property
+    def is_differenced(self) -> bool:
+        return self._differenced is not None
+
+    @property
+    def resolution(self) -> float:
+        """The relative error of a Jacobian."""
+        precision = self.caller.precision
+        return 30 * math.sqrt(precision) if self.is_differenced else 1e3 * precision
+
+    @property
+    def feasibility(self) -> float:
+        """The violation that is allowed, against a row's terms. Most end far below it."""
+        return min(5e4 * self.caller.precision, 1e-6)
+
+    def at(self, x: FloatArray) -> Point:
+        """Evaluate. Where a function is undefined, all the values are NaN."""
+        self.count(1)
+        try:
+            if len(self._groups) == 1:
+                values = self._groups[0][0].values(x)
+            else:
+                values = np.empty(len(self.lower))
+                for group, rows in self._groups:
+                    values[rows] = group.values(x)
+        except Exception as error:
+            if not is_undefined(error):
+                raise
+            return Point(x, self.lower * np.nan)
+        self._latest = x
+        return Point(x, values)
+
+    def count(self, values: int, gradients: int = 0) -> None:
+        """Count evaluations, at points that are not kept."""
+        if self.nfev + values > self.maxfun:
+            raise Interrupted(LIMIT)
+        self.nfev, self.njev, self._latest = self.nfev + values, self.njev + gradients, None
+
+    def iterate(self, point: Point, steps: int = 1) -> None:
+        self.point, self.nit = point, self.nit + steps
+        if self.observe and self.observe(point):
+            raise Interrupted(STOPPED)
+        if self.nit >= self.maxiter:
+            raise Interrupted(LIMIT)
+
+    def replay(self) -> Replay | None:
+        """Return a record of all the functions, if compiled code may replay it."""
+        traced = self.traced if len(self._groups) == 1 else None
+        return traced.replay() if traced and traced.tracer.compiled_recording(()) else None
+
+    def budget(self) -> int:
+        """Return the replays that compiled code may make, before Python looks for Ctrl-C."""
+        assert self.traced
+        numbers = self.traced.tracer.recordings[0].record.size + 100 * len(self.start.x)
+        return min(self.maxfun - self.nfev, 1 + _WORK // numbers)
+
+    def spare_iterations(self) -> int:
+        """Return how many may be taken unseen."""
+        return 0 if self.observe else self.maxiter - self.nit
+
+    def gradient(self, x: FloatArray, weights: FloatArray) -> FloatArray:
+        """Return that of ``weights @ values``, just after `at`, if nothing is differenced."""
+        self.njev += 1
+        (group, rows), *others = self._groups
+        total = group.gradient(x, weights[rows])
+        for group, rows in others:
+            total += group.gradient(x, weights[rows])
+        return total
+
+    def jacobian(self, point: Point, sizes: FloatArray) -> Matrix:
+        """Return a row for each value. `sizes` are those of the variables, for differences."""
+        if self._kept and self._kept[0] is point.x:
+            return self._kept[1]
+        if point.x is not self._latest:  # A `jac` may use what its function last computed.
+            self.at(point.x)
+        self.njev += 1
+        blocks = [
+            self._differences(group, Point(point.x, point.values[rows]), sizes)
+            if group is self._differenced
+            else group.jacobian(point.x)
+            for group, rows in self._groups
+        ]
+        matrix = blocks[0]
+        if len(blocks) > 1:
+            matrix = stacked(blocks)[np.concatenate([rows for _, rows in self._groups]).argsort()]
+        if math.prod(matrix.shape) <= _MOST_DENSE:
+            matrix = dense(matrix)
+        self._kept = point.x, matrix
+        return matrix
+
+    def confirmed(self, point: Point) -> FloatArray:
+        """Return the real functions' values. Raise `Untraceable` if a record differs from them."""
+        values = point.values.copy()
+        if self.traced and not self.traced.tracer.watched:
+            self._latest = None
+            values[self._groups[-1][1]] = self.traced.confirm(point.x)
+        return values
+
+    def _differences(self, group: Given | Traced, point: Point, sizes: FloatArray) -> FloatArray:
+        """Forward differences (8.1), or backward ones at a bound or the edge of the domain."""
+        x, values = point
+        steps = math.sqrt(self.caller.precision) * np.maximum(sizes, abs(x))
+        ahead, behind = (x + steps).clip(*self.bounds), (x - steps).clip(*self.bounds)
+        is_ahead = ahead - x >= (x - behind) / 2
+        sides = np.where(is_ahead, [ahead, behind], [behind, ahead])
+        columns, moved = np.zeros((len(x), len(values))), x.copy()
+        self._latest = None
+        for i, targets in enumerate(sides.T.tolist()):
+            for target in targets:
+                if target != x[i]:
+                    moved[i] = target
+                    columns[i] = (self._values_of(group, moved) - values) / (target - x[i])
+                    if math.isfinite(columns[i].sum()):
+                        break
+            moved[i] = x[i]
+        return columns.T.copy()
+
+    def _values_of(self, group: Given | Traced, x: FloatArray) -> FloatArray | float:
+        if group.functions[0] is self.caller.objective:
+            self.count(1)
+        try:
+            return group.values(x)
+        except Exception as error:
+            if not is_undefined(error):
+                raise
+            return math.nan
+
+    def split_slopes(
+        self, x: FloatArray, jacobian: Matrix, multipliers: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the part of the Lagrangian's gradient that no bound holds, and the rest."""
+        slopes, (lower, upper) = first_row(jacobian) - multipliers @ jacobian, self.bounds
+        held = slopes * (((x == lower) & (slopes > 0.0)) | ((x == upper) & (slopes < 0.0)))
+        return slopes - held, held
+
+    def violations(self, values: FloatArray) -> FloatArray:
+        return np.maximum(np.maximum(self.lower - values, values - self.upper), 0.0)
+
+
+def dense(matrix: Matrix) -> FloatArray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def first_row(matrix: Matrix) -> FloatArray:
+    return dense(matrix[:1])[0]
+
+
+class BadStart(ValueError):
+    """A function has no finite value at the start."""

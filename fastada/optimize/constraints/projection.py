@@ -1,0 +1,48 @@
+"""Move on to the active constraints by Newton's shortest steps (Nocedal and Wright, 18.7)."""
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.sparse.linalg import lsmr
+
+from fastada.inputs.arrays import FloatArray
+from fastada.optimize.constraints.problem import Point, Problem
+from fastada.optimize.constraints.reading import Matrix
+from fastada.optimize.constraints.scaling import Scales
+
+_MOST_STEPS = 10
+_ROUNDING = 2  # In units of the last place of a row's terms.
+
+
+def project(problem: Problem, point: Point, scales: Scales, multipliers: FloatArray) -> Point:
+    """Return a point near by at which the rows that are violated, or have multipliers, hold.
+
+    If there is none, return the nearest to that. Variables that are at their bounds stay there.
+    """
+    (lower, upper), spreads = problem.bounds, scales.spreads
+    pinned = np.where(multipliers > 0.0, problem.lower, problem.upper)
+    floor = np.where(multipliers, pinned, problem.lower)
+    ceiling = np.where(multipliers, pinned, problem.upper)
+    is_held, best, least = (multipliers != 0.0) | (floor == ceiling), point, np.inf
+    for _ in range(_MOST_STEPS):
+        x, values = point
+        errors = np.minimum(np.maximum(values, floor), ceiling) - values
+        if not (error := np.abs(errors / spreads).max()) < least:
+            break
+        best, least = point, error
+        jacobian = problem.jacobian(point, scales.sizes)
+        if (abs(errors) <= _ROUNDING * problem.caller.precision * (abs(jacobian) @ abs(x))).all():
+            break
+        is_held |= errors != 0.0
+        rows, sizes = is_held.nonzero()[0], scales.sizes * ((lower < x) & (x < upper))
+        block = jacobian[rows] * sizes / spreads[rows, None]
+        if not np.isfinite(block.sum()):
+            break
+        step = _shortest(block, errors[rows] / spreads[rows], problem.resolution)
+        point = problem.at(np.minimum(np.maximum(x + sizes * step, lower), upper))
+    return best
+
+
+def _shortest(matrix: Matrix, errors: FloatArray, resolution: float) -> FloatArray:
+    if issparse(matrix):
+        return lsmr(matrix, errors, atol=1e-10, btol=1e-10, maxiter=10 * len(errors))[0]
+    return np.linalg.lstsq(matrix, errors, resolution)[0]
