@@ -36,7 +36,7 @@ _MOST_ROUNDS, _SLOW_ROUNDS = 40, 12
 _PATIENCE = 3  # How often anything may fail before it is given up.
 #: The penalties where every spread is 1: at first, at least to confirm a point, and at most.
 _FIRST_PENALTY, _CONFIRMING_PENALTY, _LAST_PENALTY = 10.0, 1e3, 1e13
-_PROGRESS, _GROWTH = 0.1, 10.0  # A residual must fall to this share, or its penalty grows so.
+_PROGRESS, _GROWTH = 0.25, 10.0  # A residual must fall to this share, or its penalty grows so.
 #: The residual, in spreads, at which a round has strayed: from any start, and a stationary one.
 _LEASH, _SHORT_LEASH = 1.0, 0.01
 _NUDGE, _FAR = 1e-3, 1e3  # In sizes.
@@ -52,120 +52,132 @@ class Search:
         self._penalties = np.full(len(problem.lower), _FIRST_PENALTY)
         #: The lowest feasible point so far, and its value.
         self._best, self._lowest = problem.start, math.inf
-        self._scales: Scales
         self._scaled_at = problem.start
+        self._scales: Scales
+        self._first: Scales
+        #: The last round's minimum, and its largest residual in spreads.
+        self._minimum: Minimum | None = None
+        self._error = math.inf
+        #: Whether the point is feasible, and meets the first-order conditions by SQP's measure.
+        self._is_stationary = False
+        #: The rounds in a row that came no nearer to the constraints.
+        self._stalls = 0
 
     def run(self) -> int:
         problem, size = self._problem, len(self._problem.point.x)
         if not (scales := first_scales(problem)):
             return BAD_START
-        self._scales, minimum = scales, None
-        tries, stalls, doubts = _PATIENCE if size <= MOST_SEQUENTIAL else 0, 0, 0
-        error, is_stationary = math.inf, False
+        self._scales = self._first = scales
+        tries, doubts = _PATIENCE if size <= MOST_SEQUENTIAL else 0, 0
         for count in range(_MOST_ROUNDS):
-            if tries and not is_stationary:
-                is_stationary = self._try_sequential(minimum)
-                tries -= not is_stationary
-                if (
-                    is_stationary
-                    and minimum
-                    and minimum.status == CONVERGED
-                    and self._reaches(minimum)
-                ):
-                    return CONVERGED
-            self._rescale()
-            minimum = self._minimize(is_stationary)
-            errors = abs(minimum.residuals) / self._scales.spreads
-            if is_stationary and self._reaches(minimum):
-                is_closed = True
-            elif minimum.status in (WRONG_GRADIENT, BAD_START):
-                return WRONG_GRADIENT if minimum.status == WRONG_GRADIENT else NOT_FINITE
-            elif self._is_unbounded(minimum):
-                return UNBOUNDED
-            elif self._has_strayed(minimum, errors.max(), is_stationary):
-                self._penalties = self._penalties_for(is_stationary) * _GROWTH**2
-                is_closed, stalls = False, _PATIENCE if minimum.status == UNBOUNDED else stalls + 1
-            else:
-                self.multipliers, is_stationary = minimum.multipliers, False
-                problem.iterate(minimum.point)
-                is_closed = self._closes_gap(minimum)
-                self._penalties[errors > _PROGRESS * error] *= _GROWTH
-                stalls, error = stalls + 1 if errors.max() > error / 2 else 0, errors.max()
-
-            if is_closed:
-                # The solver's doubts may come from the penalties, and a new start may end them.
-                if minimum.status == CONVERGED or (doubts := doubts + 1) == _PATIENCE:
-                    return STALLED if minimum.status == LIMIT else minimum.status
-                self._penalties, is_stationary = np.full(len(errors), _FIRST_PENALTY**doubts), False
-            elif stalls >= _PATIENCE and self._lowest == math.inf:
-                if status := self._restore_feasibility():
-                    return status
-                stalls, error = 0, math.inf
+            if tries and not self._is_stationary:
+                self._try_sequential()
+                tries -= not self._is_stationary
+            status = self._take_round()
+            # The solver's doubts may come from the penalties, and a new start may end them.
+            if status in (STALLED, NOT_SMOOTH, FLAT) and (doubts := doubts + 1) < _PATIENCE:
+                self._penalties[:], self._is_stationary = _FIRST_PENALTY**doubts, False
+            elif status is not None:
+                return status
+            is_lost = self._stalls >= _PATIENCE and self._lowest == math.inf
+            if is_lost and (status := self._restore_feasibility()):
+                return status
             if self._penalties.max() > _LAST_PENALTY:
                 break
             if count == _SLOW_ROUNDS and size <= _MOST_DENSE:
                 tries = 1
-        return self._give_up(minimum)
+        return self._give_up()
+
+    def _take_round(self) -> int | None:
+        """Minimize, and update the multipliers or the penalties. Return a status if that ends it."""
+        self._rescale()
+        minimum = self._minimum = self._minimize()
+        status = STALLED if minimum.status == LIMIT else minimum.status
+        if self._is_stationary and self._reaches(minimum):
+            return status
+        if status in (WRONG_GRADIENT, BAD_START):
+            return NOT_FINITE if status == BAD_START else status
+        if self._is_unbounded(minimum):
+            return UNBOUNDED
+        errors = abs(minimum.residuals) / self._scales.spreads
+        if self._has_strayed(minimum, errors.max()):
+            self._penalties = self._current_penalties() * _GROWTH**2
+            self._stalls += _PATIENCE if status == UNBOUNDED else 1
+            return None
+        self.multipliers, self._is_stationary = minimum.multipliers, False
+        self._problem.iterate(minimum.point)
+        self._penalties[errors > _PROGRESS * self._error] *= _GROWTH
+        self._stalls = self._stalls + 1 if errors.max() > self._error / 2 else 0
+        self._error = errors.max()
+        return status if self._closes_gap(minimum) else None
+
+    def _scales_at(self, point: Point) -> Scales:
+        return later_scales(self._problem, point, self._scales, self._first)
 
     def _rescale(self) -> None:
         if (point := self._problem.point) is not self._scaled_at:
-            self._scales = later_scales(self._problem, point, self._scales.sizes)
-            self._scaled_at = point
+            self._scales, self._scaled_at = self._scales_at(point), point
 
-    def _try_sequential(self, minimum: Minimum | None) -> bool:
-        """Move to where SQP ends, if that is a gain. Return whether it is a stationary point."""
+    def _try_sequential(self) -> None:
+        """Move to where SQP ends, if that is a gain or reaches the last round's bound."""
         problem, lowest = self._problem, self._lowest
         self._rescale()
         before = problem.point, self._scales, self._scaled_at
         found, multipliers = solve_sequential(problem, problem.point, self._scales, self._tol)
-        if multipliers is None and (abs(found.x) > _FAR * self._scales.sizes).any():
-            problem.point = before[0]
-            return False
-        held = 0.0 * self.multipliers if multipliers is None else multipliers
-        problem.point = project(problem, found, self._scales, held)
-        self._rescale()
-        if self._is_feasible(problem.point, self._scales):
-            is_gain = problem.point.values[0] < lowest - self._allowance()
-            if multipliers is not None and (is_gain or (minimum and self._reaches(minimum))):
-                self.multipliers = multipliers
-                return True
-            if is_gain:
-                return False
+        # Far away, rounding could hide that the constraints contradict each other.
+        if multipliers is not None or (abs(found.x) < _FAR * self._scales.sizes).all():
+            held = 0.0 * self.multipliers if multipliers is None else multipliers
+            problem.point = project(problem, found, self._scales, held)
+            self._rescale()
+            if self._is_feasible(problem.point, self._scales):
+                is_gain = problem.point.values[0] < lowest - self._allowance()
+                is_tight = self._minimum is not None and self._reaches(self._minimum)
+                if multipliers is not None and (is_gain or is_tight):
+                    self.multipliers, self._is_stationary = multipliers, True
+                if is_gain or self._is_stationary:
+                    return
         problem.point, self._scales, self._scaled_at = before
-        return False
 
-    def _penalties_for(self, is_stationary: bool) -> FloatArray:
-        return np.maximum(self._penalties, _CONFIRMING_PENALTY if is_stationary else 0.0)
+    def _current_penalties(self) -> FloatArray:
+        return np.maximum(self._penalties, _CONFIRMING_PENALTY if self._is_stationary else 0.0)
 
-    def _minimize(self, is_stationary: bool) -> Minimum:
-        problem, spreads = self._problem, self._scales.spreads
-        x, jacobian = problem.point.x, problem.jacobian(problem.point, self._scales.sizes)
-        penalties = self._penalties_for(is_stationary) / spreads**2
-        penalties *= spreads[0] if is_stationary else pulls(problem, problem.point, self._scales)
-        # Where slopes are exactly zero, as they often are at the origin, probes of the axes can be.
+    def _minimize(self) -> Minimum:
+        problem, point, scales = self._problem, self._problem.point, self._scales
+        x, jacobian = point.x, problem.jacobian(point, scales.sizes)
+        # A slope that has been exactly zero from the start, as at the origin, may hide a saddle.
         is_idle = (x == problem.start.x) & (first_row(jacobian) == self.multipliers @ jacobian)
         if is_idle.any():
-            x = inside(x, step_from(self._scales.sizes, _NUDGE) * is_idle, problem.bounds)
+            x = inside(x, step_from(scales.sizes, _NUDGE) * is_idle, problem.bounds)
+        pull = scales.spreads[0] if self._is_stationary else pulls(problem, point, scales)
+        penalties = self._current_penalties() * pull / scales.spreads**2
         table = new_table(problem.lower, problem.upper, self.multipliers, penalties)
-        settings = spreads[0], self._method, self._tol
-        minimum = minimize_lagrangian(problem, table, x, *settings)
-        if minimum.status not in (STALLED, NOT_SMOOTH, FLAT) or minimum.penalty > self._allowance():
-            return minimum
+        minimum = self._descend(table, x)
+        is_in_doubt = minimum.status in (STALLED, NOT_SMOOTH, FLAT)
+        if is_in_doubt and minimum.penalty <= self._allowance() and self._is_sound(minimum, table):
+            return minimum._replace(status=CONVERGED)
+        return minimum
 
-        # The curvature jumps at the edge of each inequality, which the solver can take for a kink
-        # or a plateau. At a kink, it has searched and found no way down, so the slopes decide.
-        is_optimal = is_stationary and self._reaches(minimum) and self._do_slopes_cancel()
-        is_slack = (minimum.multipliers == 0.0) & (problem.lower < problem.upper)
-        if is_slack[1:].any() and (minimum.status == FLAT or not is_optimal):
-            # Without the slack rows, the bound is still a bound.
-            table[LOWER, is_slack], table[UPPER, is_slack] = -np.inf, np.inf
-            table[MULTIPLIERS, is_slack] = 0.0
-            relaxed = minimize_lagrangian(problem, table, minimum.point.x, *settings)
-            is_lower = relaxed.value < minimum.value - self._allowance()
-            is_optimal = is_optimal if is_lower else relaxed.status == CONVERGED
-        elif minimum.status == FLAT:
-            is_optimal = False
-        return minimum._replace(status=CONVERGED) if is_optimal else minimum
+    def _descend(self, table: FloatArray, x: FloatArray) -> Minimum:
+        spread = self._scales.spreads.item(0)
+        return minimize_lagrangian(self._problem, table, x, spread, self._method, self._tol)
+
+    def _is_sound(self, minimum: Minimum, table: FloatArray) -> bool:
+        """Whether the solver's doubt of a minimum comes from the inequalities alone.
+
+        The curvature jumps at the edge of each, which can look like a kink or a plateau. At a kink
+        the solver has searched and found no way down, so it is enough that the slopes cancel.
+        """
+        is_optimal = self._is_stationary and self._reaches(minimum) and self._do_slopes_cancel()
+        is_slack = (minimum.multipliers == 0.0) & (table[LOWER] < table[UPPER])
+        if not is_slack[1:].any() or (is_optimal and minimum.status != FLAT):
+            return is_optimal and minimum.status != FLAT
+        # Without the slack rows, the bound is still a bound.
+        table[LOWER, is_slack], table[UPPER, is_slack] = -np.inf, np.inf
+        table[MULTIPLIERS, is_slack] = 0.0
+        relaxed = self._descend(table, minimum.point.x)
+        if relaxed.value < minimum.value - self._allowance():
+            return is_optimal
+        return relaxed.status == CONVERGED
 
     def _do_slopes_cancel(self) -> bool:
         """Whether the Lagrangian's gradient (12.34a) is negligible beside the objective's."""
@@ -187,17 +199,18 @@ class Search:
         """Return the error that the value at the point may have."""
         value, spread = abs(self._problem.point.values.item(0)), self._scales.spreads.item(0)
         rounding = 32 * self._problem.caller.precision * (value + self._scales.slopes.item(0))
-        return self._tol * min(value, spread) + rounding + _ZERO * spread
+        zero = self._problem.caller.precision if self._problem.is_differenced else _ZERO
+        return self._tol * min(value, spread) + rounding + zero * spread
 
     def _reaches(self, minimum: Minimum) -> bool:
         """Whether the value at the point, which is feasible, is that of the lower bound."""
         return abs(self._problem.point.values.item(0) - minimum.value) <= self._allowance()
 
-    def _has_strayed(self, minimum: Minimum, error: float, is_stationary: bool) -> bool:
+    def _has_strayed(self, minimum: Minimum, error: float) -> bool:
         """Whether the penalties were too weak to hold the round near the constraints."""
         problem = self._problem
         before = (problem.violations(problem.point.values) / self._scales.spreads).max()
-        leash = _SHORT_LEASH if is_stationary else _LEASH + 10.0 * before
+        leash = _SHORT_LEASH if self._is_stationary else _LEASH + 10.0 * before
         return minimum.status == UNBOUNDED or not error <= leash
 
     def _closes_gap(self, minimum: Minimum) -> bool:
@@ -218,15 +231,13 @@ class Search:
 
     def _is_unbounded(self, minimum: Minimum) -> bool:
         """Whether the round ran away within the constraints. If so, the point follows it."""
-        # So far out, rounding could hide a contradiction. A feasible point rules that out.
+        # So far out anything looks feasible, so a point that truly is must be known.
         if minimum.status != UNBOUNDED or self._lowest == math.inf:
             return False
         problem, none = self._problem, 0.0 * self.multipliers
-        far = project(
-            problem, minimum.point, later_scales(problem, minimum.point, self._scales.sizes), none
-        )
+        far = project(problem, minimum.point, self._scales_at(minimum.point), none)
         is_low = far.values[0] < (self._lowest + minimum.value) / 2
-        if not (is_low and self._is_feasible(far, later_scales(problem, far, self._scales.sizes))):
+        if not (is_low and self._is_feasible(far, self._scales_at(far))):
             return False
         problem.point, self.multipliers = far, none
         return True
@@ -236,7 +247,7 @@ class Search:
         problem, none = self._problem, 0.0 * self.multipliers
         table = new_table(problem.lower, problem.upper, none, self._scales.spreads**-2, share=0.0)
         minimum = minimize_lagrangian(problem, table, problem.point.x, 0.0, self._method, 1e-9)
-        self.multipliers = none
+        self.multipliers, self._stalls, self._error = none, 0, math.inf
         problem.iterate(minimum.point)
         self._rescale()
         projected = project(problem, minimum.point, self._scales, none)
@@ -245,7 +256,7 @@ class Search:
         problem.point = projected
         return 0
 
-    def _give_up(self, minimum: Minimum | None) -> int:
+    def _give_up(self) -> int:
         """End at the best feasible point, if there is one."""
         problem = self._problem
         self._rescale()
@@ -254,7 +265,5 @@ class Search:
         if is_lost and (status := self._restore_feasibility()):
             return status
         problem.point = self._best
-        return minimum.status if minimum and minimum.status in _TELLING else STALLED
-
-
-_TELLING = NOT_SMOOTH, FLAT, NOT_FINITE
+        status = self._minimum.status if self._minimum else STALLED
+        return status if status in (NOT_SMOOTH, FLAT, NOT_FINITE) else STALLED

@@ -11,7 +11,9 @@ from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.reading import Matrix
 from fastada.tracing.nearby import step_from
 
-_SHRINKAGE = 1e-3  # The most that a size falls at once. Near zero, x says nothing of its units.
+_SHRINKAGE = (
+    1e-5  # The most that a size falls from its first. Near zero, x says nothing of its units.
+)
 _PROBE = 0.01  # The step that shows curvature, as a share of the sizes.
 _MOST_CURVED = 100.0  # The most curvature over the sizes, against a row's terms.
 _MOST_FITTED, _MOST_FITS = 100, 4  # The variables that are probed alone, and the probes of each.
@@ -58,11 +60,12 @@ def first_scales(problem: Problem) -> Scales | None:
     return _measure(problem, point, jacobian, squares, np.maximum(sizes, abs(point.x)))
 
 
-def later_scales(problem: Problem, point: Point, earlier: FloatArray) -> Scales:
+def later_scales(problem: Problem, point: Point, earlier: Scales, first: Scales) -> Scales:
     """Sizes grow only with x."""
-    jacobian = problem.jacobian(point, earlier)
+    jacobian = problem.jacobian(point, earlier.sizes)
     _, reach = _reach(problem, point, squares := jacobian * jacobian)
-    sizes = np.maximum(abs(point.x), np.fmax(np.fmin(reach, earlier), _SHRINKAGE * earlier))
+    sizes = np.maximum(np.fmin(reach, earlier.sizes), _SHRINKAGE * first.sizes)
+    sizes = np.maximum(sizes, abs(point.x))
     return _measure(problem, point, jacobian, squares, sizes)
 
 
