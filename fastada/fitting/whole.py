@@ -8,7 +8,7 @@ import numpy as np
 from fastada.fitting.data.observations import Observations
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points, is_finite
-from fastada.fitting.objectives.kept import keep, recalled
+from fastada.fitting.objectives.kept import is_worth_tracing, keep, recalled
 from fastada.fitting.objectives.objective import Loss
 from fastada.fitting.objectives.recorded import (
     OtherBranch,
@@ -62,6 +62,10 @@ class WholeFit:
 
     def trace(self) -> Found:
         start, free = self._parameters[:2]
+        if not is_worth_tracing(self._model):
+            raise Untraceable(
+                "the model changes from fit to fit, and is too small to repay a trace"
+            )
         return self._fit(Replay(RecordedModel(self._model, self._x, start, free), self._loss))
 
     def _fit(self, replay: Replay) -> Found:

@@ -132,8 +132,8 @@ def test_other_fits_agree(monkeypatch, fit):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_each_operation_gives_the_same_on_arrays(monkeypatch, name):
     values = [-30.5, -0.4, 0.0, 0.3, 1.0, 2.5, 9.0, 1e20, math.inf, math.nan]
-    second = {"polygamma": [0, 1, 2], "faddeeva": [0.0, 0.5, 7.0]}.get(name, values)
-    x = np.reshape(np.meshgrid(values, second, [0.0, 1.0, 5.0, 10.0]), (3, -1))
+    second = {"polygamma": [0, 1, 2], "faddeeva": [0.0, 0.5, 7.0]}.get(name.split("_")[0], values)
+    x = np.reshape(np.meshgrid(values, second, [0.0, 1.0, 2.0, 5.0]), (3, -1))
     rows = ("row", 0), ("row", 1), ("row", 2)
     tape = assemble(Expression((*rows, (name, *range(len(OPERATIONS[name].rules)))), (3,)))
 

@@ -21,6 +21,7 @@ def traces(monkeypatch):
     """A list that grows with each trace of an array model."""
     made, record = [], TracedVector.record
     monkeypatch.setattr("fastada.fitting.objectives.kept._KEPT", {})
+    monkeypatch.setattr("fastada.fitting.objectives.kept._MISSES", {})
     monkeypatch.setattr(TracedVector, "record", lambda *args: made.append(1) or record(*args))
     return made
 
@@ -80,6 +81,15 @@ def test_a_kept_record_misses_no_change(traces):
     x *= 0.5
     assert_allclose(curve_fit(model, x, model(x, 10, 2), [9, 1.5])[0], [10, 2], 1e-4)
     assert len(traces) == 4
+
+
+def test_a_tiny_model_that_never_repeats_is_seldom_traced(traces):
+    for x in T * np.linspace(1, 2, 100)[:, None]:
+        assert_allclose(curve_fit(lifetime, x, lifetime(x, 9, 2, 3), [8, 1, 2])[0], [9, 2, 3])
+    assert len(traces) < 40
+    for _ in range(40):
+        info = curve_fit(lifetime, x, lifetime(x, 9, 2, 3), [8, 1, 2], full_output=True)[2]
+    assert info["derivatives"] == "traced"
 
 
 def test_a_kept_record_serves_other_fixed_values_and_bounds(traces):

@@ -60,7 +60,9 @@ def run(traced, dtype, x=X, parameters=P):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-13), (np.float32, 2e-5)])
 def test_compiled_code_agrees_with_the_interpreter(dtype, tolerance):
     traced = trace(everything, X, P).differentiated()
-    assert {node[0] for node in traced.expression.nodes} >= OPERATIONS.keys() - FROM_SCIPY.keys()
+    assert {
+        node[0] for node in traced.expression.nodes
+    } >= OPERATIONS.keys() - FROM_SCIPY.keys() - {"faddeeva_bend"}
     expected = traced.evaluator(X)(P)
     np.testing.assert_allclose(run(traced, dtype)[0], expected, tolerance, tolerance)
 
@@ -94,7 +96,13 @@ def test_a_tape_survives_changes_to_its_outputs(model, order):
         out.fill(np.nan)
 
 
-def test_float32_is_not_promoted():
+@pytest.fixture
+def uncached(monkeypatch, tmp_path):
+    """Code that is loaded from the cache cannot be inspected."""
+    monkeypatch.setenv("FASTADA_CACHE_DIR", str(tmp_path))
+
+
+def test_float32_is_not_promoted(uncached):
     code = run(trace(peak, X, P).differentiated(), np.float32)[1]
     arithmetic = re.findall(r"= f(?:add|mul|div|sub) .*", code.inspect_llvm(code.signatures[0]))
     assert arithmetic
@@ -110,7 +118,7 @@ def test_float32_tails_are_finite():
     np.testing.assert_allclose(run(traced, np.float32, x)[0], traced.evaluator(x)(P), 1e-4, 1e-5)
 
 
-def test_elementary_functions_vectorise():
+def test_elementary_functions_vectorise(uncached):
     code = run(trace(elementary, X, P).differentiated(), np.float64)[1]
     assert re.search(r"fmul <(vscale x )?\d+ x double>", code.inspect_llvm(code.signatures[0]))
 

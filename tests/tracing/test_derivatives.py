@@ -163,7 +163,7 @@ def test_the_slope_by_an_order(function, reference):
 def test_the_table_reaches_every_differentiable_operation():
     reached = set()
     for function, _, points in CASES:
-        traced = trace(lambda x, *p, f=function: f(*p), [0.0], points[0]).differentiated()
+        traced = trace(lambda x, *p, f=function: f(*p), [0.0], points[0]).differentiated(order=2)
         reached |= {node[0] for node in traced.expression.nodes}
     reached |= {node[0] for node in trace(lambda x, a: x <= a, [0.0], [1.0]).expression.nodes}
     assert reached >= OPERATIONS.keys()

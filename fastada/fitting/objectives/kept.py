@@ -14,6 +14,9 @@ from fastada.fitting.objectives.recorded import RecordedModel
 from fastada.tracing.blame import code_of
 
 _MOST_MODELS, _MOST_NUMBERS = 16, 2**17  # A larger record soon repays its trace.
+# A fit is tiny if its record has so few steps, and numbers times passes. Its trace then takes
+# longer than all its differences would. After a run of such traces, few of the fits are traced.
+_TINY_STEPS, _TINY_WORK, _WASTED_TRACES = 100, 2**16, 32
 
 
 class _Kept(NamedTuple):
@@ -23,6 +26,8 @@ class _Kept(NamedTuple):
 
 
 _KEPT: dict[int, _Kept] = {}
+#: For each model, the tiny fits in a row that could not use the record of the one before.
+_MISSES: dict[int, int] = {}
 
 
 def keep(model: Model, recorded: RecordedModel, point: Floats, values: Floats) -> None:
@@ -30,8 +35,9 @@ def keep(model: Model, recorded: RecordedModel, point: Floats, values: Floats) -
     record = recorded.recording.record
     # `data` holds the user's large arrays, which must not be kept alive.
     if recorded.is_compiled and record.size <= _MOST_NUMBERS and not record.data:
-        if len(_KEPT) > _MOST_MODELS:
+        if len(_KEPT) + len(_MISSES) > _MOST_MODELS:
             _KEPT.clear()
+            _MISSES.clear()
         _KEPT[id(code_of(model))] = _Kept(recorded, point, values.tobytes())
 
 
@@ -41,16 +47,34 @@ def is_kept(model: Model) -> bool:
 
 def recalled(model: Model, x: Any, parameters: Parameters) -> RecordedModel | None:
     """Return the model's record, if it still stands. It is kept again once it is confirmed."""
-    kept = _KEPT.pop(id(code_of(model)), None)
-    if kept is None or len(kept.point) != len(parameters.start):
-        return None
-    free, point = parameters.free, kept.point[kept.recorded.free]
-    if free.tobytes() != kept.recorded.free.tobytes():
-        return None
+    key = id(code_of(model))
+    kept, misses = _KEPT.pop(key, None), _MISSES.pop(key, 0)
+    if kept is None or _stands(kept, model, x, parameters):
+        return kept and kept.recorded
+    recording, passes = kept.recorded.recording, 1 + len(parameters.free)
+    is_tiny = len(recording.program.steps) <= _TINY_STEPS and type(x) is np.ndarray
+    if is_tiny and recording.record.size * passes <= _TINY_WORK:
+        _MISSES[key] = misses + 1
+    return None
+
+
+def is_worth_tracing(model: Model) -> bool:
+    """Count a fit that has no record."""
+    key = id(code_of(model))
+    if (misses := _MISSES.get(key, 0)) < _WASTED_TRACES or not misses % _WASTED_TRACES:
+        return True
+    _MISSES[key] = misses + 1
+    return False
+
+
+def _stands(kept: _Kept, model: Model, x: Any, parameters: Parameters) -> bool:
+    free = kept.recorded.free
+    if len(kept.point) != len(parameters.start) or free.tobytes() != parameters.free.tobytes():
+        return False
+    point = kept.point[free]
     if np.count_nonzero((point < parameters.lower) | (point > parameters.upper)):
-        return None
+        return False
     try:
-        values = np.asarray(model(x, *kept.point))
+        return np.asarray(model(x, *kept.point)).tobytes() == kept.values
     except Exception:  # It is not the model that it was.
-        return None
-    return kept.recorded if values.tobytes() == kept.values else None
+        return False

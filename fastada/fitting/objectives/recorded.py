@@ -84,7 +84,8 @@ class RecordedModel:
 
     @cached_property
     def _words(self) -> NDArray[np.int32]:
-        return packed(self.recording.program, FIRST, self.recording.output, self.free)
+        results = slice(self.recording.output, self.recording.output + self.count)
+        return packed(self.recording.program, FIRST, results, self.free)
 
     def job(self, loss: Loss) -> tuple[Any, ...]:
         """Return a job for `kernels`, with memory for one thread. This model must outlive it."""

@@ -64,6 +64,15 @@ def _of_order(name: str, slope: Rule) -> dict[str, Operation]:
     return {name: Operation(code, (by_order, lambda g, v, n, x: g @ slope(v, n, x)))}
 
 
+def _faddeeva(order: int, slope: str | None) -> Operation:
+    """The function is analytic, so its derivative by y is i times that by x."""
+
+    def rule(turns: int) -> Rule | None:
+        return (lambda g, v, x, y, m: g @ x.apply(slope, y, m + turns)) if slope else None
+
+    return Operation(f"real(faddeeva({{0}}, {{1}}, {order}, {{2}}))", (rule(0), rule(1), None))
+
+
 def _root(a: Term, b: Term) -> Term:
     return a.apply("sqrt") * b.apply("sqrt")
 
@@ -148,15 +157,9 @@ OPERATIONS = {
     "lambertw": Operation(
         "real(lambertw({0}, {1}))", (lambda g, v, a, k: g @ ((-v).apply("exp") / (1 + v)), None)
     ),
-    # The function is analytic, so its derivative by y is i times that by x.
-    "faddeeva": Operation(
-        "real(faddeeva({0}, {1}, {2}))",
-        (
-            lambda g, v, x, y, n: g @ x.apply("faddeeva", y, n + 1),
-            lambda g, v, x, y, n: g @ x.apply("faddeeva", y, n + 4),
-            None,
-        ),
-    ),
+    "faddeeva": _faddeeva(0, "faddeeva_slope"),
+    "faddeeva_slope": _faddeeva(1, "faddeeva_bend"),
+    "faddeeva_bend": _faddeeva(2, None),
 }
 #: These call SciPy's compiled code, so a GPU cannot run them.
 FROM_SCIPY = {

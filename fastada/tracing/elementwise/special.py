@@ -153,8 +153,8 @@ j0, j1 = _bessel(0), _bessel(1)
 
 
 @marked(inline=True)
-def faddeeva(real_part: float, imaginary_part: float, choice: float) -> float:
-    """Return the real part of i^m times the nth derivative of w, where `choice` is n + 3m.
+def faddeeva(real_part: float, imaginary_part: float, order: int, quarter_turns: float) -> float:
+    """Return the real part of the derivative of w of this order, times i for each quarter turn.
 
     w(z) = exp(-z^2) erfc(-iz), in the upper half plane, is i/pi times the integral of
     exp(-t^2)/(z - t). This differentiates the trapezoidal rule for that, with a term for the
@@ -171,9 +171,7 @@ def faddeeva(real_part: float, imaginary_part: float, choice: float) -> float:
     nodes, pole = _node_terms(z, from_zero), _pole_terms(z, math.pi * (4.0 * z.real - quarters))
     value, slope, bend = nodes[0] + pole[0], nodes[1] + pole[1], nodes[2] + pole[2]
     slope, bend = _times(shrink, slope), _times(shrink * shrink, bend)
-    wanted = np.float64(choice) - where(choice < 12, 0.0, 12.0)
-    turns = where(wanted < 6, where(wanted < 3, 0.0, 1.0), where(wanted < 9, 2.0, 3.0))
-    order = wanted - 3.0 * turns
+    turns = np.float64(quarter_turns) - where(quarter_turns < 4, 0.0, 4.0)
     result = _times(shrink, where(order == 0, value, where(order == 1, slope, bend)))
     part = where((turns == 0) | (turns == 2), result.real, -result.imag)
     return where(size == math.inf, 0.0, where(turns < 2, part, -part))

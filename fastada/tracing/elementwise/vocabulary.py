@@ -10,7 +10,7 @@ from fastada.tracing.elementwise.term import Term
 
 Formula = Callable[..., Term]
 _ROOT_HALF = math.sqrt(0.5)
-_IMAGINARY_PART = 9  # See `special.faddeeva`.
+_IMAGINARY_PART = 3  # See `special.faddeeva`.
 _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7, -1, -1)]
 # Powers that are much cheaper as products. Any other exponent is a run-time input.
 SPELLED_OUT_POWERS = frozenset([-0.5, 0.5, *range(-4, 9)])

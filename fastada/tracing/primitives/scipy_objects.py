@@ -102,13 +102,14 @@ def _piecewise_polynomial(spline: Any, x: Any, nu: int = 0) -> Any:
     spline, x = spline.derivative(nu) if nu else spline, call(np.asarray, x)
     if spline.extrapolate == "periodic":
         x = spline.x[0] + (x - spline.x[0]) % (spline.x[-1] - spline.x[0])
-    piece = call(np.clip, call(np.searchsorted, spline.x, x, "right") - 1, 0, len(spline.x) - 2)
+    piece = call(np.searchsorted, spline.x[1:-1], x, "right")
     offset, total = x - call(np.take, spline.x, piece), 0.0
     offset = offset[(..., *[None] * (spline.c.ndim - 2))] if spline.c.ndim > 2 else offset
     for coefficients in spline.c:
         total = total * offset + call(np.take, coefficients, piece, axis=0)
-    outside = (x < spline.x[0]) | (x > spline.x[-1])
-    return total if spline.extrapolate else call(np.where, outside, np.nan, total)
+    if spline.extrapolate:
+        return total
+    return call(np.where, (x < spline.x[0]) | (x > spline.x[-1]), np.nan, total)
 
 
 def _lengths(gaps: Any, metric: str) -> Any:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from fastada.backends.linking import Function
-from fastada.tracing.arrays.array import as_array, contiguous, fresh
+from fastada.tracing.arrays.array import ZERO, as_array, contiguous, fresh, from_addresses
 from fastada.tracing.arrays.base import BILINEAR, COMPLEX, RULES, call, contents, rule
-from fastada.tracing.arrays.complexes import join, shape_of
+from fastada.tracing.arrays.complexes import Complex, join, shape_of
 from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.moving import reshape
 from fastada.tracing.record import program, steps
+from fastada.tracing.record.fourier import SPARE, plan, radices
+from fastada.tracing.record.record import CURRENT
 from fastada.tracing.record.regions import DATA
 from fastada.tracing.record.steps import PRODUCT, SEARCH, VALUES
 
@@ -23,6 +25,19 @@ _LONGEST_COMPILED = 2048  # And past this, its FFT does.
 
 def _along(a: Any, axis: int, part: Any) -> Any:
     return a[(slice(None),) * (axis % a.ndim) + (part,)]
+
+
+def _padded(a: Any, axis: int, before: int, after: int) -> Any:
+    """Add zeros, in a fraction of the time that `np.pad` takes."""
+    if not (before or after):
+        return a
+    if type(a) is Complex:
+        return Complex(*(_padded(part, axis, before, after) for part in (a.real, a.imag)))
+    a, shape = as_array(a), list(a.shape)
+    shape[axis] += before + after
+    addresses = np.full(shape, ZERO, np.int32)
+    _along(addresses, axis, slice(before, shape[axis] - after))[...] = a.addresses
+    return from_addresses(a.record, addresses, a.buffer.level, a.kind)
 
 
 @rule(np.diff)
@@ -52,6 +67,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 @rule(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     a, v = as_array(a), as_array(v)
+    if not a.size:
+        return np.zeros(v.shape, int)
     record, places = a.record, contiguous(v)
     details, out = (contiguous(a), a.size, side == "right"), record.allocate(v.size)
     record.add(SEARCH, out, record.describe(details), v.size, places)
@@ -61,7 +78,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
 @rule(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = (call(np.asarray, a) for a in (x, xp, fp))
-    piece = call(np.clip, call(np.searchsorted, xp, x, "right") - 1, 0, len(xp) - 2)
+    piece = call(np.searchsorted, xp[1:-1], x, "right")
     slopes = call(np.diff, fp) / call(np.diff, xp)
     start, height, slope = (call(np.take, a, piece) for a in (xp, fp, slopes))
     inside = call(
@@ -82,7 +99,7 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     short, long = sorted((reshape(a, -1), reshape(v, -1)), key=len)
     k = len(short)
     ends = {"full": (k - 1, k - 1), "same": (k // 2, (k - 1) // 2), "valid": (0, 0)}[mode]
-    signal, weights = call(np.pad, long, ends) if any(ends) else long, short[::-1]
+    signal, weights = _padded(long, 0, *ends), short[::-1]
     m, record = len(signal) - k + 1, long.record
     if m * k > _MOST_PRODUCTS and not record.is_reused:
         return step(_correlation, signal, weights, shapes=[(m,)], structure=program.MULTILINEAR)
@@ -118,19 +135,16 @@ def _compiled(parts: tuple[Any, ...], inverse: bool) -> Any:
     """Return the real and imaginary parts of a short transform, as two rows."""
     size = len(parts[0])
     both = as_array(call(np.concatenate, [*parts, np.zeros(size)][:2]))
-    record, angles = both.record, np.arange(size // 2) * ((2 if inverse else -2) * np.pi / size)
-    turns = record.block(np.concatenate([np.cos(angles), np.sin(angles)]))
-    start, out = contiguous(both), record.allocate(2 * size)
-    record.add(steps.FOURIER, out, start, size, turns)
+    record, start = both.record, contiguous(both)
+    table, out = record.block(plan(size, inverse)), record.allocate(2 * size)
+    record.scratch = max(record.scratch, SPARE * size // steps.BLOCK + 1)
+    record.add(steps.FOURIER, out, start, size, table)
     return fresh(record, out, (2, size), both.buffer.level)
 
 
 def _resized(a: Any, axis: int, length: int) -> Any:
-    if length <= a.shape[axis]:
-        return a if length == a.shape[axis] else _along(a, axis, slice(length))
-    widths = [(0, 0)] * a.ndim
-    widths[axis] = 0, length - a.shape[axis]
-    return call(np.pad, a, widths)
+    extra = length - a.shape[axis]
+    return _padded(a, axis, 0, extra) if extra >= 0 else _along(a, axis, slice(length))
 
 
 def _transform(inverse: bool, is_real: bool, a: Any, s: Any, axes: Any, norm: Any) -> Any:
@@ -148,7 +162,8 @@ def _transform(inverse: bool, is_real: bool, a: Any, s: Any, axes: Any, norm: An
         weights = np.where(2 * k < s[-1], 2.0, 0.0) - (k == 0) + (2 * k == s[-1])
         a = a * weights.reshape((-1,) + (1,) * (a.ndim - 1 - last % a.ndim))
     parts = (a.real, a.imag) if contents((a,)) & COMPLEX else (a,)
-    if a.ndim == 1 and 4 <= a.size <= _LONGEST_COMPILED and a.size.bit_count() == 1:
+    is_short = a.size <= _LONGEST_COMPILED or CURRENT.get().is_reused
+    if a.ndim == 1 and is_short and radices(a.size):
         real, imag = _compiled(parts, inverse)
     else:
         real, imag = step(

@@ -11,6 +11,7 @@ from fastada.backends.python.intrinsics import array_at, call_at
 from fastada.tracing.elementwise.interpreter import Floats, copy
 from fastada.tracing.record.loops import Words
 from fastada.tracing.record.program import Program
+from fastada.tracing.record.pruning import prune
 from fastada.tracing.record.steps import SKIP
 from fastada.tracing.record.tangents import pusher
 
@@ -18,16 +19,18 @@ _HEADER = 13
 _LINE = 8  # Reals in a line of the cache.
 
 
-def packed(program: Program, first: int, output: int, free: NDArray[np.intp]) -> Words:
+def packed(program: Program, first: int, results: slice, free: NDArray[np.intp]) -> Words:
     """Describe a program that makes no calls. The words are valid for as long as its code lives.
 
     Its variables are at the address `first`, and `free` picks those to differentiate by.
     """
     steps, details, data, values, _, scratch, *machine = program.frame
-    steps = steps[steps[:, 0] != SKIP]
+    steps, details = steps[steps[:, 0] != SKIP], details.copy()
+    if program.code.is_large:  # Otherwise it is meant for few replays.
+        prune(steps, details, len(values), results)
     sizes = len(steps), len(details), len(data), len(free), len(values), len(scratch)
     kernels = program.kernels.forward.address, pusher().address
-    words = np.array([*sizes, *machine, *kernels, first, output, *free.tolist(), *data.flat])
+    words = np.array([*sizes, *machine, *kernels, first, results.start, *free.tolist(), *data.flat])
     return np.concatenate([words.view(np.int32), steps.ravel(), details])
 
 

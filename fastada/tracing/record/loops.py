@@ -97,6 +97,9 @@ def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: S
     a, a_at, a_down, a_across = left
     b, b_at, b_down, b_across = right
     c, c_at, c_down, c_across = result
+    if m == 1 and a_across == b_down == b_across == c_across == 1:
+        _add_correlation(k, n, a[a_at:], b[b_at:], c[c_at:])
+        return
     if n > 1 and b_across == 1 and c_across == 1:
         for i in range(m):
             row, at = c[c_at + i * c_down :], a_at + i * a_down
@@ -124,36 +127,28 @@ def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: S
             c[c_at + i * c_down + j * c_across] += dot
 
 
-def fourier(z: Floats, size: int, turns: Floats, sign: float) -> None:
-    """Transform in place, by Cooley and Tukey's radix-2 method. A `sign` of -1 conjugates it."""
-    real, imag, j = z, z[size:], 0
-    for i in range(1, size):
-        bit = size >> 1
-        while j & bit:
-            j, bit = j ^ bit, bit >> 1
-        j ^= bit
-        if i < j:
-            real[i], real[j], imag[i], imag[j] = real[j], real[i], imag[j], imag[i]
-    half = 1
-    while half < size:
-        stride = size // (2 * half)
-        for k in range(half):
-            cos, sin = turns[k * stride], sign * turns[size // 2 + k * stride]
-            for first in range(k, size, 2 * half):
-                u, v = unsigned(first), unsigned(first + half)
-                x, y = cos * real[v] - sin * imag[v], cos * imag[v] + sin * real[v]
-                real[v], imag[v] = real[u] - x, imag[u] - y
-                real[u], imag[u] = real[u] + x, imag[u] + y
-        half *= 2
+@marked(reorder_sums=True)
+def _add_correlation(k: int, n: int, weights: Floats, signal: Floats, out: Floats) -> None:
+    """Eight weights at once, and only where they meet more than the zeros at the signal's ends."""
+    low, high = 0, k + n - 1
+    while low < high and signal[unsigned(low)] == 0.0:
+        low += 1
+    while low < high and signal[unsigned(high - 1)] == 0.0:
+        high -= 1
+    for p in range(0, k - 7, 8):
+        first = max(low - p - 7, 0) // 8 * 8  # Whole vectors are faster than their remnants.
+        w, s, row = weights[p:], signal[p + first :], out[first:]
+        a, b, c, d, e, f, g, h = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]
+        for j in range(min((high - p + 7) // 8 * 8, n) - first):
+            early = a * s[j] + b * s[j + 1] + c * s[j + 2] + d * s[j + 3]
+            row[j] += early + e * s[j + 4] + f * s[j + 5] + g * s[j + 6] + h * s[j + 7]
+    for p in range(k - k % 8, k):
+        weight, s = weights[p], signal[p:]
+        for j in range(n):
+            out[j] += weight * s[j]
 
 
-def _fourier(z: Floats, size: int, turns: Floats, sign: float) -> None:
-    given, is_forward = z[:size] + 1j * z[size : 2 * size], sign * turns[size // 2 + 1] < 0
-    result = np.fft.fft(given) if is_forward else np.fft.ifft(given, norm="forward")
-    z[:size], z[size : 2 * size] = result.real, result.imag
-
-
-def _addresses(details: Words, walk: int, first: int, count: int) -> Any:
+def addresses_of(details: Words, walk: int, first: int, count: int) -> Any:
     source, offset, columns, down, across = details[walk : walk + WALK_WORDS].tolist()
     if source == LISTED:
         return details[offset + first : offset + first + count]
@@ -164,11 +159,11 @@ def _addresses(details: Words, walk: int, first: int, count: int) -> Any:
 
 
 def _gather(source: Floats, details: Words, walk: int, first: int, count: int, out: Floats) -> None:
-    out[:count] = source[_addresses(details, walk, first, count)]
+    out[:count] = source[addresses_of(details, walk, first, count)]
 
 
 def _scatter(sums: Floats, details: Words, walk: int, first: int, count: int, t: Floats) -> None:
-    np.add.at(sums, _addresses(details, walk, first, count), t[:count])
+    np.add.at(sums, addresses_of(details, walk, first, count), t[:count])
 
 
 def _links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out: Floats) -> None:
@@ -196,7 +191,6 @@ NUMPY_FORMS: dict[str, Function] = {
     "gather": _gather,
     "scatter": _scatter,
     "links": _links,
-    "fourier": _fourier,
     "add_links": _add_links,
     "add_product": _add_product,
     "total": lambda terms, count: terms[:count].sum(),

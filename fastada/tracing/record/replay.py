@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.entries import VECTOR, Array, Entry, entry
-from fastada.backends.linking import marked
+from fastada.backends.linking import Function, marked
 from fastada.backends.python.intrinsics import array_at, call_at
 from fastada.backends.tiers import is_plain, tiered
 from fastada.tracing.elementwise.interpreter import Floats, copy, interpreter
 from fastada.tracing.elementwise.source import scalar_source
 from fastada.tracing.elementwise.store import load
+from fastada.tracing.record.fourier import by_numpy, fourier
 from fastada.tracing.record.loops import (
     NUMPY_FORMS,
     Strided,
     Words,
     add_product,
     clear,
-    fourier,
     gather,
     links,
     scatter,
@@ -82,7 +82,7 @@ class Kernels(NamedTuple):
 def replayer() -> Kernels:
     scalar = load(scalar_source())
     bindings = {"compute": scalar.compute, "pull_back": scalar.pull_back}
-    bindings |= NUMPY_FORMS if is_plain() else {}
+    bindings |= plain_forms()
     return Kernels(
         entry(forward, (FRAME, int), **bindings),
         entry(reverse, (FRAME, int), **bindings),
@@ -90,6 +90,10 @@ def replayer() -> Kernels:
         entry(nudge, (VECTOR,) * 4),
         interpreter().address,
     )
+
+
+def plain_forms() -> dict[str, Function]:
+    return NUMPY_FORMS | {"fourier": by_numpy} if is_plain() else {}
 
 
 def compute(code: int, a: float, b: float, c: float) -> float:
@@ -246,19 +250,13 @@ def _forward_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
         clear(m * n, values[out:])
         multiply(m, k, n, operand(frame, a + 3), operand(frame, a + 8), (values, out, n, 1))
     elif kind == TAKE:
-        for i in range(b):
-            index = values[c + i]
-            if not -details[a + 1] <= index < details[a + 1]:
-                return False
-            values[out + i] = values[place_of(details, a, index)]
+        return _take(values[details[a] : details[a] + details[a + 1]], values[c:], b, values[out:])
     elif kind == SEARCH:
         table = values[details[a] : details[a] + details[a + 1]]
-        place = 0
-        for i in range(b):
-            values[out + i] = place = _search(table, values[c + i], details[a + 2] != 0, place)
+        _search(table, values[c:], b, details[a + 2] != 0, values[out:])
     elif kind == FOURIER:
         copy(2 * b, values[a:], values[out:])
-        fourier(values[out:], b, values[c:], 1.0)
+        fourier(values[out:], b, values[c:], 1.0, frame[5])
     elif kind == RUNNING_SUM:
         for start in range(0, b * c, c):
             running = 0.0
@@ -296,7 +294,7 @@ def _reverse_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> 
             adjoints[place_of(details, a, values[c + i])] += adjoints[out + i]
     elif kind == FOURIER:
         size = 2 * b
-        fourier(adjoints[out:], b, values[c:], -1.0)
+        fourier(adjoints[out:], b, values[c:], -1.0, frame[5])
         for i in range(size):
             adjoints[unsigned(a + i)] += adjoints[unsigned(out + i)]
     elif kind == RUNNING_SUM:
@@ -346,19 +344,34 @@ def place_of(details: Words, table: int, index: float) -> int:
     return wide(details[table]) + wide(index) + (wide(details[table + 1]) if index < 0 else 0)
 
 
-@marked(inline=True)
-def _search(table: Floats, value: float, right: bool, last: int) -> int:
-    """Bisect. On a grid the answer is at or just after the `last`, so look there first."""
-    low, high = 0, len(table)
-    if 0 < last < high - 2 and table[last - 1] < value < table[last + 2]:
-        low, high = last, last + 2
-    while low < high:
-        middle = (low + high) // 2
-        if value < table[middle] or (value == table[middle] and not right):
-            high = middle
-        else:
-            low = middle + 1
-    return low
+def _take(table: Floats, indices: Floats, count: int, out: Floats) -> bool:
+    """Return whether all the indices are in range. Apart, both loops vectorise."""
+    length, are_valid = len(table), True
+    for i in range(count):
+        are_valid &= (indices[i] >= -length) & (indices[i] < length)
+    for i in range(count if are_valid else 0):
+        index = wide(indices[i])
+        out[i] = table[unsigned(index + length if index < 0 else index)]
+    return are_valid
+
+
+def _search(table: Floats, wanted: Floats, count: int, right: bool, out: Floats) -> None:
+    """Bisect. On a grid the answer is at or just after the last, so look there first."""
+    low = 0
+    for i in range(count):
+        value, is_inside = wanted[i], 0 < low < len(table) - 1
+        if is_inside and table[unsigned(low)] < value < table[unsigned(low + 1)]:
+            low += 1
+        elif not (is_inside and table[unsigned(low - 1)] < value < table[unsigned(low)]):
+            low, high = 0, len(table)
+            while low < high:
+                middle = (low + high) >> 1
+                entry = table[unsigned(middle)]
+                if value < entry or (value == entry and not right):
+                    high = middle
+                else:
+                    low = middle + 1
+        out[i] = low
 
 
 def _largest(row: Floats) -> int:

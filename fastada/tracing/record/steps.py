@@ -25,8 +25,8 @@ SEARCH = -6
 RUNNING_SUM = -7
 #: The largest of each of `b` rows of length `c` at `a`, followed by their places.
 LARGEST = -8
-#: The Fourier transform of `b` real parts at `a`, and the imaginary parts that follow them. `b` is
-#: a power of two. At `c` are the cosines and then the signed sines of its first `b / 2` angles.
+#: The Fourier transform of `b` real parts at `a`, and the imaginary parts that follow them. Its
+#: plan is at `c`.
 FOURIER = -9
 #: Leave the record to make its call number `a`.
 CALL = -10

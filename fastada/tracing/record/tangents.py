@@ -4,20 +4,17 @@ The tangents take the place of the adjoints. Each step overwrites its own, and t
 stay zero.
 """
 
-from typing import Any
-
 from fastada.backends.entries import Entry, entry
-from fastada.backends.tiers import is_plain, tiered
+from fastada.backends.tiers import tiered
 from fastada.tracing.elementwise.interpreter import Floats, copy
 from fastada.tracing.elementwise.scalar import chain
 from fastada.tracing.elementwise.source import scalar_source
 from fastada.tracing.elementwise.store import load
+from fastada.tracing.record.fourier import fourier
 from fastada.tracing.record.loops import (
-    NUMPY_FORMS,
     Strided,
     add_links,
     clear,
-    fourier,
     gather,
     total,
     unsigned,
@@ -29,6 +26,7 @@ from fastada.tracing.record.replay import (
     multiply,
     operand,
     place_of,
+    plain_forms,
     pull_back,
     read_step,
     walks_of,
@@ -55,10 +53,7 @@ from fastada.tracing.record.steps import (
 
 @tiered
 def pusher() -> Entry:
-    bindings: dict[str, Any] = {"pull_back": load(scalar_source()).pull_back} | (
-        NUMPY_FORMS if is_plain() else {}
-    )
-    return entry(push, (FRAME, int), **bindings)
+    return entry(push, (FRAME, int), pull_back=load(scalar_source()).pull_back, **plain_forms())
 
 
 def push(frame: Frame, first: int) -> int:
@@ -134,7 +129,8 @@ def _push_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> Non
             tangents[out + i] = tangents[place_of(details, a, values[c + i])]
     elif kind == FOURIER:
         copy(2 * b, tangents[a:], tangents[out:])
-        fourier(tangents[out:], b, values[c:], 1.0)
+        if _moves(tangents, (tangents, a, 0, 1), 1, 2 * b):
+            fourier(tangents[out:], b, values[c:], 1.0, frame[5])
     elif kind == RUNNING_SUM:
         copy(b * c, tangents[a:], tangents[out:])
         for start in range(out, out + b * c, c):
@@ -150,6 +146,6 @@ def _moves(tangents: Floats, matrix: Strided, rows: int, columns: int) -> bool:
     _, start, down, across = matrix
     low = start + min(down * (rows - 1), 0) + min(across * (columns - 1), 0)
     for i in range(low, low + abs(down) * (rows - 1) + abs(across) * (columns - 1) + 1):
-        if tangents[i] != 0.0:
+        if tangents[unsigned(i)] != 0.0:
             return True
     return False

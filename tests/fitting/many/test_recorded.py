@@ -37,6 +37,19 @@ def test_gaps_weights_and_fixed_parameters_leave_the_grid_whole():
         assert_allclose(result.stderr[row], np.sqrt(pcov.diagonal()), 1e-3)
 
 
+@pytest.mark.parametrize("part", [np.s_[:100], np.s_[37:137], np.s_[:-101:-1], np.s_[20:220:2]])
+def test_any_part_of_a_convolution_and_a_transform_of_any_length(part):
+    def model(t, height, tau):
+        blurred = np.convolve(np.exp(-T / tau), np.convolve(T * np.exp(-tau * T), T[:9])[3:131])
+        return np.fft.irfft(np.fft.rfft(blurred[part]) * np.exp(-t[:51])) * height + blurred[140]
+
+    result = curve_fit_many(
+        model, T[:100], [model(T, 2, 3), model(T, 1, 2)], [[2.1, 2.9], [1.1, 2.1]]
+    )
+    assert result.reason is None
+    assert_allclose(result.x, [[2, 3], [1, 2]], 1e-6)
+
+
 def test_a_series_in_another_branch_is_fitted_by_the_model_itself():
     def model(t, rate):
         return np.cumsum(np.exp(-rate * t)) if rate > 0 else np.cumsum(1 - rate * t)
