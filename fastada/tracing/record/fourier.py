@@ -7,6 +7,7 @@ takes x[j + q n/p], for q below p, to y[p j + r]. That leaves the results in dig
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastada.tracing.elementwise.interpreter import Floats, copy
 from fastada.tracing.record.loops import clear, unsigned
@@ -32,7 +33,7 @@ def plan(size: int, is_inverse: bool) -> Floats:
     """Return the exponent's sign and the place of each result; then for each pass its radix,
     its roots of unity, and its twiddle factors for each r from 1."""
     factors, sign, stride = radices(size) or [], 1 if is_inverse else -1, 1
-    parts = [[sign], np.arange(size).reshape(factors).T.ravel()]
+    parts: list[ArrayLike] = [[sign], np.arange(size).reshape(factors).T.ravel()]
     for radix in factors:
         turns = np.arange(1, radix)[:, None] * (np.arange(size // radix) // stride * stride / size)
         parts.append([radix])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.entries import VECTOR, Array, Entry, entry
-from fastada.backends.linking import Function, marked
+from fastada.backends.linking import marked
 from fastada.backends.python.intrinsics import array_at, call_at
 from fastada.backends.tiers import is_plain, tiered
 from fastada.tracing.elementwise.interpreter import Floats, copy, interpreter
@@ -92,7 +92,7 @@ def replayer() -> Kernels:
     )
 
 
-def plain_forms() -> dict[str, Function]:
+def plain_forms() -> dict[str, Any]:
     return NUMPY_FORMS | {"fourier": by_numpy} if is_plain() else {}
 
 

@@ -44,7 +44,7 @@ def test_any_part_of_a_convolution_and_a_transform_of_any_length(part):
         return np.fft.irfft(np.fft.rfft(blurred[part]) * np.exp(-t[:51])) * height + blurred[140]
 
     result = curve_fit_many(
-        model, T[:100], [model(T, 2, 3), model(T, 1, 2)], [[2.1, 2.9], [1.1, 2.1]]
+        model, T[:100], [model(T, 2, 3), model(T, 1, 2)], np.array([[2.1, 2.9], [1.1, 2.1]])
     )
     assert result.reason is None
     assert_allclose(result.x, [[2, 3], [1, 2]], 1e-6)
