@@ -112,7 +112,8 @@ def compare_on_surfaces(output, steps):
         fall.set(xlabel="step", ylabel="value")
     figure.legend(*plan.get_legend_handles_labels(), loc="outside lower center", ncols=len(RULES))
     save(figure, output / "surfaces.png")
-    print_table("Surfaces", ["Surface", "Rule", "Defaults", "Best `lr`", "That `lr`"], rows)
+    header = ["Surface", "Rule", "Value with defaults", "Value with the best `lr`", "The best `lr`"]
+    print_table("Surfaces", header, rows)
 
 
 # A 64-32-10 network on handwritten digits. A seed sets the split, the weights and the batches.
