@@ -10,6 +10,7 @@ from fastada.backends.vectors import lanes, summing_op
 from fastada.solvers.lbfgs.active_set import drop_outward, update_active_set
 from fastada.solvers.lbfgs.line_search import (
     ACCEPTED,
+    ERRATIC,
     FULL,
     ONCE,
     SEARCHING,
@@ -42,7 +43,7 @@ from fastada.solvers.state import (
     Work,
     X,
 )
-from fastada.solvers.status import CONVERGED, EVALUATE, NOISY, STALLED, UNBOUNDED
+from fastada.solvers.status import CONVERGED, EVALUATE, FLAT, NOISY, STALLED, UNBOUNDED
 from fastada.solvers.termination.bundle import (
     MINIMUM,
     MOVED,
@@ -77,6 +78,7 @@ from fastada.solvers.termination.taylor import (
 from fastada.solvers.termination.tolerance import (
     is_negligible,
     is_rough_answer,
+    is_underflowing,
     is_zero,
     value_scale,
 )
@@ -180,6 +182,8 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
     own = run.secant
     if own.phase == SEARCH:
         outcome = continue_search(run, run.search, w, value)
+        if outcome == ERRATIC:
+            return NOISY
         if outcome != ACCEPTED:
             return EVALUATE if outcome == SEARCHING else _after_search(run, w, _FAILED)
         run.nit, own.after_check = run.nit + 1, False
@@ -267,6 +271,8 @@ def _plan(run: SecantRun, w: Work) -> int:
     if is_negligible(run, matrix, w, gain, tol, own.unit):
         own.coarse, own.confirmed = False, True
         return _call_check(run, w, CONFIRM, gain, True)
+    if is_underflowing(run, w):
+        return _repeat(run, w, _REPEATS, FLAT)
     # A long run may be badly scaled, which a check finds out.
     size = w.shape[1]
     period = 25 + size if size <= run.memory else max(60, run.nit // 2)
@@ -367,8 +373,11 @@ def _take_sample(run: SecantRun, w: Work, value: float) -> int:
     # Where the objective is truly level, the sampler goes on until it meets the walls.
     if run.sampler.widenings and noise > 1e3 * height and run.check.found.shape <= KINK:
         noise = 0.0
+    # Differences magnify it, unless their steps were fitted to it.
+    magnified = run.differencing and not run.check.examination.probe.by_values
+    magnified &= noise > 1e2 * value_noise(run, run.value)
     run.noise, own.measured = noise, True
-    if noise <= 1e-3 * height:
+    if noise <= 1e-3 * height and not magnified:
         return _JUDGE
     own.stalls = 0  # The probes were lost in it.
     return _call_check(run, w, SCRUTINISE, 0.0, True)

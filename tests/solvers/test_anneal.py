@@ -161,17 +161,20 @@ def test_a_noisy_gradient_that_is_wrong_is_reported():
     assert "gradient does not match" in minimize(fun, [0.0], jac=True).message
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 10])  # The last has no event in its first window.
-def test_noise_with_few_outcomes_is_noticed(seed):
+@pytest.mark.parametrize(
+    ("share", "seed"),
+    [(0.1, seed) for seed in (0, 1, 2, 3, 4, 10)] + [(0.02, seed) for seed in (3, 4, 8, 11)],
+)
+def test_noise_with_few_outcomes_is_noticed(share, seed):
     rng = np.random.default_rng(seed)
 
     def fun(x):
-        y = rng.random() < 0.1
+        y = rng.random() < share
         return np.logaddexp(0, x[0]) - y * x[0], expit(x) - y
 
     result = minimize(fun, [0.0], jac=True)
     assert result.success
-    assert expit(result.x[0]) == pytest.approx(0.1, abs=0.01)
+    assert expit(result.x[0]) == pytest.approx(share, abs=0.01)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy.optimize import linprog, rosen, rosen_der
+from scipy.special import expit
 
 from asv_bench.problems import nist_problems
 from fastada import minimize
@@ -404,3 +405,84 @@ def test_the_floor_between_the_middle_values_is_a_minimum(jac, centre, count):
     result = minimize(lambda x: np.abs(y - x[0]).sum(), [0.0], jac=jac)
     assert result.success
     assert y[count // 2 - 1] - 1e-4 <= result.x[0] <= y[count // 2] + 1e-4
+
+
+def separated(kind, size, seed, ridge=0.0):
+    """Return a regression in which one group has no events, and so no finite coefficient."""
+    rng = np.random.default_rng(seed)
+    rows = 25 * size + 200
+    predictors, group = rng.normal(size=(rows, size - 2)), rng.random(rows) < 0.05
+    # If that group is the reference, the intercept and its dummy run off together.
+    design = np.c_[np.ones(rows), predictors, group if seed % 2 else ~group]
+    odds = np.exp(predictors @ rng.normal(0, size**-0.5, size - 2))
+    y = rng.poisson(odds) if kind == "poisson" else rng.random(rows) < odds / (1 + odds)
+    y = np.where(group, 0.0, y)
+
+    def fun(x):
+        z = design @ x
+        return np.sum((np.exp(z) if kind == "poisson" else np.logaddexp(0, z)) - y * z)
+
+    def jac(x):
+        return ((np.exp if kind == "poisson" else expit)(design @ x) - y) @ design
+
+    return lambda x: fun(x) + ridge * x @ x, lambda x: jac(x) + 2 * ridge * x
+
+
+@either_gradient
+@pytest.mark.parametrize("size", [5, 40])
+@pytest.mark.parametrize("kind", ["logistic", "poisson"])
+def test_separated_data_are_a_plateau_unless_a_penalty_holds_them(kind, size, exact):
+    for seed in range(4):
+        assert solve(*separated(kind, size, seed), np.zeros(size), exact).status == status.FLAT
+    assert solve(*separated(kind, size, 0, 1e-6), np.zeros(size), exact).success
+
+
+@either_gradient
+@pytest.mark.parametrize("tol", [None, 0.04])
+def test_an_asymptote_at_zero_is_no_minimum(tol, exact):
+    design = np.random.default_rng(0).normal(size=(50, 3))
+    design *= np.sign(design @ [1, 1, 0])[:, None]
+
+    def fun(x):
+        return np.logaddexp(0, -design @ x).sum()
+
+    result = solve(fun, lambda x: -expit(-design @ x) @ design, np.zeros(3), exact, tol=tol)
+    assert result.status == status.FLAT
+
+
+@pytest.mark.parametrize("seed", [9, 10, 14, 20, 26])
+def test_differences_see_the_valley_of_timestamps_among_many_variables(seed):
+    rng = np.random.default_rng(900 + seed)
+    share, others = np.linspace(0, 1, 200), rng.normal(size=(200, 38))
+    y = 3 * share + others @ rng.normal(size=38) + rng.normal(0, 0.2, 200)
+    design = np.c_[np.ones(200), 1.79e9 + 1800 * share, others]
+    least = np.linalg.lstsq(np.c_[np.ones(200), share, others], y)[1][0]
+    result = minimize(lambda x: np.sum((design @ x - y) ** 2), np.zeros(40))
+    assert result.fun == pytest.approx(least, rel=1e-6 if result.success else 1e-2)
+
+
+@pytest.mark.parametrize("span", [60, 3600])
+def test_absolute_errors_on_close_timestamps_do_not_stop_at_a_level_line(span):
+    share = np.linspace(0, 1, 41)
+    for seed in 7, 10, 27, 55, 57, 80:
+        y = 7 + 3 * share + np.random.default_rng(900 + seed).laplace(0, 0.3, 41)
+        least = -linprog(-y, A_eq=[np.ones(41), share], b_eq=[0, 0], bounds=(-1, 1)).fun
+        t = 1.79e9 + span * share
+        result = minimize(lambda p, t, y: np.abs(p[0] + p[1] * t - y).sum(), [0, 0], (t, y))
+        assert result.success <= (result.fun == pytest.approx(least, rel=1e-6))
+
+
+@pytest.mark.parametrize("gradients", ["differences", "traced"], indirect=True)
+@pytest.mark.parametrize("offset", [0, 1e5])
+def test_a_scale_that_collapses_on_any_data_is_no_minimum(offset):
+    t = np.linspace(0, 1, 7)
+    for centre in np.random.default_rng(0).normal(size=15) * np.geomspace(0.1, 1e3, 15):
+
+        def laplace(p, centre):
+            return offset + 7 * p[1] + 7 * abs(p[0] - centre) * np.exp(-p[1])
+
+        def line(p, y):
+            return offset + 7 * p[2] + np.sum((p[0] + p[1] * t - y) ** 2) * np.exp(-p[2])
+
+        assert not minimize(laplace, [0.0, 0.0], centre).success
+        assert not minimize(line, [1.0, 1.0, 1.0], centre - 0.9 * t).success

@@ -17,7 +17,8 @@ from fastada.solvers.points import (
 )
 from fastada.solvers.state import Core, Work
 
-SEARCHING, ACCEPTED, FAILED = range(3)
+# ERRATIC is a search in which one trial had two values.
+SEARCHING, ACCEPTED, FAILED, ERRATIC = range(4)
 # How hard to try: one trial, until the values refute the slope, or to the end.
 ONCE, WARY, FULL = range(3)
 
@@ -26,6 +27,7 @@ _WOLFE, _WOLFE_BY_VALUES = 0.8, 0.3
 _MAX_GROWTH, _FAR_GROWTH = 100.0, 10.0  # From trial to trial, within `REACH` and beyond it.
 _MAX_TRIALS = 100
 _ROUNDING = 1e-13  # Of the value. Under this, gradients can resolve what values cannot.
+_UNEXPLAINED = 4.0  # A rise, over the most that the gradients at its ends allow.
 
 
 class End:
@@ -50,12 +52,15 @@ class LineSearch:
     #: The mean curvature s'y of the step to the trial, and that at its end over the mean.
     curvature: float
     ratio: float
+    #: The run's first rise that gradients could not explain, and whether it is being repeated.
+    suspect: float
+    repeating: bool
 
 
 def begin_search(run: Core, search: LineSearch, w: Work, slope: float, effort: int) -> int:
     """Search from X, where the direction has this slope, starting with the whole of it."""
     search.slope, search.trials, search.effort = slope, 0, effort
-    search.returning = search.met_nonfinite = False
+    search.returning = search.met_nonfinite = search.repeating = False
     _set_end(search.low, 0.0, 0.0, slope)
     search.high.length = math.inf
     return _try(run, search, w, 1.0)
@@ -64,10 +69,19 @@ def begin_search(run: Core, search: LineSearch, w: Work, slope: float, effort: i
 def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int:
     """Take the result of a trial."""
     low, high, length = search.low, search.high, search.length
-    search.trials += 1
     search.met_nonfinite |= value == math.inf
     change, noise = value - run.value, 4.0 * value_noise(run, run.value)
     before, after, slope = trial_slopes(w, run.bounded)
+    # A rare event shows only in the trial that met it, so repeats at X would seldom see one.
+    if search.repeating and abs(change - search.suspect) > 0.5 * search.suspect:
+        return ERRATIC
+    unexplained = _UNEXPLAINED * max(abs(before), abs(after), 1e-6 * abs(run.value)) < change
+    watching = run.watch_noise and not run.differencing and search.suspect == 0.0
+    search.repeating = watching and unexplained and value < math.inf
+    if search.repeating:
+        search.suspect = change
+        return SEARCHING
+    search.trials += 1
     search.curvature, search.ratio = after - before, _end_curvature(before, after, change, noise)
     if search.returning:
         return ACCEPTED if value < math.inf else FAILED

@@ -159,16 +159,16 @@ def _step(run: Core, own: Anneal, w: Work, value: float) -> int:
     elif own.values.mean > own.lowest + _SOARED * own.deviation:
         # If it was that window's values that were out of the ordinary, this must not recur.
         own.caution, own.deviation = 2.0 * own.caution, 2.0 * own.deviation + 1e-300
-        if own.caution > _FUTILE * _most_caution(own):  # It was, as no step is short enough.
-            own.lowest = math.inf
-        _back_off(own, w, 0.25)
+        futile = own.caution > _FUTILE * _most_caution(own)  # It was: no step is short enough.
+        own.lowest = math.inf if futile else own.lowest
+        _back_off(own, w, _FUTILE**2 if futile else 0.25)  # So the five cuts are undone.
     elif taken == own.window:
         return _close_window(run, own, w)
     return EVALUATE
 
 
 def _back_off(own: Anneal, w: Work, factor: float) -> None:
-    """Return to the best average, with shorter steps."""
+    """Return to the best average, and scale the steps."""
     combine(w, LENGTH, factor, 0.0, LENGTH)
     copy_row(w, BEST, TRIAL)
     _open_window(own, w, _STEPPING)

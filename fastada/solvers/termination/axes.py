@@ -24,7 +24,7 @@ from fastada.solvers.state import (
 )
 from fastada.solvers.termination.conjugation import Basis, axis_curvature, conjugate
 from fastada.solvers.termination.direction import Examination
-from fastada.solvers.termination.taylor import PARABOLA, PLATEAU, REDUNDANT, is_floor
+from fastada.solvers.termination.taylor import PARABOLA, PLATEAU, REDUNDANT
 from fastada.solvers.termination.tolerance import value_scale
 
 _FAR = 30.0  # Times its start, or 1.
@@ -73,7 +73,7 @@ def note_axis(
     if shape > REDUNDANT:
         w[BEND, axis] = 0.0
     # A variable that has gone far to lose its effect is on a plateau, and not redundant.
-    far = abs(w[X, axis]) > _FAR * max(abs(w[START, axis]), 1.0) and not is_floor(exam.taylor)
+    far = abs(w[X, axis]) > _FAR * max(abs(w[START, axis]), 1.0) and exam.walls.count < 2
     return PLATEAU if shape == REDUNDANT and curvature == 0.0 and far else shape
 
 

@@ -50,7 +50,7 @@ from fastada.solvers.termination.hull import (
     is_thin,
     solve_hull,
 )
-from fastada.solvers.termination.tolerance import value_scale
+from fastada.solvers.termination.tolerance import journey_scale, value_scale
 
 # MOVED is TRYING after a step. TRAVELLING has taken so many steps that the kink is left behind.
 TRYING, MOVED, MINIMUM, UNPROVEN, TRAVELLING = range(5)
@@ -76,6 +76,8 @@ class Bundle:
     #: The value at which the planes were last discarded, and the steepest since.
     fresh_value: float
     steepest: float
+    #: The value that earlier planes showed to be a minimum, or infinity.
+    proven: float
     #: What rounding x can change the value by, over the precision.
     sensitivity: float
     steps: int
@@ -90,12 +92,14 @@ def begin_bundle(run: Core, own: Bundle, w: Work, height: float, gamma: float) -
     if run.memory < 3 or not height > 0.0:
         return UNPROVEN
     own.sensitivity, own.height, own.steps, own.misses = _sensitivity(w, G), height, 0, 0
+    own.proven = math.inf
     if run.differencing:
-        highest = 1e-4 * max(abs(run.value), own.sensitivity)
+        highest = 1e-4 * max(abs(run.value), own.sensitivity, journey_scale(run, w))
         own.height = min(_CLEARANCE * _noise(run, own), highest) if highest > 0.0 else height
     own.resolution, own.narrow = 0.05 * own.height, run.differencing
     run.request.scheme = CORRECTED
     _choose_units(w, height, own.height, gamma, run.differencing)
+    _limit_units(w, G, own.height)
     return _discard_planes(run, own, w)
 
 
@@ -137,6 +141,8 @@ def _discard_planes(run: Core, own: Bundle, w: Work) -> int:
 
 def _add_plane(run: Core, own: Bundle, w: Work, value: float) -> float:
     """Add the plane at the trial, and return its error: negative if it passes over f(X)."""
+    if own.hull.count == 0:  # Differences at X may have mixed a kink's sides, and missed a slope.
+        _limit_units(w, TRIAL_G, own.height)
     slope = math.sqrt(_scale_gradient(w, _blur(run, own)))
     error = run.value - value + _scaled_slope(w, _SCALED)
     if own.hull.count == 0 or abs(error) <= own.height:  # A distant plane sets no scale.
@@ -169,8 +175,9 @@ def _blur(run: Core, own: Bundle) -> float:
 def _step(run: Core, own: Bundle, w: Work) -> int:
     """Place the next trial, or end."""
     allowed, size = _allowed(run, own), min(w.shape[1], run.memory)
+    stands = own.proven - run.value <= allowed
     if own.misses > 30 + 10 * size:
-        return UNPROVEN
+        return MINIMUM if stands else UNPROVEN
     blur = 1e-13 + _blur(run, own) / max(own.steepest, 1e-300)
     zero = (_ZERO_BY_DIFFERENCES if run.differencing else _ZERO) * own.steepest
     # A shorter step would be lost in the move aside.
@@ -195,15 +202,14 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
     if not own.predicted > allowed:
         if own.fresh_value - run.value > allowed:
             return _discard_planes(run, own, w)
-        # Differences that are all zero may hide a slope along a valley.
-        blind = run.differencing and own.steepest == 0.0 and w.shape[1] > 1
-        # So may those that are blurred even when widened, where the variables cancel.
-        value, fall = abs(run.value), run.first_value - run.value
-        # After a journey, a value that exceeds its fall is mostly a constant offset.
-        scale = max(min(value, fall) if count_travelled(w) else value, 0.01 * fall)
-        thin = blurred or own.hull.count <= w.shape[1]
-        blind |= run.differencing and thin and own.sensitivity > 2e4 * scale
-        return MINIMUM if slope <= zero and not blind else UNPROVEN
+        if stands or not (slope <= zero and _is_sharp(run, own, w, blurred)):
+            return MINIMUM if stands else UNPROVEN
+        if not (run.differencing and own.sensitivity > 1e2 * journey_scale(run, w)):
+            return MINIMUM
+        # A difference that straddles a kink gives a false plane. Where the variables cancel, that
+        # can hide the slope along the kink, so fresh planes must find nothing lower.
+        own.proven = run.value
+        return _discard_planes(run, own, w)
     if own.steps > 50 + 20 * size:
         return TRAVELLING
     want_gradient(run, False)
@@ -212,6 +218,19 @@ def _step(run: Core, own: Bundle, w: Work) -> int:
         own.t, own.predicted = share * own.t, share * own.predicted
         place_trial(w, run.bounded, share)
     return TRYING
+
+
+def _is_sharp(run: Core, own: Bundle, w: Work, blurred: bool) -> bool:
+    """Whether the planes are exact enough to prove a minimum, as those from gradients are."""
+    if not run.differencing:
+        return True
+    # Differences that are all zero may hide a slope along a valley.
+    blind = own.steepest == 0.0 and w.shape[1] > 1
+    # So may those that are blurred even when widened, where the variables cancel.
+    scale, thin = journey_scale(run, w), blurred or own.hull.count <= w.shape[1]
+    blind |= thin and own.sensitivity > 2e4 * scale
+    # Planes from far aside prove nothing of an objective that is not convex.
+    return not (blind or (own.height > 1e-2 * scale and count_travelled(w) > 0.0))
 
 
 def _step_aside(run: Core, own: Bundle, w: Work, clear: float) -> int:
@@ -226,12 +245,19 @@ def _step_aside(run: Core, own: Bundle, w: Work, clear: float) -> int:
 def _choose_units(w: Work, probed: float, height: float, gamma: float, differencing: bool) -> None:
     """Find each variable's unit, from a check with probes of height `probed`."""
     for i in lanes(w):
-        unit, slope = math.sqrt(probed) * math.sqrt(gamma * w[RATE, i]), abs(w[G, i])
+        unit = math.sqrt(probed) * math.sqrt(gamma * w[RATE, i])
         if differencing and w[BEND, i] > 0.0:  # A step aside must not feel its curvature.
             unit *= math.sqrt(height / probed) * 0.1
         else:
             unit *= height / probed
-        w[UNIT, i], w[BEND, i] = height / slope if slope * unit > height else unit, 0.0
+        w[UNIT, i], w[BEND, i] = unit, 0.0
+
+
+@vector_op
+def _limit_units(w: Work, gradient: int, height: float) -> None:
+    for i in lanes(w):
+        slope = abs(w[gradient, i])
+        w[UNIT, i] = height / slope if slope * w[UNIT, i] > height else w[UNIT, i]
 
 
 @summing_op

@@ -24,7 +24,9 @@ from fastada.solvers.termination.probe import (
 from fastada.solvers.termination.taylor import (
     BOWL,
     DESCENT,
+    KINK,
     PARABOLA,
+    PLATEAU,
     REDUNDANT,
     TESTING,
     UNRESOLVED,
@@ -35,12 +37,13 @@ from fastada.solvers.termination.taylor import (
     is_far,
     is_parabola,
 )
+from fastada.solvers.termination.walls import Walls, begin_walls, continue_walls
 
 # Besides TESTING and the shapes of `taylor`:
 AGAIN = -2  # The direction has changed, and is to be probed afresh.
 NO_ROOM = -3  # Values alone cannot measure it within the bounds.
 
-_PROBE, _OVERLAP, _TAYLOR = range(3)
+_PROBE, _OVERLAP, _TAYLOR, _WALLS = range(4)
 # If overlaps explain more of a curvature than this, too few digits of the rest are left.
 _CANCELLATION = 0.75
 _MAX_ROUNDS = 5
@@ -58,6 +61,7 @@ class Examination:
     stored: bool
     probe: Probe
     taylor: Taylor
+    walls: Walls
 
 
 def begin_examination(run: Core, own: Examination, w: Work, length: float, longest: float) -> int:
@@ -69,6 +73,20 @@ def continue_examination(
     run: Core, own: Examination, basis: Basis, matrix: Matrix, w: Work, value: float, gain: float
 ) -> int:
     """Take one evaluation. `gain` is what the earlier directions have left to gain."""
+    if own.stage == _WALLS:
+        shape = continue_walls(run, own.walls, own.probe, w, value)
+        own.taylor.change = own.walls.change if shape == PLATEAU else own.taylor.change
+        return shape
+    shape = _find_shape(run, own, basis, matrix, w, value, gain)
+    if PARABOLA <= shape <= BOWL or shape == KINK:
+        own.stage = _WALLS
+        return begin_walls(run, own.walls, own.probe, w, shape)
+    return shape
+
+
+def _find_shape(
+    run: Core, own: Examination, basis: Basis, matrix: Matrix, w: Work, value: float, gain: float
+) -> int:
     probe, taylor = own.probe, own.taylor
     if own.stage == _OVERLAP:
         if value == math.inf:

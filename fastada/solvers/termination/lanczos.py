@@ -21,7 +21,7 @@ from fastada.solvers.termination.tolerance import value_scale
 
 # A shallow direction shows in the gradient only once the steep ones are taken out. So the squared
 # residual must fall by this factor, or hide no gain over `tol` at this condition number.
-_REDUCTION, _REDUCTION_BY_DIFFERENCES, _CONDITION = 1e-7, 1e-4, 5e7
+_REDUCTION, _CONDITION = 1e-7, 5e7
 _RANDOM_RESIDUAL = 1e-6  # A direction starts with about 1, and so escapes once in a thousand.
 # Probes for a large problem: from the gradient at least, and at random.
 _LEAST_BUDGET, _RANDOM_BUDGET, _SYMMETRIC_BUDGET = 20, 6, 60
@@ -38,9 +38,8 @@ class Lanczos:
 
 def begin_from_gradient(run: Core, own: Lanczos, matrix: Matrix, w: Work) -> None:
     copy_row(w, G, RESIDUAL)
-    reduction = _REDUCTION_BY_DIFFERENCES if run.differencing else _REDUCTION
     hidden = run.tol * value_scale(run) / (_CONDITION * matrix.gamma)
-    own.aimed, own.enough = 0, max(reduction * rated_square(w, G), hidden)
+    own.aimed, own.enough = 0, max(_REDUCTION * rated_square(w, G), hidden)
     own.budget = _LEAST_BUDGET if run.differencing else max(run.nit, _LEAST_BUDGET)
 
 

@@ -127,11 +127,6 @@ def read_side(run: Core, side: Side, w: Work, value: float, by_values: bool) -> 
         side.before, side.after, _ = trial_slopes(w, run.bounded)
 
 
-def length_of_share(probe: Probe, share: float) -> float:
-    """Return the length at which the direction changes x by this share of itself."""
-    return probe.shortest * share / _SHORTEST
-
-
 def _shorten(run: Core, probe: Probe, w: Work, factor: float, undefined: bool) -> int:
     if probe.length <= probe.shortest or probe.trials >= _MAX_TRIALS or probe.jumped:
         return UNDEFINED if undefined else CURVED

@@ -75,7 +75,7 @@ from fastada.solvers.termination.lanczos import (
     reduce_residual,
 )
 from fastada.solvers.termination.release import begin_release, judge_release
-from fastada.solvers.termination.taylor import DESCENT, KINK, PARABOLA, REDUNDANT, TESTING
+from fastada.solvers.termination.taylor import BOWL, DESCENT, KINK, PARABOLA, REDUNDANT, TESTING
 from fastada.solvers.termination.tolerance import probe_height, value_scale
 
 # Why a check is made: the gain looks small, the run has been long, or something is amiss.
@@ -136,6 +136,8 @@ def continue_check(run: Core, check: Check, matrix: Matrix, w: Work, value: floa
         return True
 
     while answer != TESTING:
+        if answer == DESCENT and found.shape == KINK and exam.taylor.change < -1e2 * found.height:
+            found.shape = BOWL  # Only small descents would creep along the kink.
         if answer == DESCENT and found.shape != KINK:
             follow_descent(found, w, exam.taylor.length, exam.taylor.change)
             return True

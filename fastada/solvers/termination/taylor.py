@@ -8,7 +8,6 @@ Any function that curves one way, kinks included, changes by something between `
 - A jump does so on one side only.
 - At a kink the changes exceed the parabola's, by half the curvature.
 - On a plateau, one side does not rise however far it is followed.
-- A level floor, as between the middle values of a sample, has a rise close by on both sides.
 
 Any three values fit a parabola, so a probe by values takes a fourth, a share t of the way up.
 There the rise above the tangent is t**2 of the whole for a parabola, but t of it at a kink.
@@ -25,7 +24,6 @@ from fastada.solvers.termination.probe import (
     UNDEFINED,
     Probe,
     Side,
-    length_of_share,
     read_side,
 )
 
@@ -38,8 +36,7 @@ _PARABOLIC, _KINKED = 0.05, 0.2  # The excess over a parabola, as shares of the 
 _GROWTH = 10.0
 _FAR = 0.03  # Of the longest probe.
 _SHARE = 0.25  # Of a probe by values, for its fourth value.
-_FLOOR = 0.1  # Of x: the widest level stretch that counts as a floor.
-_TURNED, _CLOSER, _FOLLOWING, _FIRST_WALL, _SECOND_WALL, _ENCLOSED = range(6)
+_TURNED, _CLOSER, _FOLLOWING = range(3)
 
 
 class Taylor:
@@ -59,12 +56,7 @@ def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) ->
     own.stage, own.length, own.change = _TURNED, probe.length, ahead.change
     if outcome == UNDEFINED:
         return WALL
-    if outcome == LEVEL and probe.walled:
-        own.stage, own.length = _FIRST_WALL, length_of_share(probe, _FLOOR)
-        want_gradient(run, False)
-        place_trial(w, run.bounded, own.length)
-        return TESTING
-    if outcome == LEVEL and probe.by_values:
+    if outcome == LEVEL and (probe.by_values or probe.walled):
         return REDUNDANT
     if probe.by_values:
         _choose_lower_side(own, probe)
@@ -89,8 +81,6 @@ def begin_taylor(run: Core, own: Taylor, probe: Probe, w: Work, outcome: int) ->
 
 
 def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float) -> int:
-    if own.stage >= _FIRST_WALL:
-        return _seek_walls(run, own, probe, w, value)
     if own.stage == _FOLLOWING:
         own.change = value - run.value
         return _follow(run, own, probe, w)
@@ -129,21 +119,6 @@ def continue_taylor(run: Core, own: Taylor, probe: Probe, w: Work, value: float)
     own.stage = _FOLLOWING
     want_gradient(run, False)
     return _follow(run, own, probe, w)
-
-
-def _seek_walls(run: Core, own: Taylor, probe: Probe, w: Work, value: float) -> int:
-    if not probe.height < value - run.value < math.inf:
-        return REDUNDANT
-    own.stage += 1
-    if own.stage == _ENCLOSED:
-        return REDUNDANT
-    place_trial(w, run.bounded, -own.length)
-    return TESTING
-
-
-def is_floor(own: Taylor) -> bool:
-    """Whether a level direction was found to rise on both sides."""
-    return own.stage == _ENCLOSED
 
 
 def _compare_sides(own: Taylor, probe: Probe) -> int:

@@ -5,10 +5,13 @@ import math
 from fastada.backends.vectors import lanes, summing_op
 from fastada.solvers.lbfgs.matrix import Matrix, square_over_rates
 from fastada.solvers.points import value_noise
+from fastada.solvers.scaling import count_grown, count_travelled
 from fastada.solvers.state import DIRECTION, FREE, SIZE, START, Core, G, Work, X
 
 GAIN_LEFT = 0.5  # The share of `tol` that a check may find still to be gained.
 _NEXT = 0.1  # The share of what is left that the next step may be, if there is no check.
+_MOVING = 1e-3  # Of x. At any `tol`, such steps may be those along an asymptote.
+_VANISHED = 1e-80  # Of the fall: where the step is `_MOVING`, no power below the 26th is so small.
 
 
 def value_scale(run: Core) -> float:
@@ -18,6 +21,13 @@ def value_scale(run: Core) -> float:
     it after a poor start.
     """
     return min(abs(run.value), max(run.first_value - run.value, 0.0))
+
+
+def journey_scale(run: Core, w: Work) -> float:
+    """Return the size that errors in the objective are large against, even at a minimum of zero."""
+    value, fall = abs(run.value), run.first_value - run.value
+    # After a journey, a value that exceeds its fall is mostly a constant offset.
+    return max(min(value, fall) if count_travelled(w) else value, 0.01 * fall)
 
 
 def stiffness(matrix: Matrix, w: Work) -> float:
@@ -56,7 +66,7 @@ def is_negligible(run: Core, matrix: Matrix, w: Work, gain: float, tol: float, u
     fall = run.first_value - run.value
     if not gain >= 0.01 * abs(run.value) or (gain > tol * fall and fall > abs(run.value)):
         return False
-    moving, nonzero = _count_moving(w, tol**0.75, unit)
+    moving, nonzero = _count_moving(w, min(tol**0.75, _MOVING), unit)
     if moving > 0.0:
         return False
     scale = stiffness(matrix, w)
@@ -102,6 +112,12 @@ def _count_moving(w: Work, tol: float, unit: float) -> tuple[float, float]:
         moving += 0.0 if (step <= tol * x) | at_zero else 1.0
         nonzero += 0.0 if at_zero else 1.0
     return moving, nonzero
+
+
+def is_underflowing(run: Core, w: Work) -> bool:
+    """Whether a run that has not settled is following an asymptote down to zero."""
+    vanished = 0.0 < abs(run.value) < _VANISHED * min(run.first_value - run.value, 1.0)
+    return vanished and count_grown(w, 4.0, 1.0) > 0.0
 
 
 def is_zero(run: Core, matrix: Matrix, w: Work) -> bool:

@@ -26,6 +26,7 @@ from fastada.solvers.termination.tolerance import (
     GAIN_LEFT,
     is_negligible,
     is_zero,
+    journey_scale,
     stiffness,
     value_scale,
 )
@@ -59,8 +60,9 @@ def is_swamped(run: Core, found: Findings, matrix: Matrix, w: Work, rounding: fl
     `rounding` is what rounding x is known to change the value by.
     """
     value, fall = abs(run.value), run.first_value - run.value
-    swamped = max(run.noise, 1e-7 * found.height) > _COARSEST * max(value, fall)
-    swamped |= rounding > max(_COARSEST * fall, 1e4 * run.precision * value)
+    most = min(_COARSEST * max(value, fall), 10.0 * _COARSEST * journey_scale(run, w))
+    swamped = max(run.noise, 1e-7 * found.height) > most
+    swamped |= rounding > max(1e-6 * fall, 1e4 * run.precision * value)
     return swamped and count_travelled(w) > 0.0 and not is_zero(run, matrix, w)
 
 
