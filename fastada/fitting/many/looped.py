@@ -11,11 +11,13 @@ from fastada.fitting.many.results import Results
 from fastada.fitting.many.rows import screener
 from fastada.fitting.many.stack import Stack
 from fastada.fitting.objectives.called import BadStart, CalledModel
-from fastada.fitting.problem import Problem
+from fastada.fitting.problem import Fit, Problem
 from fastada.inputs.bounds import UNBOUNDED
-from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, RAISED
+from fastada.solvers.status import BAD_START, CONVERGED, EVALUATE, LIMIT, RAISED
 
 _SCREENED_POINTS = 2**17  # In a chunk.
+_SCIPYS_EVALUATIONS = 200  # Its limit is 200 (p + 1) calls.
+_GROWTH = 30  # A parameter that is so many times its start, and has not settled, is running away.
 
 
 def require_callable(model: Model, stack: Stack) -> None:
@@ -74,7 +76,7 @@ def raise_if_none_ran(error: Exception | None, status: NDArray[np.int8]) -> None
 
 def _fit(job: Job, results: Results, row: int, reason: str | None) -> None:
     problem = problem_of(job, row)
-    fit = problem.fit_called(None, reason) if reason else problem.fit(None)
+    fit = _differenced(problem, reason) if reason else problem.fit(None)
     found = fit.found
     if found.status == CONVERGED:
         covariance = problem.covariance(fit)
@@ -84,6 +86,21 @@ def _fit(job: Job, results: Results, row: int, reason: str | None) -> None:
     results.x[row], results.fun[row] = problem.parameters.with_free(found.x), found.value
     results.status[row] = found.status
     results.nit[row], results.nfev[row] = fit.search.nit, fit.search.nfev
+
+
+def _differenced(problem: Problem, reason: str) -> Fit:
+    """A fit that is running away is given up where SciPy's would be. Any other goes on."""
+    options = problem.options
+    if not options.maxfev:
+        problem.options = options._replace(maxfev=_SCIPYS_EVALUATIONS)
+        fit, problem.options = problem.fit_called(None, reason), options
+        if fit.search.budget > 0:
+            return fit
+        start = abs(problem.parameters.start[problem.parameters.free])
+        has_grown = np.any(abs(fit.found.x) > _GROWTH * np.where(start, start, 1.0))
+        if has_grown and not fit.found.is_clear:
+            return fit._replace(found=fit.found._replace(status=LIMIT))
+    return problem.fit_called(None, reason)
 
 
 def problem_of(job: Job, row: int) -> Problem:

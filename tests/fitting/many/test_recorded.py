@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import ndimage, optimize
+from scipy import ndimage, optimize, special
 
 from asv_bench.problems.array_models import MODELS, T, lifetime
 from fastada import curve_fit, curve_fit_many
@@ -90,3 +90,34 @@ def test_each_series_may_have_its_own_x(shared):
     assert result.reason is None and result.success.all()
     assert_allclose((result.x - expected.x) / expected.stderr, 0, atol=1e-2)
     assert_allclose(result.stderr, expected.stderr, 1e-3)
+
+
+def test_shared_parameters_of_a_convolution_on_dask_chunks():
+    da = pytest.importorskip("dask.array")
+    y = lifetime(T, 100, 2, 3) + np.random.default_rng(0).normal(0, 1, (40, len(T)))
+    expected = curve_fit_many(lifetime, T, y, [90, 1.5, 2], shared=["tau"])
+    result = curve_fit_many(lifetime, T, da.from_array(y, (15, -1)), [90, 1.5, 2], shared=["tau"])
+    assert result.reason is None and result.shared.success
+    assert_allclose((result.x.compute() - expected.x) / expected.stderr, 0, atol=1e-2)
+    assert_allclose(result.stderr.compute(), expected.stderr, 1e-4)
+
+
+def test_the_loop_gives_up_a_runaway_where_scipy_would():
+    def peak(t, height, centre, width):
+        return height * np.exp(-0.5 * ((t - centre) / width) ** 2)
+
+    y = [np.exp(0.05 * T**1.2), peak(T, 2, 4, 1)]
+    result = curve_fit_many(hidden(peak), T, y, [1, 5, 2])
+    assert result.status.tolist() == [1, 0]
+    assert result.nfev[0] <= 200
+
+
+def test_special_functions_run_in_the_kernel():
+    def model(t, height, order):
+        shape = special.gammainc(order, t) * special.jv(1, t * order)
+        shape += special.lambertw(t * height).real
+        return np.cumsum(shape * special.i0(t / order / 9) + special.kv(order, 1 + t))
+
+    result = curve_fit_many(model, T[1:], [model(T[1:], 2, 3), model(T[1:], 1, 2.8)], [1.5, 2.9])
+    assert result.reason is None
+    assert_allclose(result.x, [[2, 3], [1, 2.8]], 1e-6)
