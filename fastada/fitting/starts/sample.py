@@ -20,7 +20,7 @@ _MAX_CYCLES = 2**14
 LIKELY, CERTAIN = 1.8, 3.3
 
 
-def spread_indices(count: int, size: int = MAX_POINTS) -> Indices:
+def spread_indices(count: int, size: int) -> Indices:
     """Choose one of `count` points in each of `size` stretches. Even steps would alias a sine."""
     if count <= size:
         return np.arange(count)
@@ -28,13 +28,13 @@ def spread_indices(count: int, size: int = MAX_POINTS) -> Indices:
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
-def sample_of(points: Points | RemotePoints) -> Points:
-    """Return about `MAX_POINTS` of the points that count, as clean arrays."""
+def sample_of(points: Points | RemotePoints, size: int = MAX_POINTS) -> Points:
+    """Return up to `size` of the points that count, as clean arrays."""
     if not isinstance(points, Points):
         points = points.excerpt(16 * MAX_POINTS)
-    if points.count <= MAX_POINTS:
+    if points.count <= size:
         return points if points.is_clean else _taken(points, slice(None))
-    chosen = spread_indices(points.count)
+    chosen = spread_indices(points.count, size)
     return _taken(points, chosen if points.keep is None else points.keep.nonzero()[0][chosen])
 
 

@@ -40,13 +40,14 @@ _BETWEEN = (0.19, 0.47, 0.73)  # Uneven, so that no frequency is hidden from the
 class Squares(Landscape):
     """A problem on a sample of its points, if it is large and its model allows that."""
 
-    def __init__(self, problem: Problem, jac: Model | None, first: Fit | None) -> None:
-        sample, parameters = sample_of(problem.points), problem.parameters
+    def __init__(
+        self, problem: Problem, jac: Model | None, first: Fit | None, size: int = MAX_POINTS
+    ) -> None:
+        sample, parameters = sample_of(problem.points, size), problem.parameters
         self._summand = _summand(problem, sample, first)
         self._jac, self._count, self._loss = jac, problem.points.count, problem.options.loss
         is_whole = isinstance(problem.points, Points) and (
-            problem.points.count <= MAX_POINTS
-            or not (self._summand or _may_sample(problem, sample))
+            problem.points.count <= size or not (self._summand or _may_sample(problem, sample))
         )
         self.is_whole = is_whole
         if not is_whole:
@@ -125,7 +126,7 @@ class Squares(Landscape):
 
     def is_poor(self, free: Floats) -> bool:
         left, whole = self.signal(free), self.signal(None)
-        return left @ left > _POOR * (whole @ whole) and not self.x.is_white(left, CERTAIN)
+        return bool(left @ left > _POOR * (whole @ whole)) and not self.x.is_white(left, CERTAIN)
 
     def _is_alias(self, free: Floats) -> bool:
         """Does the curve turn more than once from each point to the next?"""
