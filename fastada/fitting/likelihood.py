@@ -30,6 +30,7 @@ from fastada.fitting.result.result import NOISY, FitResult, new_result, repeatab
 from fastada.fitting.result.solution import Curve, Snapshot, Solution, inverse_factor
 from fastada.fitting.search.descent import FitSettings
 from fastada.fitting.search.kernels import fit_tier
+from fastada.fitting.starts.events import best_maximum
 from fastada.inputs.bounds import UNBOUNDED
 from fastada.inputs.kinds import LAZY, is_lazy
 from fastada.solvers.levenberg.state import GRADIENT, TRIAL, equations_size
@@ -151,7 +152,11 @@ def fit_traced_or_called(
     with np.errstate(all="ignore"):
         request = request._replace(density=_for_events(request.density, points))
         tier = fit_tier(points, len(request.parameters.free), request.settings.method)
-        return tier.run(partial(_fit, request, points, called))
+
+        def fit(parameters: Parameters) -> FitResult:
+            return _fit(request._replace(parameters=parameters), points, called)
+
+        return tier.run(partial(best_maximum, fit, points, *request[:3]))
 
 
 def _for_events(density: Density, points: Points | RemotePoints) -> Density:

@@ -40,14 +40,14 @@ class Maximum(NamedTuple):
 def maximise(
     summed: Summed, parameters: Parameters, settings: FitSettings, may_kink: bool
 ) -> Maximum:
-    search = _search(summed, parameters, settings)
+    search = newton_search(summed, parameters, settings)
     found = search.minimum(parameters.start[parameters.free])
-    status = _status_of(found)
+    status = status_of(found)
     gave_up = status == BAD_START or search.is_noisy or (status == LIMIT and settings.maxfev)
     if may_kink and not gave_up and (status != CONVERGED or int(found.run.note) & DISPUTED):
         misfit = search.misfit(found) if status == CONVERGED else math.inf
         if misfit >= _SMALL_MISFIT:
-            other = _search(summed, parameters, settings, scores_only=True)
+            other = newton_search(summed, parameters, settings, scores_only=True)
             if better := _by_scores(other, search, found, misfit):
                 other.nfev, other.nit = search.nfev, search.nit
                 search, found, status = other, better, CONVERGED
@@ -56,7 +56,7 @@ def maximise(
     return Maximum(status, found, search, parameters)
 
 
-def _search(
+def newton_search(
     summed: Summed, parameters: Parameters, settings: FitSettings, scores_only: bool = False
 ) -> Search:
     def under(_: Loss) -> Objective:
@@ -70,11 +70,11 @@ def _by_scores(search: Search, first: Search, found: Descent, misfit: float) -> 
     second = search.minimum(found.x)
     first.nfev, first.nit = first.nfev + search.nfev, first.nit + search.nit
     limit = min(math.sqrt(misfit), _LARGE_MISFIT)
-    is_maximum = _status_of(second) == CONVERGED and not search.is_noisy
+    is_maximum = status_of(second) == CONVERGED and not search.is_noisy
     return second if is_maximum and search.misfit(second) < limit else None
 
 
-def _status_of(found: Descent) -> int:
+def status_of(found: Descent) -> int:
     """Return the search's status, unless it converged to what is not a maximum.
 
     A standard error raises the cost by a half. It measures distance only where the cost's rounding

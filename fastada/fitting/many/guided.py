@@ -33,6 +33,7 @@ FitRows = Callable[[Job, Results], object]
 _CANDIDATES = 16  # Series among which the guide is chosen.
 _POINTS, _BLOCK = 2**21, 2**15  # In the series that are reviewed together, and evaluated at once.
 _FRUITLESS = 6  # Searches that may gain nothing, beyond one for every two that gain.
+_UNUSUAL = 10.0  # A factor on the cost of the fits that succeeded from p0.
 _GUIDED_EVALUATIONS = 40
 _LEAST_YIELD = 0.02  # The share of doubtful series that an answer must help, to try the next too.
 
@@ -79,11 +80,14 @@ class _Part:
 
     def improve(self, rows: Indices, has_start: bool) -> None:
         patterns = self._patterns(rows)
-        is_blind = not has_start and self._spare < FEWEST_SPARE  # Then only the cost tells.
-        if is_blind:
-            patterns += np.nan_to_num(np.log(self._results.fun[rows]), nan=0.0)
+        is_doubtful, is_blind = patterns > CERTAIN, self._spare < FEWEST_SPARE
+        if is_blind:  # So few residuals show little, but the cost can be held against the others'.
+            fun, known = self._results.fun[rows], self._results.fun[self._results.success]
+            usual = np.median(known) if has_start and len(known) else 0.0
+            is_doubtful |= (patterns > -math.inf) & (fun > _UNUSUAL * usual)
+            patterns += np.nan_to_num(np.log(fun), nan=0.0)
         order = np.argsort(-patterns, kind="stable")
-        doubtful = rows[order[patterns[order] > (-math.inf if is_blind else CERTAIN)]]
+        doubtful = rows[order[is_doubtful[order]]]
         allowance, misses, is_guide = float(_FRUITLESS), 0, not has_start
         while len(doubtful) and allowance > 0:
             row, doubtful, allowance = doubtful[:1], doubtful[1:], allowance - 1

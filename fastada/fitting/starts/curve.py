@@ -42,7 +42,10 @@ class _Fits(NamedTuple):
     def without_start(self) -> Fit:
         # On large data even one descent from ones is worth trying on a sample first.
         first = self._from(None, perseveres=False) if self.problem.points.count <= SMALL else None
-        land = Squares(*self, first)
+        try:
+            land = Squares(*self, first)
+        except ValueError:  # The fit names the fault in the data, by its place among them all.
+            return self.problem.fit(self.jac)
         fit = self._searched(land, first)
         if land.is_whole or not land.nonlinear or not land.is_explained(fit.found.x, CERTAIN):
             return fit

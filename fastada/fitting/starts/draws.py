@@ -22,6 +22,7 @@ class Dice:
         self, rng: np.random.Generator, count: int, x: Abscissae, signal: Floats, level: float
     ) -> None:
         self.rng, self.count, self.x, self.level = rng, count, x, level
+        signal = np.where(np.isfinite(signal), signal, 0.0)
         self._signal = signal / (abs(signal).max() or 1.0)
         power = self._signal[x.order] ** 2
         self._weights = np.cumsum(power + (power.mean() or 1.0))

@@ -23,6 +23,7 @@ _SUMS = {"add": (0.4, -1), "subtract": (0.9, 1), "hypot": (0.0, 1), "arctan2": (
 _SUMS |= dict.fromkeys(["less", "less_equal", "seam", "equal"], (1.0, 1))
 _PRODUCTS = ("multiply", "chain", "divide")
 _POWERS = {"negative": 1.0, "absolute": 1.0, "square": 2.0, "sqrt": 0.5}
+_NUMBERS = {"parameter", "constant"}, {"parameter", "literal"}
 _BY_VALUE = 0.25  # How often a node's size is its value, and not its change over the stretch.
 _ANY_KIND = 0.1  # How often a parameter ignores its aim.
 
@@ -49,6 +50,9 @@ class Walk:
         self._leave(frozenset(formula.free))
 
     def run(self) -> None:
+        for n, (name, *operands) in enumerate(self._nodes):  # As in 1 - f, a number sets a scale.
+            if name in ("add", "subtract") and {self._nodes[k][0] for k in operands} in _NUMBERS:
+                self._visit(n, None)
         size = self._dice.level * self._dice.between(0.3, 3)
         self._visit(self._formula.expression.outputs[0], Aim(size))
 

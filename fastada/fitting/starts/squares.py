@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastada.fitting.data.observations import require_valid
 from fastada.fitting.data.parameters import Model
 from fastada.fitting.data.points import Floats, Points
 from fastada.fitting.data.pointwise import is_pointwise
@@ -44,6 +45,7 @@ class Squares(Landscape):
         self, problem: Problem, jac: Model | None, first: Fit | None, size: int = MAX_POINTS
     ) -> None:
         sample, parameters = sample_of(problem.points, size), problem.parameters
+        require_valid(sample, problem.options.loss.kind == POISSON)
         self._summand = _summand(problem, sample, first)
         self._jac, self._count, self._loss = jac, problem.points.count, problem.options.loss
         is_whole = isinstance(problem.points, Points) and (
@@ -104,7 +106,7 @@ class Squares(Landscape):
             if summand
             else problem.called_objective(self._jac)
         )
-        settings = FitSettings(problem.options.method)
+        settings = FitSettings(problem.options.method, problem.options.maxfev)
         return Search(under, self._loss, self.parameters, settings).descent(start, most)
 
     def score(self, found: Descent) -> float:
