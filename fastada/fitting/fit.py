@@ -130,6 +130,7 @@ def _conclude(form: Form, jac: Model | None, problem: Problem, fit: Fit) -> FitR
         nfev=search.nfev,
         derivatives=fit.derivatives,
         reason=fit.reason,
+        searched=fit.searched,
     )
 
 

@@ -145,11 +145,10 @@ class Events(Landscape):
         if not (found.is_clear and status_of(found) == CONVERGED):
             return math.inf
         # Far along a slope to infinity a descent converges too, but its errors then mean nothing.
-        steps = found.inverse / np.sqrt(found.inverse.diagonal())[:, None]
-        ends, (low, high) = found.x + np.vstack([steps, -steps]), self.bounds.T
-        here = self.values(found.x).sum()
-        for end in ends[((low <= ends) & (ends <= high)).all(axis=1)]:
-            if self.values(end).sum() > here - _LEAST_FALL:
+        x, errors, (low, high) = found.x, np.sqrt(found.inverse.diagonal()), self.bounds.T
+        for end in x + np.diag(np.copysign(errors, x))[errors > abs(x)]:
+            is_open = np.all((low <= end) & (end <= high))
+            if is_open and not self.values(x).sum() - self.values(end).sum() > _LEAST_FALL:
                 return math.inf
         return found.value
 
