@@ -11,10 +11,10 @@ import scipy.optimize
 
 import fastada
 from asv_bench.benchmarks import common
-from asv_bench.problems.array_models import MODELS
+from asv_bench.problems.array_models import MODELS, ArrayModel
 from asv_bench.problems.objectives import CASES, FOREIGN, LARGE, Case
 
-MANY = 10_000
+MANY, LOOP = 10_000, 64
 
 
 def make(name: str) -> Case:
@@ -47,18 +47,40 @@ def tables() -> Iterator[common.Table]:
     header = ["Objective", "fastada", "A loop over SciPy"]
     yield common.Table(f"minimize_many, {MANY:,} NumPy objectives", header, _many())
     header = ["Model", "Each fit", "A loop over SciPy"]
-    yield common.Table("curve_fit_many, models that are not elementwise", header, _array_models())
+    yield common.Table("curve_fit_many, array models", header, _array_batches())
+    header = ["Model", "The same xdata", "SciPy / fastada", "New xdata", "SciPy / fastada"]
+    yield common.Table("curve_fit in a loop, array models", header, _array_loops())
 
 
-def _array_models() -> Iterator[list[str]]:
+def _in_loop(curve_fit, case: ArrayModel, xs, y) -> None:
+    for x, row in zip(xs, y, strict=True):
+        curve_fit(case.model, x, row, case.p0)
+
+
+def _array_batches() -> Iterator[list[str]]:
     for name, case in MODELS.items():
         y = case.stack(MANY)
-        fit = partial(fastada.curve_fit_many, case.model, case.x, y, case.p0)
-        ours, start = common.seconds_per_call(fit, 1) / MANY, time.perf_counter()
-        for row in y[:100]:
-            scipy.optimize.curve_fit(case.model, case.x, row, case.p0)
-        theirs = (time.perf_counter() - start) / 100
-        yield [name, common.format_seconds(ours), common.format_ratio(theirs, ours)]
+        ours = partial(fastada.curve_fit_many, case.model, case.x, y, case.p0)
+        theirs = partial(_in_loop, scipy.optimize.curve_fit, case, [case.x] * LOOP, y[:LOOP])
+        seconds = common.seconds_in_turns({"ours": ours, "theirs": theirs}, 5)
+        each = seconds["ours"] / MANY
+        yield [
+            name,
+            common.format_seconds(each),
+            common.format_ratio(seconds["theirs"] / LOOP, each),
+        ]
+
+
+def _array_loops() -> Iterator[list[str]]:
+    for name, case in MODELS.items():
+        y, cells = case.stack(LOOP), [name]
+        moved = [np.multiply(case.x, 1 + 1e-9 * k) for k in range(LOOP)]
+        for xs in [case.x] * LOOP, moved:
+            fits = {"ours": fastada.curve_fit, "theirs": scipy.optimize.curve_fit}
+            loops = {key: partial(_in_loop, fit, case, xs, y) for key, fit in fits.items()}
+            ours, theirs = common.seconds_in_turns(loops, 3).values()
+            cells += common.format_seconds(ours / LOOP), common.format_ratio(theirs, ours)
+        yield cells
 
 
 def _ordinary() -> Iterator[list[str]]:

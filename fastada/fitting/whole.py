@@ -8,7 +8,7 @@ import numpy as np
 from fastada.fitting.data.observations import Observations
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points, is_finite
-from fastada.fitting.objectives.kept import is_worth_tracing, keep, recalled
+from fastada.fitting.objectives.kept import keep, newly_recorded, recalled
 from fastada.fitting.objectives.objective import Loss
 from fastada.fitting.objectives.recorded import (
     OtherBranch,
@@ -50,7 +50,7 @@ class WholeFit:
         replay = Replay(recorded, self._loss)
         try:
             if recorded.recording.record.has_guards:
-                replay.values(self._parameters.start)
+                replay.outputs(self._parameters.start)
         except OtherBranch:
             return None
         try:
@@ -61,12 +61,7 @@ class WholeFit:
             return None
 
     def trace(self) -> Found:
-        start, free = self._parameters[:2]
-        if not is_worth_tracing(self._model):
-            raise Untraceable(
-                "the model changes from fit to fit, and is too small to repay a trace"
-            )
-        return self._fit(Replay(RecordedModel(self._model, self._x, start, free), self._loss))
+        return self._fit(Replay(newly_recorded(self._model, self._x, self._parameters), self._loss))
 
     def _fit(self, replay: Replay) -> Found:
         recorded, parameters = replay.recorded, self._parameters
@@ -95,17 +90,16 @@ class WholeFit:
         if replay.recorded.count != (points.size if kept is None else len(kept)):
             raise replay.recorded.doubt("does not return one number for each point")
         numbers = slice(None) if kept is None else kept
-        if replay.job and factor is None:
+        if factor is None:
             x = np.arange(replay.recorded.count, dtype=float)[numbers]
             numbered = Points(x, points.y, points.sigma)
             return partial(RecordedObjective, replay, numbered, self._parameters.start)
         complete = self._parameters.with_free
         jacobian = ExactJacobian(
-            lambda p: replay.values(complete(p))[numbers],
-            lambda p: replay.slopes(complete(p))[:, numbers],
+            lambda p: replay.outputs(complete(p))[0, numbers],
+            lambda p: replay.outputs(complete(p))[1:, numbers],
         )
-        sigma = points.sigma if factor is None else factor
-        return partial(StoredObjective, jacobian, len(self._parameters.free), points.y, sigma)
+        return partial(StoredObjective, jacobian, len(self._parameters.free), points.y, factor)
 
 
 def _is_special(answer: Floats, recorded: RecordedModel) -> bool:

@@ -40,6 +40,7 @@ class Tracer(Generic[R]):
     """
 
     is_scalar: bool
+    may_call = True  # As for `Record`.
 
     def __init__(
         self, signature: Signature, is_reused: bool = False, may_change: bool = False
@@ -114,7 +115,7 @@ class Tracer(Generic[R]):
         """Trace in the cheapest way that works, and replay at the same point."""
         self.traces += 1
         while True:
-            record = Record(self._careful, self._thorough, self._is_reused)
+            record = Record(self._careful, self._thorough, self._is_reused, self.may_call)
             sandbox, failure = (
                 Sandbox(record, self._logs, Readings() if self._is_rebound else None),
                 None,

@@ -21,7 +21,7 @@ def traces(monkeypatch):
     """A list that grows with each trace of an array model."""
     made, record = [], TracedVector.record
     monkeypatch.setattr("fastada.fitting.objectives.kept._KEPT", {})
-    monkeypatch.setattr("fastada.fitting.objectives.kept._MISSES", {})
+    monkeypatch.setattr("fastada.fitting.objectives.kept._WASTED", {})
     monkeypatch.setattr(TracedVector, "record", lambda *args: made.append(1) or record(*args))
     return made
 
@@ -48,11 +48,11 @@ def test_a_covariance_matrix():
     assert_scipys(lifetime, T, MODELS["lifetime"].stack(1)[0], [90, 1.5, 2], sigma=sigma)
 
 
-def test_a_factorisation_and_a_large_model():
+def test_a_large_model_is_traced_and_a_factorisation_is_not():
     def solved(t, k, height):
         return linalg.solve(np.eye(len(t)) - k * np.eye(len(t), k=-1), height * np.exp(-t))
 
-    assert_scipys(solved, T[:9], solved(T[:9], 0.5, 3) + NOISE[:9], [0.4, 2])
+    assert_scipys(solved, T[:9], solved(T[:9], 0.5, 3) + NOISE[:9], [0.4, 2], "differences")
     t, noise = np.linspace(0, 10, 300_000), np.resize(NOISE, 300_000)
     model = lambda t, a, k: a * np.cumsum(np.exp(-k * t)) * t[1]  # noqa: E731
     assert_scipys(model, t, model(t, 3, 0.5) + noise, [2, 1])
@@ -86,7 +86,7 @@ def test_a_kept_record_misses_no_change(traces):
 def test_a_tiny_model_that_never_repeats_is_seldom_traced(traces):
     for x in T * np.linspace(1, 2, 100)[:, None]:
         assert_allclose(curve_fit(lifetime, x, lifetime(x, 9, 2, 3), [8, 1, 2])[0], [9, 2, 3])
-    assert len(traces) < 40
+    assert len(traces) < 25
     for _ in range(40):
         info = curve_fit(lifetime, x, lifetime(x, 9, 2, 3), [8, 1, 2], full_output=True)[2]
     assert info["derivatives"] == "traced"

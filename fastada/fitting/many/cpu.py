@@ -26,6 +26,7 @@ _PASSES = 6  # In a usual fit.
 # A SciPy loop over a smaller call could end before the compiler does, so its work counts for less.
 _LARGE_CALL, _FEWEST_COMPILED = 2**21, 2**15  # In points.
 _MOST_UNROLLED = 8
+_PILOTS = 32  # Fits that show whether most will leave their record.
 _WORK_PER_CALL = 10**8  # Between looks for Ctrl-C.
 
 
@@ -45,9 +46,12 @@ def fit_recorded(job: Job, results: Results, progress: Progress) -> NDArray[np.i
     model = RecordedSeries(job)
     if not job.stack.count:  # A lazy call only asks whether it can be traced.
         return results.status
-    _fit_all(
-        job.stack, _range_fitter(job._replace(stack=model.stack), model, False, results), progress
-    )
+    fit_ranges = _range_fitter(job._replace(stack=model.stack), model, False, results)
+    if model.recorded.recording.record.has_guards and job.stack.count > _PILOTS:
+        sum(fit_ranges([range(_PILOTS)]))
+        if np.count_nonzero(results.status[:_PILOTS] == NO_DERIVATIVES) > _PILOTS // 2:
+            raise model.recorded.other_branch()
+    _fit_all(job.stack, fit_ranges, progress)
     model.confirm_answers(results)
     unstarted = np.flatnonzero(results.status == BAD_START)
     results.status[model.with_gaps_in_x(unstarted)] = NO_DERIVATIVES

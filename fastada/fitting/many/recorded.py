@@ -29,11 +29,9 @@ class RecordedSeries:
         #: The fits, as the kernels are to read them.
         self.stack = _Numbered(stack.shape, stack.tables, None, stack.free, stack.omits_given_nan)
         row, start = self._trace()
-        if not self._model.is_compiled:
-            raise self._model.doubt("calls NumPy or SciPy for a transform or a factorisation")
-        if self._model.count != stack.points:
-            raise self._model.doubt("does not return one number for each point")
-        self._replay = Replay(self._model, job.options.loss)
+        if self.recorded.count != stack.points:
+            raise self.recorded.doubt("does not return one number for each point")
+        self._replay = Replay(self.recorded, job.options.loss)
         self._confirm(row, start)
 
     def _x_of(self, row: int) -> Any:
@@ -49,7 +47,7 @@ class RecordedSeries:
             if is_finite(start) and (self._x or x.shape[-1] == stack.points):
                 try:
                     given = self._job.model, x, start, stack.free
-                    self._model = RecordedModel(*given, is_batch=True, x_varies=not self._x)
+                    self.recorded = RecordedModel(*given, is_batch=True, x_varies=not self._x)
                     return row, start
                 except Untraceable as error:
                     doubt = error
@@ -61,8 +59,8 @@ class RecordedSeries:
         with np.errstate(all="ignore"):
             self._replay.confirm_beside(model, x, parameters, None, inputs)
             values = self._replay.confirm(model, x, parameters, inputs).ravel()
-            if self._model.recording.has_kinks and has_lone_step(values):
-                raise self._model.doubt("may jump, and is not elementwise")
+            if self.recorded.recording.has_kinks and has_lone_step(values):
+                raise self.recorded.doubt("may jump, and is not elementwise")
 
     def confirm_answers(self, results: Results) -> None:
         rows = np.flatnonzero(results.status == CONVERGED)
@@ -75,10 +73,10 @@ class RecordedSeries:
         return [] if self._x else [k for k in rows if stack.x_of(k).shape[1] < stack.points]
 
     def job(self, points: int, compiled: bool = False) -> tuple[Any, ...]:
-        return self._model.job(self._job.options.loss)
+        return self.recorded.job(self._job.options.loss)
 
     def new_sums(self) -> Floats:
-        return self._model.new_sums()
+        return self.recorded.new_sums()
 
 
 class _Numbered(Stack):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastada.backends.entries import Entry, entry
-from fastada.backends.tiers import is_plain, tiered
+from fastada.backends.tiers import tiered
 from fastada.fitting.data.parameters import Model
 from fastada.fitting.data.points import Floats, Points
 from fastada.fitting.objectives.kernels import sweep
@@ -40,7 +40,7 @@ from fastada.tracing.vector import TracedVector, agree
 # slopes: at the first point that the job met, where most series of a batch start, and the latest.
 _HAS_FAILED, _CURRENT, _TABLES = range(3)
 _NO_POINTS = np.empty((1, 0))
-_MOST_COPIED = 2**20  # Numbers. With more, a return to Python costs less than a job's memory.
+_MOST_NUMBERS = 2**25  # Each thread has two of each. Differences need a few for each point.
 
 
 class OtherBranch(Untraceable):
@@ -64,14 +64,14 @@ class RecordedModel:
     ) -> None:
         signature = Signature(Adapted(_spread, model), () if x_varies else (x,))
         function = TracedVector(signature, is_reused=is_batch)
+        function.may_call = False  # A call for each parameter costs more than a difference does.
         self.recording = recording = function.record(start, (x,) if x_varies else ())
         self.free, self.count, self._place = free, recording.count, definition(model)
         self.traced_at = np.append(start, x) if x_varies else start.copy()
         if function.watched:
             raise self.doubt("has side effects")
-        is_copied = is_batch or recording.record.size <= _MOST_COPIED
-        #: Whether `job` can be used. Otherwise each replay goes through Python.
-        self.is_compiled = is_copied and not (recording.record.leaves_kernel or is_plain())
+        if recording.record.size > _MOST_NUMBERS:
+            raise self.doubt("needs too much memory for its record")
         if recording.record.holds_here_only:
             raise self.doubt("catches an error at the start")
         self.is_smooth = recording.is_smooth()
@@ -108,25 +108,12 @@ class Replay:
     """A recorded model as a function of all its parameters, for one thread."""
 
     def __init__(self, recorded: RecordedModel, loss: Loss) -> None:
-        self.recorded, self.job = recorded, recorded.job(loss) if recorded.is_compiled else ()
+        self.recorded, self.job, self._fill = recorded, recorded.job(loss), filler().call
 
-    def values(self, p: Floats) -> Floats:
-        """Return them until the next call. Raises `OtherBranch` where a guard fails."""
-        if self.job:
-            return self._table(p)[0]
-        if not self.recorded.recording.holds_at(p, ()):
-            raise self.recorded.other_branch()
-        return self.recorded.recording.outputs()
-
-    def slopes(self, p: Floats) -> Floats:
-        """Return a row for each free parameter, after a call of `values`."""
-        if self.job:
-            return self._table(p)[1:]
-        return self.recorded.recording.push(np.eye(len(p))[self.recorded.free])
-
-    def _table(self, p: Floats) -> Floats:
+    def outputs(self, p: Floats) -> Floats:
+        """Return rows of the values and the slopes, until the next call. Raises `OtherBranch`."""
         program, rows = self.job[1], len(self.recorded.free) + 1
-        at = filler().call(program, p, _NO_POINTS, 0, 0, True, p)
+        at = self._fill(program, p, _NO_POINTS, 0, 0, True, p)
         if took_another_branch(self.job):
             raise self.recorded.other_branch()
         return program[CONSTANTS][at : at + rows * program[1]].reshape(rows, -1)
@@ -147,7 +134,7 @@ class Replay:
         nearby = point_beside(p, NEARBY, bounds)
         given = nearby if inputs is None else np.append(nearby, inputs)
         try:
-            self.values(given)
+            self.outputs(given)
             real = masked_as_nan(model(x, *nearby))
         except Exception:  # Nobody asked for this point, so a guard or the model may refuse it.
             return
@@ -156,7 +143,7 @@ class Replay:
     def _require(self, real: Floats, p: Floats) -> None:
         if real.dtype.kind not in "biuf" or (real.ndim > 1 and real.squeeze().ndim > 1):
             raise self.recorded.doubt("does not return one real number for each point")
-        if not agree(real.ravel(), self.values(p)):
+        if not agree(real.ravel(), self.outputs(p)[0]):
             raise self.recorded.doubt("gives other values on real arrays than when it is traced")
 
 
@@ -182,7 +169,7 @@ class RecordedObjective(Objective):
         return status
 
     def has_edge(self) -> bool:
-        return self.edges != 0 and has_lone_step(self._replay.values(self._trial))
+        return self.edges != 0 and has_lone_step(self._replay.outputs(self._trial)[0])
 
     def _require_same_branch(self) -> None:
         if took_another_branch(self._job):

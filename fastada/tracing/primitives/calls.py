@@ -27,6 +27,9 @@ def step(
     Unless their `shapes` are given, it is made at once, so that it raises where the real one would.
     """
     record = CURRENT.get()
+    if not record.may_call:
+        record.is_hopeless = True
+        record.refuse("needs NumPy or SciPy at every evaluation, as to factorise or to sort")
     made = Call(function, list(map(_place, operands)), [], structure)
     if not shapes:
         program = record.compute()

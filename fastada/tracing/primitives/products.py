@@ -42,7 +42,7 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
         return np.zeros(shape)
     if len(a.shape) > 2:
         a = a.reshape(m, k)
-    if not record.is_reused and m * k * n > (
+    if not record.prefers_kernel and m * k * n > (
         _MOST_PRODUCTS if min(m, n) == 1 else _MOST_PRODUCTS // 8
     ):
         a, b = a.reshape(m, k), b.reshape(k, n)

@@ -12,7 +12,7 @@ from fastada.tracing.arrays.base import BILINEAR, COMPLEX, RULES, call, contents
 from fastada.tracing.arrays.complexes import Complex, join, shape_of
 from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.primitives.calls import step
-from fastada.tracing.primitives.moving import reshape
+from fastada.tracing.primitives.moving import combine, reshape
 from fastada.tracing.record import program, steps
 from fastada.tracing.record.fourier import SPARE, plan, radices
 from fastada.tracing.record.record import CURRENT
@@ -34,6 +34,8 @@ def _padded(a: Any, axis: int, before: int, after: int) -> Any:
     if type(a) is Complex:
         return Complex(*(_padded(part, axis, before, after) for part in (a.real, a.imag)))
     a, shape = as_array(a), list(a.shape)
+    if a.whole and a.ndim == 1 and a.buffer.values is not None:  # No replay need copy it.
+        return as_array(np.concatenate([np.zeros(before), a.buffer.values, np.zeros(after)]))
     shape[axis] += before + after
     addresses = np.full(shape, ZERO, np.int32)
     _along(addresses, axis, slice(before, shape[axis] - after))[...] = a.addresses
@@ -101,7 +103,7 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     ends = {"full": (k - 1, k - 1), "same": (k // 2, (k - 1) // 2), "valid": (0, 0)}[mode]
     signal, weights = _padded(long, 0, *ends), short[::-1]
     m, record = len(signal) - k + 1, long.record
-    if m * k > _MOST_PRODUCTS and not record.is_reused:
+    if m * k > _MOST_PRODUCTS and not record.prefers_kernel:
         return step(_correlation, signal, weights, shapes=[(m,)], structure=program.MULTILINEAR)
     # The windows of the signal are the rows of a matrix whose strides are both 1.
     windows = VALUES, contiguous(signal), 1, 1, signal.buffer.level > DATA
@@ -131,15 +133,18 @@ def _fourier(
     return *transform(real if imag is None else real + 1j * imag, inverse), pull_back
 
 
-def _compiled(parts: tuple[Any, ...], inverse: bool) -> Any:
-    """Return the real and imaginary parts of a short transform, as two rows."""
-    size = len(parts[0])
-    both = as_array(call(np.concatenate, [*parts, np.zeros(size)][:2]))
-    record, start = both.record, contiguous(both)
-    table, out = record.block(plan(size, inverse)), record.allocate(2 * size)
+def _compiled(parts: tuple[Any, ...], axis: int, inverse: bool) -> tuple[Any, Any]:
+    """Return the real and imaginary parts of the transforms along an axis, a step for each."""
+    both, axis = [*parts, np.zeros(shape_of(parts[0]))][:2], axis % parts[0].ndim
+    rows = combine(lambda addresses: np.stack([a.swapaxes(axis, -1) for a in addresses], -2), both)
+    record, size, start = rows.record, rows.shape[-1], contiguous(rows)
+    table, out = record.block(plan(size, inverse)), record.allocate(rows.size)
     record.scratch = max(record.scratch, SPARE * size // steps.BLOCK + 1)
-    record.add(steps.FOURIER, out, start, size, table)
-    return fresh(record, out, (2, size), both.buffer.level)
+    for at in range(0, rows.size, 2 * size):
+        record.add(steps.FOURIER, out + at, start + at, size, table)
+    made = fresh(record, out, rows.shape, rows.buffer.level)
+    real, imag = (made.addresses[..., k, :].swapaxes(axis, -1) for k in (0, 1))
+    return made.derived(real), made.derived(imag)
 
 
 def _resized(a: Any, axis: int, length: int) -> Any:
@@ -154,17 +159,19 @@ def _transform(inverse: bool, is_real: bool, a: Any, s: Any, axes: Any, norm: An
     if s is None:
         s = [a.shape[axis] for axis in axes]
         s[-1] = 2 * s[-1] - 2 if inverse and is_real else s[-1]
-    for axis, length in zip(axes, s, strict=True):
-        a = _resized(a, axis, length)
     if inverse and is_real:
         # The real part counts each frequency and its mirror image once.
-        k = np.arange(s[-1])
-        weights = np.where(2 * k < s[-1], 2.0, 0.0) - (k == 0) + (2 * k == s[-1])
-        a = a * weights.reshape((-1,) + (1,) * (a.ndim - 1 - last % a.ndim))
-    parts = (a.real, a.imag) if contents((a,)) & COMPLEX else (a,)
-    is_short = a.size <= _LONGEST_COMPILED or CURRENT.get().is_reused
-    if a.ndim == 1 and is_short and radices(a.size):
-        real, imag = _compiled(parts, inverse)
+        k = np.arange(s[-1] // 2 + 1)
+        weights = 2.0 - (k == 0) - (2 * k == s[-1])
+        a = _resized(a, last, len(k)) * weights.reshape((-1,) + (1,) * (a.ndim - 1 - last % a.ndim))
+    for axis, length in zip(axes, s, strict=True):
+        a = _resized(a, axis, length)
+    parts: tuple[Any, ...] = (a.real, a.imag) if contents((a,)) & COMPLEX else (a,)
+    is_short = a.size <= _LONGEST_COMPILED or CURRENT.get().prefers_kernel
+    if is_short and all(map(radices, s)):
+        for axis in axes:
+            parts = _compiled(parts, axis, inverse)
+        real, imag = parts
     else:
         real, imag = step(
             partial(_fourier, axes, inverse), *parts, shapes=[a.shape] * 2, structure=program.LINEAR

@@ -12,7 +12,7 @@ from fastada.tracing.elementwise.interpreter import Floats, copy
 from fastada.tracing.record.loops import Words
 from fastada.tracing.record.program import Program
 from fastada.tracing.record.pruning import prune
-from fastada.tracing.record.steps import SKIP
+from fastada.tracing.record.steps import PRODUCT, SKIP
 from fastada.tracing.record.tangents import pusher
 
 _HEADER = 13
@@ -26,7 +26,7 @@ def packed(program: Program, first: int, results: slice, free: NDArray[np.intp])
     """
     steps, details, data, values, _, scratch, *machine = program.frame
     steps, details = steps[steps[:, 0] != SKIP], details.copy()
-    if program.code.is_large:  # Otherwise it is meant for few replays.
+    if PRODUCT in steps[:, 0].tolist():
         prune(steps, details, len(values), results)
     sizes = len(steps), len(details), len(data), len(free), len(values), len(scratch)
     kernels = program.kernels.forward.address, pusher().address

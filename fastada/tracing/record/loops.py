@@ -115,7 +115,27 @@ def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: S
                 for j in range(n):
                     row[j] += factor * other[j]
         return
-    for i in range(m):
+    done = m - m % 4 if a_across == b_down == 1 else 0
+    for i in range(0, done, 4):  # Four rows at once, to share their loads and their loop.
+        at = a_at + i * a_down
+        q, r, s, t = a[at:], a[at + a_down :], a[at + 2 * a_down :], a[at + 3 * a_down :]
+        for j in range(n):
+            other, at, f, g, h, e = (
+                b[b_at + j * b_across :],
+                c_at + j * c_across,
+                0.0,
+                0.0,
+                0.0,
+                0.0,
+            )
+            for p in range(k):
+                f, g = f + q[p] * other[p], g + r[p] * other[p]
+                h, e = h + s[p] * other[p], e + t[p] * other[p]
+            c[at + i * c_down] += f
+            c[at + (i + 1) * c_down] += g
+            c[at + (i + 2) * c_down] += h
+            c[at + (i + 3) * c_down] += e
+    for i in range(done, m):
         for j in range(n):
             x, y, dot = a_at + i * a_down, b_at + j * b_across, 0.0
             if a_across == 1 and b_down == 1:

@@ -39,18 +39,24 @@ class Record(Code, Refusals):
     A `careful` record computes each result of `math`, to raise as that would. In a `thorough` one
     every array of floats is a stand-in, so that any can be assigned to. Both cost time, so they
     are only tried when a plain one has failed. One that `is_reused` for many problems repays the
-    fusion of its small regions too.
+    fusion of its small regions too. Unless it `may_call`, it refuses what would return to Python.
     """
 
     #: Where the function runs.
     sandbox: Any
 
     def __init__(
-        self, careful: bool = False, thorough: bool = False, is_reused: bool = False
+        self,
+        careful: bool = False,
+        thorough: bool = False,
+        is_reused: bool = False,
+        may_call: bool = True,
     ) -> None:
         Code.__init__(self)
-        self.careful, self.thorough = careful, thorough
-        self.is_reused, self._fused_from = is_reused, 2 if is_reused else LARGE
+        self.careful, self.thorough, self.may_call = careful, thorough, may_call
+        self._fused_from = 2 if is_reused else LARGE
+        #: Whether even large products and transforms are compiled steps, on one thread.
+        self.prefers_kernel = is_reused or not may_call
         self.regions: list[Region] = []
         #: An exception was raised where no guard can tell whether it would be again.
         self.holds_here_only = False
@@ -190,7 +196,7 @@ class Record(Code, Refusals):
             made, at = template(region.expression, region.roles, region.summed), len(self.details)
             slopes = self._place(made, region.operands, region.size)
             work = len(made.details) * region.size
-            kind = THREADED if work > _WORTH_THREADS and not self.is_reused else REGION
+            kind = THREADED if work > _WORTH_THREADS and not self.prefers_kernel else REGION
             step = pack_step(kind, region.out, at, region.size, slopes)
             self.steps[region.step : region.step + STEP_BYTES] = step
             self.leaves_kernel |= kind == THREADED

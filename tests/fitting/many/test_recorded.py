@@ -60,6 +60,17 @@ def test_a_series_in_another_branch_is_fitted_by_the_model_itself():
     assert_allclose(result.x[:, 0], rates, 1e-6)
 
 
+def test_a_mask_that_moves_in_most_fits_is_reported():
+    def model(t, onset):
+        y = np.zeros(len(t))
+        y[t > onset] = t[t > onset] - onset
+        return np.cumsum(y)
+
+    result = curve_fit_many(model, T, [model(T, 4)] * 40, [3])
+    assert "changes during the fit" in result.reason
+    assert_allclose(result.x, 4)
+
+
 def test_an_edge_is_left_to_the_search_of_single_fits():
     def model(t, place, height):
         return np.where(t > place, height, 0.0) + np.zeros(len(t))
