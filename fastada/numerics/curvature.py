@@ -11,15 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import qr
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 _EPS = float(np.finfo(np.float64).eps)
 _FIRST_STEP = 1e-4  # Of a variable's size.
 _RATIO = 4.3  # Between steps. It is not round, so rounding errors do not agree by chance.
 _RUNGS = 16  # In either direction: ten orders of magnitude.
 _ACCURATE, _MEASURED = 1e-6, 0.1  # Relative errors: what is sought, and what counts at all.
-_SPREAD = 1e6  # Between the second differences along the axes.
+_CONFIRMED = 1e-3  # What counts across the axes, where long steps meet cancellation.
+_WELL_CONDITIONED = 0.1  # The least eigenvalue of a matrix with a unit diagonal.
+_SPREAD = 100.0  # Between the second differences of the steps of one matrix.
+_WORST = 1e21  # The greatest condition number, after scaling, that is not taken for rounding.
 _ROUNDS = 3
 
 
@@ -46,40 +51,58 @@ class Curvature:
 
     def inverse(self) -> Floats:
         """Return the inverse Hessian. Where nothing bends, the variance is infinite."""
-        size, free = len(self.x), self.free
-        result = np.zeros((size, size))
-        if not len(free):
-            return result
-        steps = self._along_axes()
-        units = np.array([abs(step.vector).max() for step in steps])
-        own = np.array([abs(step.response) for step in steps]) / units**2
-        flat: list[Floats] = []
-        for rounds_left in reversed(range(_ROUNDS)):
-            flat += [step.vector for step in steps if step.error > _MEASURED]
-            if not (steps := [step for step in steps if step.error <= _MEASURED]):
+        axes = dict(zip(self.free.tolist(), self._along_axes(), strict=True))
+        loose = [i for i, step in axes.items() if step.error > _MEASURED]
+        axes = {i: step for i, step in axes.items() if i not in loose}
+        result = np.zeros((len(self.x),) * 2)
+        while axes:
+            indices = np.array(list(axes))
+            units = np.array([s.vector[i] / math.sqrt(abs(s.response)) for i, s in axes.items()])
+            directions, values = self._conjugated(list(axes.values()), indices, units)
+            if values.all():
+                result = directions.T / values @ directions
                 break
-            roots = np.sqrt([abs(step.response) for step in steps])
-            values, vectors = np.linalg.eigh(self._matrix(steps) / np.outer(roots, roots))
-            directions = (vectors.T / roots) @ [step.vector for step in steps]
-            error = max(_ACCURATE, *(step.error for step in steps))
-            if abs(values).min() > 0.03 or not rounds_left:
-                # Far enough along a level direction, its own rounding leads uphill.
-                rounding = (100 * _EPS) ** 2 * directions[:, free] ** 2 @ np.nan_to_num(own)
-                lost = abs(values) < error + rounding
-                flat += list(directions[lost])
-                result = directions[~lost].T / values[~lost] @ directions[~lost]
-                break
-            lengths = np.median(roots) / np.sqrt(np.maximum(abs(values), error))
-            steps = [self.best_step(vector) for vector in directions * lengths[:, None]]
-        for vector in flat:
-            shares = abs(vector[free]) / units
-            loose = free[shares > 1e-3 * shares.max()]
-            result[loose] = result[:, loose] = math.nan
-            result[loose, loose] = math.inf
+            # Holding one variable of each level direction leaves the others' errors as they are.
+            level = directions[values == 0][:, indices] / units
+            level /= abs(level).max(axis=1, keepdims=True)
+            loose += indices[abs(level).max(axis=0) > _CONFIRMED].tolist()
+            _, triangle, order = qr(level, pivoting=True)
+            for i in indices[order[: np.count_nonzero(abs(triangle.diagonal()) > _MEASURED)]]:
+                del axes[i]
+        result[loose] = result[:, loose] = math.nan
+        result[loose, loose] = math.inf
         return result
 
+    def _conjugated(
+        self, steps: list[Step], indices: Indices, units: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return conjugate directions and their curvatures; or else some level ones, and zeros."""
+        narrow = np.empty((0, len(self.x)))
+        for _ in range(_ROUNDS):
+            roots = np.sqrt([abs(step.response) for step in steps])
+            matrix = self._matrix(steps) / np.outer(roots, roots)
+            if len(narrow) and not abs(matrix - matrix.T).max() <= 10 * _CONFIRMED:
+                break  # The gradient's rounding, times a very long step.
+            values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+            directions = (vectors.T / roots) @ [step.vector for step in steps]
+            is_narrow = abs(values) < _WELL_CONDITIONED
+            if not len(narrow := directions[is_narrow]):
+                return directions, values
+            lengths = np.median(roots) / np.sqrt(np.maximum(abs(values), _ACCURATE))
+            steps = [self.best_step(vector) for vector in directions * lengths[:, None]]
+            steps = self._alike(steps, roots.min() ** 2)
+            is_level = is_narrow & [
+                not step.error <= _CONFIRMED
+                or abs(step.vector[indices] / units).max() ** 2 > _WORST * abs(step.response)
+                for step in steps
+            ]
+            if any(is_level):
+                return directions[is_level], np.zeros(sum(is_level))
+        # A level direction is never found exactly, so each round sees a new valley.
+        return narrow, np.zeros(len(narrow))
+
     def _along_axes(self) -> list[Step]:
-        """Return a step for each free variable. Cross terms need them to have like effects."""
+        """Return a step for each free variable."""
         sizes = np.where(self.x, abs(self.x), 1.0)[self.free]
         axes = _FIRST_STEP * np.eye(len(self.x))[self.free]
         steps = [self.best_step(size * axis) for size, axis in zip(sizes, axes, strict=True)]
@@ -88,13 +111,20 @@ class Curvature:
             if sizes[i] < _FIRST_STEP:
                 other = self.best_step(axes[i])
                 steps[i] = other if other.error <= max(step.error, _ACCURATE) else step
-        measured = [abs(step.response) for step in steps if step.error <= _MEASURED]
-        most = _SPREAD * min(measured, default=math.inf)
-        for i, step in enumerate(steps):
-            if abs(step.response) > most:
-                other = self.best_step(step.vector * math.sqrt(most / abs(step.response)))
-                steps[i] = other if other.error <= 1e-4 else step
-        return steps
+        least = min((abs(s.response) for s in steps if s.error <= _MEASURED), default=math.inf)
+        pairs = zip(self._alike(steps, least), steps, strict=True)
+        return [short if short.error <= _CONFIRMED else step for short, step in pairs]
+
+    def _alike(self, steps: list[Step], least: float) -> list[Step]:
+        """Shorten the steps of great effect, whose errors would swamp their cross terms."""
+        most = _SPREAD * least
+
+        def shortened(step: Step) -> Step:
+            short = self._measure(step.vector * math.sqrt(most / abs(step.response)))
+            change = abs(abs(short.response) / most - 1)
+            return short._replace(error=max(step.error, change) if change < 1 else math.inf)
+
+        return [shortened(step) if abs(step.response) > most else step for step in steps]
 
     def best_step(self, first: Floats) -> Step:
         """Return the multiple of `first` that measures the curvature along it best."""
@@ -150,8 +180,7 @@ class Curvature:
     def _matrix(self, steps: list[Step]) -> Floats:
         basis = np.array([step.vector for step in steps])
         if self._gradient:
-            matrix = np.array([self.product(vector) for vector in basis]) @ basis.T
-            return (matrix + matrix.T) / 2
+            return np.array([self.product(vector) for vector in basis]) @ basis.T
         matrix = np.diag([step.response for step in steps])
         for i, j in zip(*np.tril_indices(len(steps), -1), strict=True):
             # Half the sum stays where both steps are known to be local and within the bounds.

@@ -77,6 +77,17 @@ def test_a_redundant_pair_has_infinite_errors_and_the_rest_their_own(jac):
     np.testing.assert_allclose(np.diag(result.hess_inv), [np.inf, np.inf, 0.25], rtol=1e-5)
 
 
+@each_kind
+@pytest.mark.parametrize("seed", range(10))
+def test_collinear_predictors_leave_the_other_errors_alone(jac, seed):
+    rng = np.random.default_rng(seed)
+    design, y = rng.normal(size=(50, 4)) * 10.0 ** rng.integers(-2, 3, 4), rng.normal(size=50)
+    design[:, 0] = 0.3 * design[:, 1]
+    result = minimize(lambda p: np.sum((design @ p - y) ** 2) / 2, rng.normal(size=4), jac=jac)
+    others = np.linalg.inv(design[:, 1:].T @ design[:, 1:]).diagonal()[1:]
+    np.testing.assert_allclose(np.diag(result.hess_inv), [np.inf, np.inf, *others], rtol=1e-3)
+
+
 def test_it_is_of_the_function_that_the_result_reports():
     options = {"maximize": True, "weight_decay": 1.0}
     result = minimize(lambda x: -((x[0] - 1) ** 2), [3.0], options=options)
