@@ -39,7 +39,9 @@ _FIRST_PENALTY, _CONFIRMING_PENALTY, _LAST_PENALTY = 10.0, 1e3, 1e13
 _PROGRESS, _GROWTH = 0.25, 10.0  # A residual must fall to this share, or its penalty grows so.
 #: The residual, in spreads, at which a round has strayed: from any start, and a stationary one.
 _LEASH, _SHORT_LEASH = 1.0, 0.01
+_LEAST_TOL = 1e-14
 _NUDGE, _FAR = 1e-3, 1e3  # In sizes.
+_DOUBTS = STALLED, NOT_SMOOTH, FLAT, NOT_FINITE
 _ZERO = 1e-18  # The share of its spread at which a function has reached a double root.
 
 
@@ -47,7 +49,7 @@ class Search:
     """Moves `problem.point` to the answer, and keeps its `multipliers`."""
 
     def __init__(self, problem: Problem, method: str, tol: float) -> None:
-        self._problem, self._method, self._tol = problem, method, tol
+        self._problem, self._method, self._tol = problem, method, max(tol, _LEAST_TOL)
         problem.point, self.multipliers = problem.start, np.zeros(len(problem.lower))
         self._penalties = np.full(len(problem.lower), _FIRST_PENALTY)
         #: The lowest feasible point so far, and its value.
@@ -75,7 +77,7 @@ class Search:
                 tries -= not self._is_stationary
             status = self._take_round()
             # The solver's doubts may come from the penalties, and a new start may end them.
-            if status in (STALLED, NOT_SMOOTH, FLAT) and (doubts := doubts + 1) < _PATIENCE:
+            if status in _DOUBTS and (doubts := doubts + 1) < _PATIENCE:
                 self._penalties[:], self._is_stationary = _FIRST_PENALTY**doubts, False
             elif status is not None:
                 return status
@@ -152,7 +154,7 @@ class Search:
         penalties = self._current_penalties() * pull / scales.spreads**2
         table = new_table(problem.lower, problem.upper, self.multipliers, penalties)
         minimum = self._descend(table, x)
-        is_in_doubt = minimum.status in (STALLED, NOT_SMOOTH, FLAT)
+        is_in_doubt = minimum.status in _DOUBTS
         if is_in_doubt and minimum.penalty <= self._allowance() and self._is_sound(minimum, table):
             return minimum._replace(status=CONVERGED)
         return minimum
@@ -200,7 +202,8 @@ class Search:
         value, spread = abs(self._problem.point.values.item(0)), self._scales.spreads.item(0)
         rounding = 32 * self._problem.caller.precision * (value + self._scales.slopes.item(0))
         zero = self._problem.caller.precision if self._problem.is_differenced else _ZERO
-        return self._tol * min(value, spread) + rounding + zero * spread
+        noise = self._minimum.noise if self._minimum else 0.0
+        return self._tol * min(value, spread) + max(rounding, 3.0 * noise) + zero * spread
 
     def _reaches(self, minimum: Minimum) -> bool:
         """Whether the value at the point, which is feasible, is that of the lower bound."""
@@ -266,4 +269,4 @@ class Search:
             return status
         problem.point = self._best
         status = self._minimum.status if self._minimum else STALLED
-        return status if status in (NOT_SMOOTH, FLAT, NOT_FINITE) else STALLED
+        return status if status in _DOUBTS else STALLED

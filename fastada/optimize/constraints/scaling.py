@@ -96,7 +96,12 @@ def _measure(
     problem: Problem, point: Point, jacobian: Matrix, squares: Matrix, sizes: FloatArray
 ) -> Scales:
     slopes = np.sqrt(squares @ (sizes * sizes))
-    curvatures = _curvatures(problem, point, jacobian, step_from(sizes, _PROBE))
+    curvatures = _curvatures(problem, point, jacobian, step := step_from(sizes, _PROBE))
+    if (is_odd := curvatures > _MOST_CURVED / _PROBE * (slopes + abs(point.values))).any():
+        # A jump, such as a penalty of 1e10, is no curvature. Over a shorter step it grows or goes.
+        again = _curvatures(problem, point, jacobian, -_PROBE * step) / _PROBE**2
+        least = np.where(again > curvatures / _PROBE, 0.0, np.fmin(curvatures, again))
+        curvatures = np.where(is_odd, least, curvatures)
     spreads = slopes + np.where(curvatures < np.inf, curvatures, 0.0) / len(sizes)
     if not spreads.all():
         spreads = np.where(spreads, spreads, abs(point.values) + (point.values == 0.0))

@@ -70,6 +70,8 @@ class Minimum(NamedTuple):
     residuals: FloatArray
     #: The last of the Lagrangian's three terms.
     penalty: float
+    #: The error that the solver has measured in the values, or zero.
+    noise: float
 
 
 def minimize_lagrangian(
@@ -98,9 +100,8 @@ def minimize_lagrangian(
     point = problem.at(w[state.X].copy())
     value, multipliers = augment(table, point.values), -table[WEIGHTS]
     multipliers[0], residuals = 0.0, table[RESIDUALS].copy()
-    return Minimum(
-        status, point, value, multipliers, residuals, table[PENALTIES] @ residuals**2 / 2
-    )
+    penalty = table[PENALTIES] @ residuals**2 / 2
+    return Minimum(status, point, value, multipliers, residuals, penalty, float(run["noise"]))
 
 
 @lru_cache(maxsize=32)
