@@ -15,9 +15,13 @@ def step_from(x: Floats, length: float) -> Floats:
 
 
 def point_beside(x: Floats, length: float, bounds: Box | None) -> Floats:
-    point = x + (step := step_from(x, length))
-    if not bounds:
-        return point
+    step = step_from(x, length)
+    return inside(x, step, bounds) if bounds else x + step
+
+
+def inside(x: Floats, step: Floats, bounds: Box) -> Floats:
+    """Take the step, but the other way for each variable that it would take past a bound."""
+    point = x + step
     back = np.maximum(np.minimum(x - step, bounds[1]), bounds[0])
     return np.where((point >= bounds[0]) & (point <= bounds[1]), point, back)
 

@@ -10,24 +10,25 @@ import math
 import numpy as np
 
 from fastada.inputs.arrays import FloatArray
+from fastada.numerics.scalars import EPS
+from fastada.optimize.constraints.functions import ignores_x
 from fastada.optimize.constraints.lagrangian import LOWER, MULTIPLIERS, UPPER, new_table
 from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.projection import project
-from fastada.optimize.constraints.scaling import Scales, first_scales, inside, later_scales, pulls
+from fastada.optimize.constraints.scaling import Scales, first_scales, later_scales, pulls
 from fastada.optimize.constraints.subproblems import Minimum, minimize_lagrangian, solve_sequential
 from fastada.solvers.status import (
     BAD_START,
     CONVERGED,
     FLAT,
     INFEASIBLE,
-    LIMIT,
     NOT_FINITE,
     NOT_SMOOTH,
     STALLED,
     UNBOUNDED,
     WRONG_GRADIENT,
 )
-from fastada.tracing.nearby import step_from
+from fastada.tracing.nearby import inside, step_from
 
 #: SQP's cubic work pays at once up to the first number of variables. Up to the second, it pays
 #: when the multipliers have had `_SLOW_ROUNDS`.
@@ -80,7 +81,7 @@ class Search:
             if status in _DOUBTS and (doubts := doubts + 1) < _PATIENCE:
                 self._penalties[:], self._is_stationary = _FIRST_PENALTY**doubts, False
             elif status is not None:
-                return status
+                return FLAT if status == CONVERGED and self._is_on_plateau() else status
             is_lost = self._stalls >= _PATIENCE and self._lowest == math.inf
             if is_lost and (status := self._restore_feasibility()):
                 return status
@@ -94,11 +95,11 @@ class Search:
         """Minimize, and update the multipliers or the penalties. Return a status if that ends it."""
         self._rescale()
         minimum = self._minimum = self._minimize()
-        status = STALLED if minimum.status == LIMIT else minimum.status
+        status = minimum.status
         if self._is_stationary and self._reaches(minimum):
             return status
-        if status in (WRONG_GRADIENT, BAD_START):
-            return NOT_FINITE if status == BAD_START else status
+        if status == WRONG_GRADIENT:
+            return status
         if self._is_unbounded(minimum):
             return UNBOUNDED
         errors = abs(minimum.residuals) / self._scales.spreads
@@ -160,8 +161,10 @@ class Search:
         return minimum
 
     def _descend(self, table: FloatArray, x: FloatArray) -> Minimum:
-        spread = self._scales.spreads.item(0)
-        return minimize_lagrangian(self._problem, table, x, spread, self._method, self._tol)
+        problem = self._problem
+        values = abs(problem.start.values.item(0)), abs(problem.point.values.item(0))
+        spread = min(self._scales.spreads.item(0), max(values))
+        return minimize_lagrangian(problem, table, x, spread, self._method, self._tol)
 
     def _is_sound(self, minimum: Minimum, table: FloatArray) -> bool:
         """Whether the solver's doubt of a minimum comes from the inequalities alone.
@@ -186,7 +189,7 @@ class Search:
         problem, sizes = self._problem, self._scales.sizes
         jacobian = problem.jacobian(problem.point, sizes)
         unbalanced, _ = problem.split_slopes(problem.point.x, jacobian, self.multipliers)
-        tol = math.sqrt(max(self._tol, problem.resolution**2)) / 3
+        tol = math.sqrt(self._tol) / 3
         return bool(np.linalg.norm(unbalanced * sizes) < tol * self._scales.slopes[0])
 
     def _is_feasible(self, point: Point, scales: Scales) -> bool:
@@ -200,14 +203,26 @@ class Search:
     def _allowance(self) -> float:
         """Return the error that the value at the point may have."""
         value, spread = abs(self._problem.point.values.item(0)), self._scales.spreads.item(0)
-        rounding = 32 * self._problem.caller.precision * (value + self._scales.slopes.item(0))
-        zero = self._problem.caller.precision if self._problem.is_differenced else _ZERO
-        noise = self._minimum.noise if self._minimum else 0.0
-        return self._tol * min(value, spread) + max(rounding, 3.0 * noise) + zero * spread
+        rounding = max(32 * EPS, 3 * self._problem.precision) * (
+            value + self._scales.slopes.item(0)
+        )
+        # The spread alone is too large under an offset in x, and the start after a poor one.
+        zero = min(_ZERO * spread, _LEAST_TOL * abs(self._problem.start.values.item(0)))
+        return self._tol * min(value, spread) + rounding + zero
 
     def _reaches(self, minimum: Minimum) -> bool:
         """Whether the value at the point, which is feasible, is that of the lower bound."""
-        return abs(self._problem.point.values.item(0) - minimum.value) <= self._allowance()
+        gap, allowance = self._problem.point.values.item(0) - minimum.value, self._allowance()
+        return -allowance - _ZERO * self._scales.spreads.item(0) <= gap <= allowance
+
+    def _is_on_plateau(self) -> bool:
+        """Whether the objective is level all around. Zero is a minimum, and so is a constant."""
+        problem, (x, values) = self._problem, self._problem.point
+        if self._scales.slopes[0] or not values[0]:
+            return False
+        beside = problem.at(inside(x, step_from(self._scales.sizes, 0.1), problem.bounds))
+        is_level = beside.values[0] == values[0] and (beside.x != x).any()
+        return is_level and not ignores_x(problem.caller.objective, x.reshape(problem.caller.shape))
 
     def _has_strayed(self, minimum: Minimum, error: float) -> bool:
         """Whether the penalties were too weak to hold the round near the constraints."""
@@ -240,7 +255,8 @@ class Search:
         problem, none = self._problem, 0.0 * self.multipliers
         far = project(problem, minimum.point, self._scales_at(minimum.point), none)
         is_low = far.values[0] < (self._lowest + minimum.value) / 2
-        if not (is_low and self._is_feasible(far, self._scales_at(far))):
+        terms = abs(problem.jacobian(far, self._scales.sizes)) @ abs(far.x)
+        if not (is_low and (problem.violations(far.values) <= problem.feasibility * terms).all()):
             return False
         problem.point, self.multipliers = far, none
         return True

@@ -22,9 +22,11 @@ from fastada.optimize.constraints.replay import Replay, kernels
 from fastada.optimize.objective import Reader, as_pair
 from fastada.tracing.arrays.array import as_array
 from fastada.tracing.arrays.scalar import Scalar
+from fastada.tracing.elementwise.graph import Untraceable
 from fastada.tracing.primitives.moving import combine
 from fastada.tracing.recording import FIRST, Signature
 from fastada.tracing.sandbox.objects import Adapted
+from fastada.tracing.sparsity import find_pattern
 from fastada.tracing.vector import TracedVector
 
 
@@ -134,6 +136,7 @@ class Traced:
 
     def replay(self) -> Replay:
         recording = self.tracer.recordings[0]
+        recording.program.adjoints.fill(0.0)  # A check of the record may have left tangents there.
         return kernels().passes, recording.program.frame, recording.output
 
     def jacobian(self, x: FloatArray) -> Matrix:
@@ -148,13 +151,12 @@ class Traced:
         else:
             program.adjoints.fill(0.0)  # The tangents take their place.
             rows[:] = self.tracer.push().T
-            program.adjoints.fill(0.0)
         return rows
 
     def gradient(self, x: FloatArray, weights: FloatArray) -> FloatArray:
         recording = self.tracer.recordings[0]
         adjoints, output = recording.program.adjoints, recording.output
-        adjoints[FIRST : FIRST + len(x)] = 0.0
+        adjoints.fill(0.0)
         adjoints[output : output + len(weights)] = weights
         recording.program.reverse()
         return adjoints[FIRST : FIRST + len(x)].copy()
@@ -183,3 +185,13 @@ def _together(
     if all(type(result) is Scalar for result in results):
         return results
     return combine(partial(np.concatenate, axis=None), results)
+
+
+def ignores_x(function: Constraint, x: FloatArray) -> bool:
+    """Whether a trace shows that the function is constant."""
+    try:
+        recording = TracedVector(Signature(function.fun, after=function.args)).record(x)
+    except Untraceable:
+        return False
+    pattern = find_pattern(recording)
+    return pattern is not None and not (pattern.nnz or recording.record.has_guards)

@@ -10,13 +10,17 @@ from scipy.sparse import issparse
 from fastada.inputs.arrays import FloatArray
 from fastada.inputs.bounds import Box
 from fastada.inputs.options import UNLIMITED
+from fastada.numerics.scalars import clip
+from fastada.optimize.constraints.differences import forward_differences, relative_noise
 from fastada.optimize.constraints.functions import Caller, Given, Traced, stacked
 from fastada.optimize.constraints.reading import Constraint, Matrix, read_limits
 from fastada.optimize.constraints.replay import Replay
 from fastada.optimize.undefined import is_undefined
 from fastada.solvers.status import LIMIT, STOPPED
 
+_COARSEST = 1e-4
 _WORK = 2_000_000  # Numbers.
+_MOST_TRACED = 2**20  # The products that it would take to find a matrix again from its record.
 _MOST_DENSE = 2**20  # The elements of a Jacobian, if it could be sparse.
 
 
@@ -58,6 +62,8 @@ class Problem:
         self._functions = functions
         self._latest: FloatArray | None = x0
         self.traced: Traced | None = None
+        #: That of all the rows and that of the constraints, measured before the first differences.
+        self._noise, self._is_noise_known = (0.0, 0.0), False
         self.use_differences()
 
     def use_differences(self) -> None:
@@ -65,17 +71,16 @@ class Problem:
         rest = [f for f in self._functions if f.matrix is None and not f.has_jac]
         self.traced, self._latest = None, None if self.traced else self._latest
         self._regroup([Given(functions, self.caller) for functions in (given, rest) if functions])
-        self._differenced = self._groups[-1][0] if rest else None
+        self.is_differenced = bool(rest)  # They are the last group.
 
     def trace(self, may_change: bool) -> None:
         """Trace the functions that have no `jac`, or raise `Untraceable`."""
-        # A dense matrix costs less within the record than beside it.
-        is_given = [f.has_jac or issparse(f.matrix) for f in self._functions]
+        is_given = [f.has_jac or _is_costly(f.matrix) for f in self._functions]
         given = [f for f, flag in zip(self._functions, is_given, strict=True) if flag]
         rest = [f for f, flag in zip(self._functions, is_given, strict=True) if not flag]
         traced = self.traced = Traced(rest, self.caller, self.bounds, may_change)
         self._regroup([Given(given, self.caller), traced] if given else [traced])
-        self._differenced = None
+        self.is_differenced = False
         traced.tracer.evaluate(self.start.x, real=self.start.values[self._groups[-1][1]])
 
     def _regroup(self, groups: Sequence[Given | Traced]) -> None:
@@ -91,19 +96,26 @@ class Problem:
             ]
 
     @property
-    def is_differenced(self) -> bool:
-        return self._differenced is not None
+    def precision(self) -> float:
+        """The relative error of the values."""
+        return max(self.caller.precision, self._noise[0])
+
+    @property
+    def constraint_precision(self) -> float:
+        return max(self.caller.precision, self._noise[1])
 
     @property
     def resolution(self) -> float:
-        """The relative error of a Jacobian."""
-        precision = self.caller.precision
-        return 30 * math.sqrt(precision) if self.is_differenced else 1e3 * precision
+        """The relative error of the constraints' Jacobian."""
+        step = math.sqrt(self.precision) if self.is_differenced else 0.0
+        if not step or all(f.has_jac or f.matrix is not None for f in self._functions[1:]):
+            return min(1e3 * self.caller.precision, _COARSEST)
+        return min(30 * self.constraint_precision / step, _COARSEST)
 
     @property
     def feasibility(self) -> float:
         """The violation that is allowed, against a row's terms. Most end far below it."""
-        return min(5e4 * self.caller.precision, 1e-6)
+        return clip(5e4 * self.caller.precision, 5 * self._noise[1], max(1e-6, 5 * self._noise[1]))
 
     def at(self, x: FloatArray) -> Point:
         """Evaluate. Where a function is undefined, all the values are NaN."""
@@ -159,6 +171,11 @@ class Problem:
             total += group.gradient(x, weights[rows])
         return total
 
+    def objective_gradient(self, point: Point, sizes: FloatArray) -> FloatArray:
+        if self.is_differenced:
+            return first_row(self.jacobian(point, sizes))
+        return self.gradient(point.x, np.eye(1, len(point.values))[0])
+
     def jacobian(self, point: Point, sizes: FloatArray) -> Matrix:
         """Return a row for each value. `sizes` are those of the variables, for differences."""
         if self._kept and self._kept[0] is point.x:
@@ -167,8 +184,8 @@ class Problem:
             self.at(point.x)
         self.njev += 1
         blocks = [
-            self._differences(group, Point(point.x, point.values[rows]), sizes)
-            if group is self._differenced
+            self._differences(point, rows, sizes)
+            if self.is_differenced and group is self._groups[-1][0]
             else group.jacobian(point.x)
             for group, rows in self._groups
         ]
@@ -188,34 +205,26 @@ class Problem:
             values[self._groups[-1][1]] = self.traced.confirm(point.x)
         return values
 
-    def _differences(self, group: Given | Traced, point: Point, sizes: FloatArray) -> FloatArray:
-        """Forward differences (8.1), or backward ones at a bound or the edge of the domain."""
-        x, values = point
-        steps = math.sqrt(self.caller.precision) * np.maximum(sizes, abs(x))
-        ahead, behind = (x + steps).clip(*self.bounds), (x - steps).clip(*self.bounds)
-        is_ahead = ahead - x >= (x - behind) / 2
-        sides = np.where(is_ahead, [ahead, behind], [behind, ahead])
-        columns, moved = np.zeros((len(x), len(values))), x.copy()
-        self._latest = None
-        for i, targets in enumerate(sides.T.tolist()):
-            for target in targets:
-                if target != x[i]:
-                    moved[i] = target
-                    columns[i] = (self._values_of(group, moved) - values) / (target - x[i])
-                    if math.isfinite(columns[i].sum()):
-                        break
-            moved[i] = x[i]
-        return columns.T.copy()
+    def _differences(self, point: Point, rows: slice | np.ndarray, sizes: FloatArray) -> FloatArray:
+        x, values, sizes = point.x, point.values[rows], np.maximum(sizes, abs(point.x))
+        if not self._is_noise_known:
+            noise = np.zeros(len(point.values))
+            noise[rows] = relative_noise(self._differenced_at, x, values, sizes, self.bounds)
+            self._noise, self._is_noise_known = (noise.max(), noise[1:].max(initial=0.0)), True
+        # An objective that turns into a penalty, such as 1e10, changes by more than itself.
+        jump = math.inf if self.caller.objective.has_jac else abs(values[0])
+        steps = math.sqrt(self.precision) * sizes
+        return forward_differences(self._differenced_at, x, values, steps, self.bounds, jump)
 
-    def _values_of(self, group: Given | Traced, x: FloatArray) -> FloatArray | float:
-        if group.functions[0] is self.caller.objective:
-            self.count(1)
+    def _differenced_at(self, x: FloatArray) -> FloatArray:
+        group, rows = self._groups[-1]
+        self.count(0 if self.caller.objective.has_jac else 1)
         try:
             return group.values(x)
         except Exception as error:
             if not is_undefined(error):
                 raise
-            return math.nan
+            return self.lower[rows] * np.nan
 
     def split_slopes(
         self, x: FloatArray, jacobian: Matrix, multipliers: FloatArray
@@ -227,6 +236,11 @@ class Problem:
 
     def violations(self, values: FloatArray) -> FloatArray:
         return np.maximum(np.maximum(self.lower - values, values - self.upper), 0.0)
+
+
+def _is_costly(matrix: Matrix | None) -> bool:
+    """A small matrix costs less within the record than beside it."""
+    return matrix is not None and (issparse(matrix) or matrix.size * len(matrix) > _MOST_TRACED)
 
 
 def dense(matrix: Matrix) -> FloatArray:

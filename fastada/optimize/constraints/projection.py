@@ -30,7 +30,9 @@ def project(problem: Problem, point: Point, scales: Scales, multipliers: FloatAr
             break
         best, least = point, error
         jacobian = problem.jacobian(point, scales.sizes)
-        if (abs(errors) <= _ROUNDING * problem.caller.precision * (abs(jacobian) @ abs(x))).all():
+        if (
+            abs(errors) <= _ROUNDING * problem.constraint_precision * (abs(jacobian) @ abs(x))
+        ).all():
             break
         is_held |= errors != 0.0
         rows, sizes = is_held.nonzero()[0], scales.sizes * ((lower < x) & (x < upper))

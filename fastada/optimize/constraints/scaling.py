@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastada.inputs.arrays import FloatArray
-from fastada.inputs.bounds import Box
 from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.reading import Matrix
-from fastada.tracing.nearby import step_from
+from fastada.tracing.nearby import inside, step_from
 
 _SHRINKAGE = (
     1e-5  # The most that a size falls from its first. Near zero, x says nothing of its units.
@@ -76,7 +75,7 @@ def pulls(problem: Problem, point: Point, scales: Scales) -> FloatArray:
     beside = problem.at(inside(point.x, step_from(sizes, _PROBE), problem.bounds))
     gradient = there = first_row(jacobian)
     if math.isfinite(beside.values.sum()):
-        there = first_row(problem.jacobian(beside, sizes))
+        there = problem.objective_gradient(beside, sizes)
     pattern, curvatures = (jacobian != 0.0).astype(float), (there - gradient) * sizes / _PROBE
     counts = pattern.sum(axis=1)
     own = np.sqrt(pattern @ (gradient * sizes) ** 2) + np.sqrt(pattern @ curvatures**2 / counts)
@@ -112,13 +111,6 @@ def _curvatures(problem: Problem, point: Point, jacobian: Matrix, step: FloatArr
     """Return each row's second-order change over ``step / _PROBE``."""
     (x, values), beside = point, inside(point.x, step, problem.bounds)
     return abs(problem.at(beside).values - values - jacobian @ (beside - x)) / _PROBE**2
-
-
-def inside(x: FloatArray, step: FloatArray, bounds: Box) -> FloatArray:
-    """Take the step, but the other way for each variable that it would take past a bound."""
-    (lower, upper), ahead = bounds, x + step
-    back = np.minimum(np.maximum(x - step, lower), upper)
-    return np.where((ahead >= lower) & (ahead <= upper), ahead, back)
 
 
 def _fit_size(

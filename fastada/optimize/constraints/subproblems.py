@@ -19,7 +19,7 @@ from fastada.optimize.constraints.sequential import JACOBIAN, POINT, STATIONARY,
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
 from fastada.solvers import state
-from fastada.solvers.status import EVALUATE, ITERATED
+from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, LIMIT, NOT_FINITE, STALLED
 
 
 def solve_sequential(
@@ -30,7 +30,7 @@ def solve_sequential(
     runs, rows = np.zeros(1, SEQUENTIAL_RUN), np.zeros((len(sequential.ROWS), m + n))
     run, compiled = runs[0], kernels()
     run["tol"], run["spread"] = tol, spread
-    run["precision"], run["resolution"] = problem.caller.precision, problem.resolution
+    run["precision"], run["resolution"] = problem.precision, problem.resolution
     rows[: POINT + 1, m:] = *problem.bounds, scales.sizes, point.x
     rows[: POINT + 1, :m] = problem.lower, problem.upper, scales.spreads, point.values
     space = np.empty((len(quadratic.VECTORS), m + n)), np.empty((n, n)), np.empty(n, np.int64)
@@ -70,8 +70,6 @@ class Minimum(NamedTuple):
     residuals: FloatArray
     #: The last of the Lagrangian's three terms.
     penalty: float
-    #: The error that the solver has measured in the values, or zero.
-    noise: float
 
 
 def minimize_lagrangian(
@@ -83,7 +81,7 @@ def minimize_lagrangian(
     runs, w, solver, augment = session.runs, session.work, session.solver, compiled.augment.call
     run, trial = runs[0], w[state.TRIAL]
     # The last evaluation is kept for the values at the answer.
-    run["precision"], run["maxfun"] = problem.caller.precision, problem.maxfun - problem.nfev - 1
+    run["precision"], run["maxfun"] = problem.precision, problem.maxfun - problem.nfev - 1
     status, is_first = EVALUATE, True
     while status in (EVALUATE, ITERATED):
         x, values = problem.at(trial.copy())
@@ -97,11 +95,13 @@ def minimize_lagrangian(
             before, arguments = run["nfev"], (replay, table, runs, w, problem.budget())
             status = compiled.drive_solver.call(solver.address, *arguments)
             problem.count(count := int(run["nfev"] - before), count)
+    if run["nfev"] < run["maxfun"]:  # The solver's own limit and start are those of one round.
+        status = {LIMIT: STALLED, BAD_START: NOT_FINITE}.get(status, status)
     point = problem.at(w[state.X].copy())
     value, multipliers = augment(table, point.values), -table[WEIGHTS]
     multipliers[0], residuals = 0.0, table[RESIDUALS].copy()
     penalty = table[PENALTIES] @ residuals**2 / 2
-    return Minimum(status, point, value, multipliers, residuals, penalty, float(run["noise"]))
+    return Minimum(status, point, value, multipliers, residuals, penalty)
 
 
 @lru_cache(maxsize=32)
