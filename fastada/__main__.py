@@ -60,6 +60,7 @@ def _minimize() -> None:
     for size in _SMALL, _LARGE:
         fastada.minimize(_bowl, np.linspace(0, 1, size), jac=True)
     fastada.minimize(_bowl_alone, np.ones(_SMALL))
+    fastada.minimize(_bowl_alone, np.ones(_SMALL), constraints={"type": "eq", "fun": np.sum})
     # A noisy objective is handed to this control.
     fastada.minimize(_bowl, np.ones(_SMALL), jac=True, options={"control": "anneal", "maxiter": 9})
 

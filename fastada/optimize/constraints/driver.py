@@ -189,7 +189,7 @@ class Search:
         problem, sizes = self._problem, self._scales.sizes
         jacobian = problem.jacobian(problem.point, sizes)
         unbalanced, _ = problem.split_slopes(problem.point.x, jacobian, self.multipliers)
-        tol = math.sqrt(self._tol) / 3
+        tol = min(math.sqrt(max(self._tol / 10, 100 * problem.precision)), 0.1)
         return bool(np.linalg.norm(unbalanced * sizes) < tol * self._scales.slopes[0])
 
     def _is_feasible(self, point: Point, scales: Scales) -> bool:

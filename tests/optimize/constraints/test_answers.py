@@ -8,7 +8,7 @@ from scipy.optimize import LinearConstraint, NonlinearConstraint, linprog
 from asv_bench.problems import constrained
 from asv_bench.problems.hock_schittkowski import PROGRAMS
 from fastada import minimize
-from fastada.solvers.status import INFEASIBLE, UNBOUNDED
+from fastada.solvers.status import FLAT, INFEASIBLE, UNBOUNDED
 
 either_source = pytest.mark.parametrize("jac", [None, "2-point"])
 
@@ -23,16 +23,14 @@ def above(fun):
 
 @pytest.mark.parametrize(("seed", "jac"), [(None, None), (1, None), (2, "2-point")])
 def test_hock_and_schittkowskis_problems_are_solved_in_any_units(seed, jac):
+    programs = {name: p for name, p in PROGRAMS.items() if not jac or len(p.x0) < 8}
     solved = 0
-    for name, program in PROGRAMS.items():
-        if jac and len(program.x0) > 7:
-            solved += 1
-            continue
+    for name, program in programs.items():
         arguments, units = program.arguments(seed)
         result = minimize(**arguments, jac=jac)
         assert program.solved(result.x * units) or not result.success, name
         solved += result.success
-    assert solved >= len(PROGRAMS) - 1  # The minimum of hs13 has no multipliers.
+    assert solved >= len(programs) - 1  # The minimum of hs13 has no multipliers.
 
 
 @either_source
@@ -145,6 +143,52 @@ def test_level_degenerate_and_kinked_minima_are_successes(fun, constraints, leas
         least, rel=1e-7 if jac else 1e-9, abs=1e-14
     )
     assert result.maxcv < 1e-12
+
+
+@either_source
+@pytest.mark.parametrize("penalty", [1e10, 1e20, np.inf])
+def test_an_objective_may_give_a_penalty_beyond_a_constraint(penalty, jac):
+    def fun(x):
+        return np.sum((x - 2) ** 2) if x.sum() <= 1 else penalty
+
+    result = minimize(fun, [0.1, 0.2], constraints=above(lambda x: 1 - x.sum()), jac=jac)
+    assert result.success and result.fun == pytest.approx(4.5, rel=1e-9)
+
+
+@either_source
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: 1 - np.exp(-x @ x),
+        lambda x: x @ x if x[0] < 1 else 1e10,
+        lambda x: 1 + np.exp(30 - x[0]),
+    ],
+)
+def test_a_plateau_is_no_success(fun, jac):
+    assert minimize(fun, [30, 30], constraints=equal(lambda x: x[0] - x[1]), jac=jac).status == FLAT
+
+
+@either_source
+def test_a_large_offset_in_the_variables_loosens_nothing(jac):
+    apart = above(lambda x: x[0] - x[1] - 1)
+    result = minimize(
+        lambda x: np.sum((x - 1.7e9) ** 2), [1.7e9 + 9, 1.7e9], constraints=apart, jac=jac
+    )
+    assert result.fun == pytest.approx(0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize("noisy", ["objective", "constraint", "rounded"])
+def test_noise_limits_the_accuracy_and_no_more(noisy):
+    rng, target = np.random.default_rng(0), np.array([3.0, 0, 4])
+
+    def fun(x):
+        value = np.sum((x - target) ** 2) + 1e-5 * rng.normal() * (noisy == "objective")
+        return round(float(value), 5) if noisy == "rounded" else value
+
+    ball = above(lambda x: 1 - x @ x + 1e-6 * rng.normal() * (noisy == "constraint"))
+    result = minimize(fun, [0.1, 0.5, 0.2], constraints=ball)
+    assert result.success and result.maxcv < 1e-5
+    assert np.sum((result.x - target) ** 2) == pytest.approx(16, abs=1e-4)
 
 
 @pytest.mark.parametrize("size", [5, 12, 30])
