@@ -10,13 +10,19 @@ import math
 import numpy as np
 
 from fastada.inputs.arrays import FloatArray
-from fastada.numerics.scalars import EPS
-from fastada.optimize.constraints.functions import ignores_x
 from fastada.optimize.constraints.lagrangian import LOWER, MULTIPLIERS, UPPER, new_table
 from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.projection import project
 from fastada.optimize.constraints.scaling import Scales, first_scales, later_scales, pulls
 from fastada.optimize.constraints.subproblems import Minimum, minimize_lagrangian, solve_sequential
+from fastada.optimize.constraints.termination import (
+    LEAST_TOL,
+    allowance,
+    do_slopes_cancel,
+    is_feasible,
+    is_on_plateau,
+    reaches,
+)
 from fastada.solvers.status import (
     BAD_START,
     CONVERGED,
@@ -40,17 +46,15 @@ _FIRST_PENALTY, _CONFIRMING_PENALTY, _LAST_PENALTY = 10.0, 1e3, 1e13
 _PROGRESS, _GROWTH = 0.25, 10.0  # A residual must fall to this share, or its penalty grows so.
 #: The residual, in spreads, at which a round has strayed: from any start, and a stationary one.
 _LEASH, _SHORT_LEASH = 1.0, 0.01
-_LEAST_TOL = 1e-14
 _NUDGE, _FAR = 1e-3, 1e3  # In sizes.
 _DOUBTS = STALLED, NOT_SMOOTH, FLAT, NOT_FINITE
-_ZERO = 1e-18  # The share of its spread at which a function has reached a double root.
 
 
 class Search:
     """Moves `problem.point` to the answer, and keeps its `multipliers`."""
 
     def __init__(self, problem: Problem, method: str, tol: float) -> None:
-        self._problem, self._method, self._tol = problem, method, max(tol, _LEAST_TOL)
+        self._problem, self._method, self._tol = problem, method, max(tol, LEAST_TOL)
         problem.point, self.multipliers = problem.start, np.zeros(len(problem.lower))
         self._penalties = np.full(len(problem.lower), _FIRST_PENALTY)
         #: The lowest feasible point so far, and its value.
@@ -80,8 +84,10 @@ class Search:
             # The solver's doubts may come from the penalties, and a new start may end them.
             if status in _DOUBTS and (doubts := doubts + 1) < _PATIENCE:
                 self._penalties[:], self._is_stationary = _FIRST_PENALTY**doubts, False
+            elif status == CONVERGED and is_on_plateau(problem, self._scales, self._tol):
+                return FLAT
             elif status is not None:
-                return FLAT if status == CONVERGED and self._is_on_plateau() else status
+                return status
             is_lost = self._stalls >= _PATIENCE and self._lowest == math.inf
             if is_lost and (status := self._restore_feasibility()):
                 return status
@@ -92,7 +98,7 @@ class Search:
         return self._give_up()
 
     def _take_round(self) -> int | None:
-        """Minimize, and update the multipliers or the penalties. Return a status if that ends it."""
+        """Minimize, and update the multipliers or the penalties. Return a status, if any."""
         self._rescale()
         minimum = self._minimum = self._minimize()
         status = minimum.status
@@ -132,7 +138,7 @@ class Search:
             held = 0.0 * self.multipliers if multipliers is None else multipliers
             problem.point = project(problem, found, self._scales, held)
             self._rescale()
-            if self._is_feasible(problem.point, self._scales):
+            if self._is_feasible(problem.point):
                 is_gain = problem.point.values[0] < lowest - self._allowance()
                 is_tight = self._minimum is not None and self._reaches(self._minimum)
                 if multipliers is not None and (is_gain or is_tight):
@@ -164,7 +170,8 @@ class Search:
         problem = self._problem
         values = abs(problem.start.values.item(0)), abs(problem.point.values.item(0))
         spread = min(self._scales.spreads.item(0), max(values))
-        return minimize_lagrangian(problem, table, x, spread, self._method, self._tol)
+        tol = self._tol if self._is_stationary else self._tol / 10  # Its error adds to the gap.
+        return minimize_lagrangian(problem, table, x, spread, self._method, tol)
 
     def _is_sound(self, minimum: Minimum, table: FloatArray) -> bool:
         """Whether the solver's doubt of a minimum comes from the inequalities alone.
@@ -172,7 +179,8 @@ class Search:
         The curvature jumps at the edge of each, which can look like a kink or a plateau. At a kink
         the solver has searched and found no way down, so it is enough that the slopes cancel.
         """
-        is_optimal = self._is_stationary and self._reaches(minimum) and self._do_slopes_cancel()
+        is_optimal = self._is_stationary and self._reaches(minimum)
+        is_optimal &= do_slopes_cancel(self._problem, self.multipliers, self._scales, self._tol)
         is_slack = (minimum.multipliers == 0.0) & (table[LOWER] < table[UPPER])
         if not is_slack[1:].any() or (is_optimal and minimum.status != FLAT):
             return is_optimal and minimum.status != FLAT
@@ -184,45 +192,19 @@ class Search:
             return is_optimal
         return relaxed.status == CONVERGED
 
-    def _do_slopes_cancel(self) -> bool:
-        """Whether the Lagrangian's gradient (12.34a) is negligible beside the objective's."""
-        problem, sizes = self._problem, self._scales.sizes
-        jacobian = problem.jacobian(problem.point, sizes)
-        unbalanced, _ = problem.split_slopes(problem.point.x, jacobian, self.multipliers)
-        tol = min(math.sqrt(max(self._tol / 10, 100 * problem.precision)), 0.1)
-        return bool(np.linalg.norm(unbalanced * sizes) < tol * self._scales.slopes[0])
-
-    def _is_feasible(self, point: Point, scales: Scales) -> bool:
-        problem = self._problem
-        allowed = problem.feasibility * scales.slopes + _ZERO * scales.spreads
-        is_feasible = bool((problem.violations(point.values) <= allowed).all())
-        if is_feasible and point.values[0] < self._lowest:
+    def _is_feasible(self, point: Point) -> bool:
+        """Test a point near the present one, and keep it if it is the best."""
+        if not is_feasible(self._problem, point, self._scales):
+            return False
+        if point.values[0] < self._lowest:
             self._best, self._lowest = point, point.values.item(0)
-        return is_feasible
+        return True
 
     def _allowance(self) -> float:
-        """Return the error that the value at the point may have."""
-        value, spread = abs(self._problem.point.values.item(0)), self._scales.spreads.item(0)
-        rounding = max(32 * EPS, 3 * self._problem.precision) * (
-            value + self._scales.slopes.item(0)
-        )
-        # The spread alone is too large under an offset in x, and the start after a poor one.
-        zero = min(_ZERO * spread, _LEAST_TOL * abs(self._problem.start.values.item(0)))
-        return self._tol * min(value, spread) + rounding + zero
+        return allowance(self._problem, self._scales, self._tol)
 
     def _reaches(self, minimum: Minimum) -> bool:
-        """Whether the value at the point, which is feasible, is that of the lower bound."""
-        gap, allowance = self._problem.point.values.item(0) - minimum.value, self._allowance()
-        return -allowance - _ZERO * self._scales.spreads.item(0) <= gap <= allowance
-
-    def _is_on_plateau(self) -> bool:
-        """Whether the objective is level all around. Zero is a minimum, and so is a constant."""
-        problem, (x, values) = self._problem, self._problem.point
-        if self._scales.slopes[0] or not values[0]:
-            return False
-        beside = problem.at(inside(x, step_from(self._scales.sizes, 0.1), problem.bounds))
-        is_level = beside.values[0] == values[0] and (beside.x != x).any()
-        return is_level and not ignores_x(problem.caller.objective, x.reshape(problem.caller.shape))
+        return reaches(self._problem, minimum.value, self._scales, self._tol)
 
     def _has_strayed(self, minimum: Minimum, error: float) -> bool:
         """Whether the penalties were too weak to hold the round near the constraints."""
@@ -242,7 +224,7 @@ class Search:
         # Over so short a move, any more than that is noise in the values.
         is_unmoved = (abs(minimum.residuals) <= problem.feasibility * self._scales.slopes).all()
         is_closed = projected.values[0] - minimum.value <= self._allowance() or is_unmoved
-        if not (self._is_feasible(projected, self._scales) and is_closed):
+        if not (self._is_feasible(projected) and is_closed):
             return False
         problem.point = projected
         return True
@@ -270,7 +252,7 @@ class Search:
         problem.iterate(minimum.point)
         self._rescale()
         projected = project(problem, minimum.point, self._scales, none)
-        if not self._is_feasible(projected, self._scales):
+        if not self._is_feasible(projected):
             return WRONG_GRADIENT if minimum.status == WRONG_GRADIENT else INFEASIBLE
         problem.point = projected
         return 0
@@ -280,7 +262,7 @@ class Search:
         problem = self._problem
         self._rescale()
         projected = project(problem, problem.point, self._scales, 0.0 * self.multipliers)
-        is_lost = not self._is_feasible(projected, self._scales) and self._lowest == math.inf
+        is_lost = not self._is_feasible(projected) and self._lowest == math.inf
         if is_lost and (status := self._restore_feasibility()):
             return status
         problem.point = self._best
