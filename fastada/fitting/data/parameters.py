@@ -38,6 +38,12 @@ class Parameters(NamedTuple):
         full[self.free] = values
         return full
 
+    def holding_named(self) -> "Parameters":
+        """Return the same with the named parameters fixed, to search for the others."""
+        arrays = np.broadcast_arrays(self.free, self.lower, self.upper)
+        free, lower, upper = (np.delete(array, self.named) for array in arrays)
+        return Parameters(self.start, free, lower, upper, is_default=True)
+
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 

@@ -11,27 +11,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastada.fitting.data.parameters import Parameters
 from fastada.fitting.data.points import Floats
+from fastada.fitting.many.curves import Curves, correlations
 from fastada.fitting.many.job import Job
 from fastada.fitting.many.looped import problem_of
 from fastada.fitting.many.results import Results, new_results
 from fastada.fitting.many.stack import Chunk, Table
-from fastada.fitting.objectives.losses import POISSON
+from fastada.fitting.problem import Problem
 from fastada.fitting.starts.curve import best_fit
-from fastada.fitting.starts.draws import Flags
-from fastada.fitting.starts.formula import Formula
+from fastada.fitting.starts.natural import natural
 from fastada.fitting.starts.sample import CERTAIN, FEWEST_SPARE, Indices, spread_indices
 from fastada.fitting.starts.search import DOUBT, TIE
-from fastada.fitting.starts.squares import EXACT, HALF_COUNT
+from fastada.fitting.starts.squares import Squares
 from fastada.solvers.levenberg.state import START
 from fastada.solvers.status import BAD_START, CONVERGED, RAISED
-from fastada.tracing import Untraceable
 
 FitRows = Callable[[Job, Results], object]
 
-_CANDIDATES = 16  # Series among which the guide is chosen.
-_POINTS, _BLOCK = 2**21, 2**15  # In the series that are reviewed together, and evaluated at once.
+_CANDIDATES = 16  # Series among which the guide is chosen, and patterns of signs to mirror.
+_POINTS = 2**21  # In the series that are reviewed together.
 _FRUITLESS = 6  # Searches that may gain nothing, beyond one for every two that gain.
 _UNUSUAL = 10.0  # A factor on the cost of the fits that succeeded from p0.
 _GUIDED_EVALUATIONS = 40
@@ -44,7 +42,9 @@ def guided(job: Job) -> Job:
     for row in spread_indices(stack.count, _CANDIDATES).tolist():
         _, y, *_, wanted = stack.host_chunk(row, row + 1)
         with np.errstate(all="ignore"):
-            strength = _patterns(y - np.mean(y[np.isfinite(y)]) if np.isfinite(y).any() else y)[0]
+            strength = correlations(y - np.mean(y[np.isfinite(y)]) if np.isfinite(y).any() else y)[
+                0
+            ]
         if wanted[0] and strength > clearest:
             clearest, guide = strength, row
     start = None if guide is None else _answer(job, guide, True, if_new=True)
@@ -56,7 +56,7 @@ def review(job: Job, results: Results, fit_rows: FitRows, has_start: bool, is_tr
     stack = job.stack
     if has_start and not (np.count_nonzero(results.status) or np.isinf(results.stderr).any()):
         return
-    length, formula = max(_POINTS // stack.points, 1), _formula(job) if is_traced else None
+    length = max(_POINTS // stack.points, 1)
     for first in range(0, stack.count, length):
         own = results.rows(first, stop := min(first + length, stack.count))
         is_open = own.status < (BAD_START if has_start else RAISED)
@@ -64,7 +64,7 @@ def review(job: Job, results: Results, fit_rows: FitRows, has_start: bool, is_tr
             is_open &= (own.status != CONVERGED) | np.isinf(own.stderr).any(axis=1)
         if is_open.any():
             with np.errstate(all="ignore"):
-                part = _Part(job, stack.host_chunk(first, stop), own, fit_rows, formula)
+                part = _Part(job, stack.host_chunk(first, stop), own, fit_rows, is_traced)
                 part.improve(np.flatnonzero(is_open), has_start)
 
 
@@ -72,10 +72,10 @@ class _Part:
     """Some series in host memory, with their results."""
 
     def __init__(
-        self, job: Job, chunk: Chunk, results: Results, fit_rows: FitRows, formula: Formula | None
+        self, job: Job, chunk: Chunk, results: Results, fit_rows: FitRows, is_traced: bool
     ) -> None:
         self._job, self._chunk, self._results = job, chunk, results
-        self._fit_rows, self._formula = fit_rows, formula
+        self._fit_rows, self._curves = fit_rows, Curves(job, chunk, is_traced)
         self._spare = max(job.stack.points - len(job.stack.free), 1)
 
     def improve(self, rows: Indices, has_start: bool) -> None:
@@ -99,9 +99,14 @@ class _Part:
                 is_settled = self._refit(doubtful, start, TIE, _GUIDED_EVALUATIONS) > DOUBT
                 is_settled[is_settled] = self._patterns(doubtful[is_settled]) < CERTAIN
                 misses = 0 if is_settled.mean() > _LEAST_YIELD else misses + 1
-                doubtful, is_guide = doubtful[~is_settled | is_blind], misses < _FRUITLESS
+                doubtful = np.append(doubtful[~is_settled], doubtful[is_settled & is_blind])
+                is_guide = misses < _FRUITLESS
         if not has_start:
-            self._mirror(rows)
+            self._mirror(rows[self._results.success[rows]])
+
+    def _patterns(self, rows: Indices) -> Floats:
+        p = self._results.x[rows]
+        return np.where(self._curves.are_aliases(rows, p), math.inf, self._curves.patterns(rows, p))
 
     def _job_of(self, rows: Indices) -> Job:
         stack = self._job.stack
@@ -116,6 +121,8 @@ class _Part:
         new = new_results((len(rows),), job.stack.size, job.covariance, job.dtype)
         self._fit_rows(job._replace(options=job.options._replace(maxfev=limit)), new)
         gains = np.nan_to_num(self._spare / 2 * np.log(old.fun[rows] / new.fun), nan=math.inf)
+        gains += 2 * DOUBT * self._curves.are_aliases(rows, old.x[rows])
+        gains -= 2 * DOUBT * self._curves.are_aliases(rows, new.x)
         is_rescue = (old.status[rows] != CONVERGED) & np.isfinite(new.stderr).all(axis=1)
         gains[~new.success] = -math.inf
         is_kept = gains > np.where(is_rescue, -DOUBT, margin)
@@ -125,76 +132,45 @@ class _Part:
         return gains
 
     def _mirror(self, rows: Indices) -> None:
-        """Give a parameter whose sign makes no difference, such as a width, a positive one."""
-        x, cov, stack = self._results.x, self._results.cov, self._job.stack
-        for k in stack.free.tolist():
-            found = rows[(x[rows, k] < 0) & (-x[rows, k] <= self._chunk.upper[0, k])]
-            if len(found) and self._is_even(found[:1], k)[0]:  # For most, the sign matters.
-                found = found[self._is_even(found, k)]
-                x[found, k] *= -1
-                if cov.size:
-                    cov[found, k] *= -1
-                    cov[found, :, k] *= -1
+        """Find the `natural` signs of one fit, and try that change on all with the same signs."""
+        x, formula = self._results.x, self._curves.formula
+        is_negative = x[rows] < 0
+        if formula and not formula.is_periodic:
+            is_negative[:, formula.linear] = False
+        kinds = is_negative @ 2.0 ** (np.arange(x.shape[1]) % 52)
+        for kind in np.unique(kinds[kinds > 0])[:_CANDIDATES]:
+            alike = rows[kinds == kind]
+            problem = _problem(self._job_of(alike[:1]), 0, True)
+            old, free = x[alike[0]].astype(np.float64), problem.parameters.free
+            new = old.copy()
+            new[free] = natural(Squares(problem, None, None), old[free], may_reorder=False)
+            if not np.array_equal(old, new):
+                self._reflect(alike, old, new)
 
-    def _is_even(self, rows: Indices, k: int) -> Flags:
-        p = self._results.x[rows]
-        before, p[:, k] = self._values(rows, p), -p[:, k]
-        is_same = np.isclose(self._values(rows, p), before, 1e-14, 0, equal_nan=True)
-        return np.logical_and(is_same.all(axis=1), self._results.success[rows])
-
-    def _patterns(self, rows: Indices) -> Floats:
-        """Measure the pattern in these series' residuals. It is infinite with no answer."""
-        patterns, step = np.empty(len(rows)), max(_BLOCK // self._job.stack.points, 1)
-        kind = self._job.options.loss.kind
-        for at in range(0, len(rows), step):
-            some = rows[at : at + step]
-            x, y, sigma = (array if len(array) == 1 else array[some] for array in self._chunk[:3])
-            values = self._values(some, self._results.x[some])
-            residuals = (y - values) / (np.sqrt(values + HALF_COUNT) if kind == POISSON else sigma)
-            is_exact = np.nansum((y - values) ** 2, axis=1) < EXACT * np.nansum(y * y, axis=1)
-            if x.shape[1] == 1 and (x[..., 1:] < x[..., :-1]).any():
-                residuals = np.take_along_axis(residuals, x[:, 0].argsort(axis=1), axis=1)
-            found = _patterns(np.sign(residuals) if kind > POISSON else residuals)
-            is_known = np.isfinite(values).any(axis=1)
-            patterns[at : at + step] = np.where(
-                is_known, np.where(is_exact, -math.inf, found), math.inf
-            )
-        return patterns
-
-    def _values(self, rows: Indices, p: Floats) -> Floats:
-        """Return the model of each series, given its row of parameters."""
-        stack, x = self._job.stack, self._chunk.x
-        x = x if len(x) == 1 else x[rows]
-        if self._formula:
-            return self._formula.values(x.swapaxes(0, 1), p.T)
-        values = np.full((len(rows), stack.points), math.nan)
-        for k, own in enumerate(p.astype(np.float64)):
-            with suppress(Exception):
-                values[k] = self._job.model(stack.model_x(x[k % len(x)]), *own)
-        return values
+    def _reflect(self, rows: Indices, old: Floats, new: Floats) -> None:
+        """Each of the new parameters is the old one or its negative, plus any half turns."""
+        x, cov, (*_, lower, upper, _) = self._results.x, self._results.cov, self._chunk
+        is_turned = ~np.isclose(abs(new), abs(old), 1e-4, 0)
+        signs = np.where(np.where(is_turned, abs(np.sin(new - old)) > 1e-6, new * old < 0), -1, 1)
+        moved = signs * x[rows] + is_turned * math.pi * np.round((new - signs * old) / math.pi)
+        moved -= is_turned * math.tau * np.round(moved / math.tau)
+        is_inside = ((lower <= moved) & (moved <= upper)).all(axis=1)
+        is_same = is_inside & self._curves.are_same(rows, x[rows], moved)
+        x[rows[is_same]] = moved[is_same]
+        if cov.size:
+            cov[rows[is_same]] *= np.outer(signs, signs)
 
 
-def _formula(job: Job) -> Formula | None:
-    size = job.stack.size
-    with suppress(Untraceable):
-        return Formula(job.trace(), Parameters(np.ones(size), np.arange(size), -math.inf, math.inf))
-    return None
-
-
-def _patterns(residuals: Floats) -> Floats:
-    """Return each row's correlation over one or two points, in its standard deviations."""
-    r = np.where(np.isfinite(residuals), residuals, 0.0)
-    total, near, far = (
-        np.einsum("ij,ij->i", r[:, k:], r[:, : max(r.shape[1] - k, 0)]) for k in range(3)
-    )
-    return np.nan_to_num(np.maximum(abs(near), abs(far)) / total) * math.sqrt(r.shape[1])
+def _problem(job: Job, row: int, is_default: bool) -> Problem:
+    problem = problem_of(job, row)
+    problem.parameters = problem.parameters._replace(is_default=is_default)
+    return problem
 
 
 def _answer(job: Job, row: int, is_default: bool, if_new: bool = False) -> Floats | None:
     """Return all the parameters that `curve_fit` finds for a series, or None if it fails."""
     with suppress(Exception), np.errstate(all="ignore"):  # The batch's own fit reports any error.
-        problem = problem_of(job, row)
-        problem.parameters = problem.parameters._replace(is_default=is_default)
+        problem = _problem(job, row, is_default)
         fit, (start, free, *_) = best_fit(problem, None), problem.parameters
         is_new = not np.array_equal(fit.found.w[START], start[free])
         if fit.found.status == CONVERGED and (is_new or not if_new):

@@ -54,6 +54,7 @@ class Search:
     """An `attempt.Fit`, with its counts of iterations and evaluations on the full data."""
 
     is_noisy = False  # Whether noise was seen in the model's values.
+    has_wandered = False  # Whether the first descent ended at no clear minimum.
     _is_belied = False  # Whether longer steps showed a minimum's errors to be false.
     _fresh: Attempt | None = None  # One that no descent has used yet.
     _probe: Attempt | None = None  # One whose sums need no derivatives.
@@ -151,6 +152,7 @@ class Search:
         best = self._finish(objective, first, watch=True)
         if near is not start and best.status != CONVERGED and self.budget > 0:
             best = self._descend(objective, start)
+        self.has_wandered = not best.is_clear and best.status != LIMIT
         if best.status == BAD_START or not (best.is_clear or self._settings.perseveres):
             return best
         is_suspect = objective.may_be_noisy and (objective.is_rough or _is_troubled(best))

@@ -16,11 +16,19 @@ from fastada.solvers.status import CONVERGED, LIMIT, NOT_SMOOTH
 
 def best_fit(problem: Problem, jac: Model | None) -> Fit:
     """Fit from p0, and search if that fails. Without one, search unless ones are good enough."""
-    if problem.parameters.is_default:
+    parameters = problem.parameters
+    if parameters.named:
+        problem.parameters = parameters.holding_named()
+        others = _Fits(problem, jac).without_start().found.x
+        start = problem.parameters.with_free(others)
+        problem.parameters = parameters._replace(start=start, is_default=False, named=())
+        return best_fit(problem, jac)._replace(searched=True)
+    if parameters.is_default:
         return _Fits(problem, jac).without_start()
     first = problem.fit(jac)
     status = first.found.status
-    if _is_clear(first) or status == NOT_SMOOTH or (status == LIMIT and problem.options.maxfev):
+    is_local = _is_clear(first) and not first.search.has_wandered
+    if is_local or status == NOT_SMOOTH or (status == LIMIT and problem.options.maxfev):
         return first
     return _Fits(problem, jac).rescued(first)
 
@@ -51,9 +59,9 @@ class _Fits(NamedTuple):
             return fit
         # The sample may have missed a narrow feature.
         land = Squares(*self, fit, SMALL)
-        if land.is_explained(fit.found.x, CERTAIN):
+        if land.is_explained(fit.found.x, CERTAIN) and not land.is_faint(fit.found.x):
             return fit
-        land.patience = 2
+        land.patience = 4
         second = self._finish(land, search(land, descend(land, fit.found.x, Best())))
         return _better(land, fit, second, TIE)._replace(searched=True)
 

@@ -24,8 +24,9 @@ class Dice:
         self.rng, self.count, self.x, self.level = rng, count, x, level
         signal = np.where(np.isfinite(signal), signal, 0.0)
         self._signal = signal / (abs(signal).max() or 1.0)
-        power = self._signal[x.order] ** 2
-        self._weights = np.cumsum(power + (power.mean() or 1.0))
+        squares = self._signal[x.order] ** 2  # The fourth powers bring out a narrow feature.
+        shares = (power / (power.mean() or 1.0) for power in (squares, squares * squares))
+        self._weights = np.cumsum(2 + sum(shares))
 
     def chance(self, probability: float) -> Flags:
         return self.rng.random(self.count) < probability
@@ -55,7 +56,7 @@ class Dice:
     def near(self, places: Floats) -> Floats:
         """Draw ranks from a point to twice all the data away, inwards where there is a choice."""
         size = self.x.size
-        steps = self.between(min(max(size / 200, 0.7), size), 2 * size)
+        steps = self.between(max(size / 2000, 0.7), 2 * size)
         return places + np.where((places + steps > size) & (places > steps), -steps, steps)
 
     @cached_property

@@ -37,6 +37,11 @@ def best_maximum(
     settings: FitSettings,
 ) -> FitResult:
     """Fit from the start, and search too if that is the default or leads to no clear maximum."""
+    if parameters.named:
+        start = best_maximum(fit, points, density, parameters.holding_named(), settings).x
+        result = fit(parameters._replace(start=start))
+        result["searched"] = True
+        return result
     first: FitResult | ValueError
     try:
         first = fit(parameters)

@@ -11,37 +11,40 @@ from itertools import combinations
 import numpy as np
 
 from fastada.fitting.data.points import Floats
-from fastada.fitting.starts.draws import Flags
+from fastada.fitting.starts.draws import Dice, Flags
 from fastada.fitting.starts.landscape import Landscape
-from fastada.fitting.starts.sample import spread_indices
 
 _SAME = 1e-6  # Relative to the range of the model's values.
-_POINTS, _LONGEST_TERM = 128, 4
+_POINTS, _LONGEST_TERM, _NUDGE = 64, 4, 1e-3
 
 
 def natural(land: Landscape, free: Floats, may_reorder: bool) -> Floats:
     """Prefer the signs of the start, which by default is positive, and then nearness to it."""
-    points, nonlinear = spread_indices(land.x.size, _POINTS), land.nonlinear
-    if not nonlinear:
+    if not (nonlinear := land.nonlinear):
         return free
-    curve = land.values(free)[points]
-    slack, ones = _SAME * (curve.max() - curve.min()), np.ones(len(points))
+    curve = land.values(free)
+    points = Dice(np.random.default_rng(0), 0, land.x, curve - curve.mean(), 1.0).points(_POINTS)
+    curve, ones = curve[points], np.ones(len(points))
 
-    def are_same(moves: Floats) -> Flags:
+    def are_same(moves: Floats, slack: float = _SAME) -> Flags:
         is_inside = ((land.bounds[:, :1] <= moves) & (moves <= land.bounds[:, 1:])).all(axis=0)
         moves[:, ~is_inside] = free[:, None]
-        return is_inside & (abs(land.project(moves, points, curve, ones)).max(axis=1) <= slack)
+        changes = abs(land.project(moves, points, curve, ones)).max(axis=1)
+        return is_inside & (changes <= slack * (curve.max() - curve.min()))
 
     centres = np.zeros(len(free)) if land.parameters.is_default else land.start
-    turns = np.repeat(free[:, None], len(nonlinear), axis=1)
-    for k, i in enumerate(nonlinear):
-        turn = math.copysign(math.tau, centres[i] - free[i])
-        turns[i, k] += turn * max(round(abs(free[i] - centres[i]) / math.tau), 1)
-    may_turn = not land.formula or land.formula.is_periodic
-    phases = np.array(nonlinear)[are_same(turns)].tolist() if may_turn else []
-    # A width or a rate decides the sign of its amplitude, and an amplitude that of its phase.
+    phases, trading = list[int](), list[int]()
+    if not land.formula or land.formula.is_periodic:
+        inwards = (np.eye(len(free)) * np.copysign(1.0, centres - free))[:, nonlinear]
+        # Where x is whole, a frequency repeats as a phase does. But a nudge to it changes more.
+        is_mild = are_same(free[:, None] + _NUDGE * inwards, 3 * _NUDGE)
+        phases, trading = (
+            np.array(nonlinear)[is_mild & are_same(free[:, None] + turn * inwards)].tolist()
+            for turn in (math.tau, math.pi)
+        )
+    # A width or a rate decides the sign of its amplitude, and that trades with half a turn.
     weights = np.ones(len(free))
-    weights[nonlinear], weights[phases] = 3, 0
+    weights[nonlinear], weights[trading] = 3, 0
 
     def rank(x: Floats) -> tuple[float, ...]:
         distance = np.nansum((x - land.start) ** 2 / (x * x + land.start**2))
@@ -79,4 +82,6 @@ def _moves(free: Floats, land: Landscape, phases: list[int], may_reorder: bool) 
         for k in range(len(nonlinear) - 2 * length + 1):
             both = nonlinear[k : k + 2 * length]
             if free[both[0]] > free[both[length]] or not land.parameters.is_default:
-                yield with_changed(both, free[both[length:] + both[:length]])
+                yield with_changed(both, swapped := free[both[length:] + both[:length]])
+                if (swapped * free[both] < 0).any():
+                    yield with_changed(both, np.copysign(swapped, free[both]))

@@ -15,6 +15,7 @@ Indices = NDArray[np.intp]
 MAX_POINTS = 2048
 FEWEST_SPARE = 16  # With fewer points to spare, residuals cannot show that a fit is wrong.
 _OVERSAMPLING = 4  # Frequencies of a periodogram, for each cycle over the data.
+BETWEEN = 0.0, 0.19, 0.47, 0.73, 1.0  # In gaps. Uneven, so that no frequency hides from them too.
 _MAX_CYCLES = 2**14
 #: Signs of a pattern, in standard deviations. Noise shows them once in 30 and once in 2,000 tests.
 LIKELY, CERTAIN = 1.8, 3.3
@@ -42,6 +43,17 @@ def _taken(points: Points, index: Indices | slice) -> Points:
     sample = points.take(index)
     sample.is_vector = points.is_vector
     return sample
+
+
+def turns_too_often(values: Floats) -> NDArray[np.bool_]:
+    """Is a curve an alias: does it turn more than once from each point to the next?
+
+    The first axis is that of the places `BETWEEN`, and the last that of the points.
+    """
+    steps, reach = np.diff(values, axis=0), np.ptp(np.nan_to_num(values), axis=(0, -1))[..., None]
+    signs = np.sign(steps) * (abs(steps) > 1e-4 * reach)
+    joints = signs[1:] * signs[:-1]  # Three of them cover 0.77 of a gap.
+    return (joints < 0).sum(axis=(0, -1)) > 0.27 * (abs(joints) > 0).sum(axis=(0, -1))
 
 
 class Abscissae:

@@ -106,7 +106,6 @@ def _draw(land: Landscape, dice: Dice, base: Floats | None) -> Floats:
     is_kept = np.zeros(p.shape, bool)
     if base is not None:
         is_kept[:], is_kept[land.nonlinear] = True, ~_some(dice, len(land.nonlinear))
-    is_kept[list(land.parameters.named)] = True
     if land.formula and len(land.formula.expression.nodes) <= MAX_NODES:
         Walk(land.formula, dice, p, is_kept, land.bounds).run()
     else:

@@ -21,6 +21,7 @@ from fastada.fitting.search.host import Search
 from fastada.fitting.starts.formula import Formula
 from fastada.fitting.starts.landscape import Landscape
 from fastada.fitting.starts.sample import (
+    BETWEEN,
     CERTAIN,
     FEWEST_SPARE,
     LIKELY,
@@ -28,6 +29,7 @@ from fastada.fitting.starts.sample import (
     Abscissae,
     Indices,
     sample_of,
+    turns_too_often,
 )
 from fastada.fitting.starts.search import DOUBT
 from fastada.tracing import Untraceable
@@ -35,7 +37,7 @@ from fastada.tracing import Untraceable
 EXACT = 1e-20  # Of the data's sum of squares: any smaller cost is rounding.
 HALF_COUNT = 0.5
 _POOR = 0.1  # A share of the data's variance.
-_BETWEEN = (0.19, 0.47, 0.73)  # Uneven, so that no frequency is hidden from them too.
+_FAINT = 50.0  # In chi-square. A peak on noise alone can gain half as much.
 
 
 class Squares(Landscape):
@@ -130,17 +132,16 @@ class Squares(Landscape):
         left, whole = self.signal(free), self.signal(None)
         return bool(left @ left > _POOR * (whole @ whole)) and not self.x.is_white(left, CERTAIN)
 
+    def is_faint(self, free: Floats) -> bool:
+        """Does this explain hardly more than a constant does?"""
+        left, whole = self.signal(free), self.signal(None)
+        return bool(whole @ whole < left @ left * (1 + _FAINT / self.x.size))
+
     def _is_alias(self, free: Floats) -> bool:
-        """Does the curve turn more than once from each point to the next?"""
-        formula, x, order = self.formula, self.x, self.x.order
-        if len(self._points.x) != 1 or (formula and not formula.is_periodic):
-            return False
-        with suppress(Exception):
-            values = np.array([self._at(x.x + t * x.spacing, free) for t in (0, *_BETWEEN, 1)])
-            steps = np.diff(values[:, order], axis=0)
-            signs = np.sign(steps) * (abs(steps) > 1e-4 * np.ptp(values))
-            pairs = signs[1:] * signs[:-1]  # The three joints cover 0.77 of a gap.
-            return bool(np.count_nonzero(pairs < 0) > 0.27 * np.count_nonzero(pairs))
+        if len(self._points.x) == 1 and (not self.formula or self.formula.is_periodic):
+            with suppress(Exception):
+                values = [self._at(self.x.x + t * self.x.spacing, free) for t in BETWEEN]
+                return bool(turns_too_often(np.array(values)))
         return False
 
     def _at(self, rows: Floats, free: Floats) -> Floats:
