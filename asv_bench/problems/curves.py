@@ -119,6 +119,16 @@ def z_peak(mass, fraction, centre, width, slope):
     return np.log(fraction * peak + (1 - fraction) * background)
 
 
+def z_yields(mass, signal, background, centre, width, slope):
+    count = signal + background
+    return count, np.log(count) + z_peak(mass, signal / count, centre, width, slope)
+
+
+def z_shape(mass, ratio, centre, width, slope):
+    peak = 1 / ((mass - centre) ** 2 + width**2 / 4)
+    return np.log(peak + ratio * np.exp(-slope * (mass - 60)))
+
+
 def z_peak_events(size: int, seed: int = 0) -> np.ndarray:
     """Draw from `z_peak` with the parameters 0.85, 91, 4 and 0.04."""
     rng = np.random.default_rng(seed)

@@ -162,7 +162,7 @@ def fit_traced_or_called(
 def _for_events(density: Density, points: Points | RemotePoints) -> Density:
     """Check the weights and the support against the events, and complete the density."""
     if not (density.is_weighted or density.support):
-        return density._replace(total=points.count) if density.is_extended else density
+        return density._replace(total=points.count)
     assert isinstance(points, Points | Chunked)
     finite, outside, total, squares = add_up(points, partial(_totals, density))
     if finite < points.count:
@@ -261,13 +261,16 @@ def _conclude(
         covariance = _sandwich(best, summed(parameters))
         units = np.nan_to_num(covariance.diagonal() / found.inverse.diagonal(), nan=1.0)
     rank = size if status != CONVERGED or found.is_clear else len(inverse_factor(found)[0])
-    curve = density._replace(logpdf=logpdf).curve()
-    is_unchanged = partial(_is_unchanged, best, traced)
+    model, is_unchanged = (
+        density._replace(logpdf=logpdf).curve(),
+        partial(_is_unchanged, best, traced),
+    )
+    total = 1.0 if density.is_extended else density.total
     solution = Solution(
         parameters,
         found,
         covariance,
-        Curve(curve, data, None, weights, is_unchanged, may_trace=not density.support),
+        Curve(model, data, None, weights, is_unchanged, may_trace=not density.support, total=total),
         partial(fit_tier, points, size, request.settings.method),
         partial(search.under, search.scale),
         None if search.is_noisy else units,

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastada.fitting.data.parameters import Parameters
+from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.hessian import BY_HESSIAN, DISPUTED, SADDLE, NewtonObjective
 from fastada.fitting.objectives.losses import LOG_DENSITY
 from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search
-from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, STALLED
+from fastada.fitting.supports import edges_hold, with_edges
+from fastada.solvers.levenberg.state import X
+from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, NOT_FINITE, STALLED
 
 #: Returns the events' terms summed, in the current tier.
 Summed = Callable[[Parameters], Objective]
@@ -22,6 +25,7 @@ _SMALL_MISFIT, _LARGE_MISFIT = 1.2, 3.0
 # A rise in the cost that means nothing, a seventieth of a standard error.
 _LEVEL = 1e-4
 _SMALL_RISE = 0.01
+_CONFIRMED = 0.25  # A fall in the cost, over 0.7 standard errors.
 
 
 class Maximum(NamedTuple):
@@ -37,7 +41,35 @@ class Maximum(NamedTuple):
         return "hessian" if int(self.found.run.note) & BY_HESSIAN else "scores"
 
 
+class _LikelihoodSearch(Search):
+    def _settle(self, wide: Objective, found: Descent, x: Floats) -> Descent | None:
+        """Stay at a point that wide steps confirm. Off a curved valley, the scores mislead."""
+        if found.distance < _CONFIRMED:
+            found.w[X] = x
+            return found
+        return super()._settle(wide, found, x)
+
+
 def maximise(
+    summed: Summed, parameters: Parameters, settings: FitSettings, may_kink: bool
+) -> Maximum:
+    """Where the search is stopped by the edge of a density's support, go on with a bound there."""
+    first = best = _within_bounds(summed, parameters, settings, may_kink)
+    for _ in parameters.free:
+        is_stopped = best.status in (STALLED, NOT_FINITE) or (
+            best.status == LIMIT and not settings.maxfev
+        )
+        if not (is_stopped and (bounded := with_edges(best.search, best.found, best.parameters))):
+            break
+        search, best = best.search, _within_bounds(summed, bounded, settings, may_kink)
+        best.search.nfev += search.nfev
+        best.search.nit += search.nit
+    if best is first or best.status != CONVERGED:
+        return first
+    return best if edges_hold(best.search, best.found, parameters) else first
+
+
+def _within_bounds(
     summed: Summed, parameters: Parameters, settings: FitSettings, may_kink: bool
 ) -> Maximum:
     search = newton_search(summed, parameters, settings)
@@ -62,7 +94,7 @@ def newton_search(
     def under(_: Loss) -> Objective:
         return NewtonObjective(summed(parameters), len(parameters.free), scores_only)
 
-    return Search(under, Loss(LOG_DENSITY), parameters, settings)
+    return _LikelihoodSearch(under, Loss(LOG_DENSITY), parameters, settings)
 
 
 def _by_scores(search: Search, first: Search, found: Descent, misfit: float) -> Descent | None:
@@ -93,13 +125,12 @@ def _recedes(search: Search, found: Descent, parameters: Parameters) -> bool:
     The parameters that are lost in their errors then cost something to undo, and nothing to extend.
     """
     travel, variances = found.x - parameters.start[parameters.free], found.inverse.diagonal()
-    is_lost = ~(variances < 10 * travel * travel)
-    if not np.count_nonzero(travel := travel * is_lost):
+    # Some may be lost only because they started near their answers; or they started far out.
+    lost, is_vague = travel * ~(variances < 10 * travel * travel), ~(variances < found.x * found.x)
+    if not (np.count_nonzero(lost) or np.count_nonzero(is_vague)):
         return False
-    # Some may be lost only because they started near their answers.
-    vaguest = travel * ~(variances < found.x * found.x)
     level = max(found.run.noise, _LEVEL)
-    for move in [travel] if np.array_equal(travel, vaguest) else [travel, vaguest]:
+    for move in np.unique([lost, lost * is_vague, 0.999 * found.x * is_vague], axis=0):
         onward = found.x + move
         is_open = np.all((parameters.lower <= onward) & (onward <= parameters.upper))
         is_level = move.any() and is_open and search.value_at(onward) <= found.value + level

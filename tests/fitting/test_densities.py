@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from asv_bench.problems.curves import log_normal, z_peak, z_peak_events
+from asv_bench.problems.curves import log_normal, z_peak_events, z_yields
 from fastada import fit_likelihood
 from fastada.fitting.objectives.quadrature import Quadrature
 from tests.fitting.hidden import hidden
@@ -26,11 +26,6 @@ def bell(x, mean, width):
 
 def counted(x, count, mean, width):
     return count, np.log(count) + log_normal(x, mean, width)
-
-
-def z_yields(mass, signal, background, centre, width, slope):
-    count = signal + background
-    return count, np.log(count) + z_peak(mass, signal / count, centre, width, slope)
 
 
 def assert_same(result, expected, tolerance=1e-3):

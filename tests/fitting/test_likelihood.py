@@ -170,6 +170,7 @@ def test_a_maximum_at_infinity_is_no_success():
     separable = fit_likelihood(logistic, np.array([x, x > 0.1]), [1, 0])
     no_counts = fit_likelihood(lambda k, log_mean: k * log_mean - np.exp(log_mean), 0 * x, [0])
     assert separable.status == no_counts.status == 6
+    assert not fit_likelihood(logistic, np.array([x, x > 0.1]), separable.x).success
 
 
 def test_a_negated_density_is_no_success():
@@ -264,3 +265,22 @@ def test_events_in_rows(logpdf):
     for rows in frame.to_numpy(), frame.to_numpy().tolist():
         with pytest.raises(ValueError, match="transpose"):
             fit_likelihood(lambda d, a, s: logpdf(d[1], a * d[0], s), rows)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, hidden])
+def test_a_maximum_at_the_edge_of_the_support_needs_no_bound(wrap):
+    events = 3 + np.random.default_rng(0).exponential(2, 100)
+    first, scale = events.min(), events.mean() - events.min()
+    result = fit_likelihood(wrap(stats.expon.logpdf), events, [1, 1])
+    np.testing.assert_allclose(result.x, [first, scale], 1e-7)
+    assert result.at_bound.tolist() == [True, False]
+    assert result.stderr[1] == pytest.approx(scale / 10, rel=1e-3)
+    np.testing.assert_allclose(result.interval(0), [first - scale * np.expm1(0.005), first], 1e-5)
+    box = wrap(lambda x, low, high: np.log(((low < x) & (x < high)) / (high - low)))
+    np.testing.assert_allclose(fit_likelihood(box, events, [0, 30]).x, [first, events.max()], 1e-12)
+
+
+def test_an_edge_that_is_a_pole_or_has_two_parameters_is_no_success():
+    events = 2 + np.random.default_rng(0).gamma(0.6, 2, 100)
+    assert not fit_likelihood(stats.gamma.logpdf, events, [0.8, 1, 1]).success
+    assert not fit_likelihood(stats.uniform.logpdf, events, [0, 30]).success

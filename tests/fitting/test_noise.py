@@ -215,3 +215,19 @@ def test_a_trial_at_which_a_solver_gives_up_is_stepped_back_from():
     popt = curve_fit(model, T, 5 * np.exp(-0.3 * T), [1, 1.5], epsfcn=1e-16)[0]
     assert min(trials) <= 0.1
     np.testing.assert_allclose(popt, [5, 0.3], 1e-6)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_likelihood_on_an_ode_whose_valley_is_curved(seed):
+    def logpdf(data, *p):
+        return -0.5 * ((data[1] - prey(data[0], *p, rtol=1e-4)) / 0.3) ** 2
+
+    def prey(t, *p, rtol=1e-8):
+        return populations(t, *p, rtol=rtol)[: len(t)]
+
+    t = np.linspace(0, 15, 80)
+    y = prey(t, *TRUTH) + np.random.default_rng(seed).normal(0, 0.3, 80)
+    expected, covariance = optimize.curve_fit(prey, t, y, TRUTH, 0.3, True, epsfcn=1e-10)
+    result, errors = fit_likelihood(logpdf, np.array([t, y]), P0), np.sqrt(covariance.diagonal())
+    np.testing.assert_allclose((result.x - expected) / errors, 0, atol=0.5)
+    np.testing.assert_allclose(result.stderr, errors, 0.2)

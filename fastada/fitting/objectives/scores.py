@@ -31,6 +31,9 @@ from fastada.solvers.levenberg.state import (
 _LOWER, _UPPER, _NEXT, _CENTRE, _STEP, _ABOVE, _BELOW, _IS_IDLE, _BENDS = range(9)
 _MAX_RESCALINGS = 12
 _ROUNDING = 20.0  # In units of the values' precision.
+# The most that the events' squared second differences may be, beside their squared first ones.
+# A quarter of that ratio is what a curved valley adds to the Hessian.
+_STRAIGHT = 0.3
 _HUGE = 1e4  # For a log-density, as far from the maximum.
 
 
@@ -65,16 +68,22 @@ class DifferencedLikelihood(Objective):
         if not sums[VALUE] <= runs["ceiling"].item():
             return sums
         centre, values, changes, bends = straddled(logpdf, p, values, steps, 2)
-        second = np.diag(-bends.sum(axis=1))
+        products, second = changes @ changes.T, np.diag(-bends.sum(axis=1))
+        # Long steps leave a curved valley, and the cost then rises as their fourth power. First
+        # differences hardly feel that, so the Hessian is withheld and the scores serve instead.
+        limits = _STRAIGHT * products.diagonal()
+        is_straight = bool(np.all(np.sum(bends * bends, axis=1) < limits))
         for j, i in combinations(range(n), 2):
-            both = steps[i] + steps[j]
-            bend = np.sum(values - logpdf(centre + both)) + np.sum(values - logpdf(centre - both))
-            second[i, j] = second[j, i] = (bend - second[i, i] - second[j, j]) / 2
-        inverse, products, lower = np.linalg.inv(steps), changes @ changes.T, np.tril_indices(n)
-        hessian = inverse @ second @ inverse.T
-        sums[GRADIENT : GRADIENT + n] = hessian @ (p - centre) - inverse @ changes.sum(axis=1)
+            if is_straight:
+                both = steps[i] + steps[j]
+                bend = (values - logpdf(centre + both)) + (values - logpdf(centre - both))
+                second[i, j] = second[j, i] = (bend.sum() - second[i, i] - second[j, j]) / 2
+                is_straight = bend @ bend < 2 * (limits[i] + limits[j])
+        inverse, lower = np.linalg.inv(steps), np.tril_indices(n)
+        curvature = inverse @ (second if is_straight else products) @ inverse.T
+        sums[GRADIENT : GRADIENT + n] = curvature @ (p - centre) - inverse @ changes.sum(axis=1)
         sums[GRADIENT + n : equations_size(n)] = (inverse @ products @ inverse.T)[lower]
-        sums[second_at(n, 0, 0) :] = hessian[lower]
+        sums[second_at(n, 0, 0) :] = curvature[lower] if is_straight else math.nan
         return sums
 
     def over_points(self, function: Callable[[CalledModel], Floats]) -> Floats:

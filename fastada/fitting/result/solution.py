@@ -33,6 +33,7 @@ class Curve(NamedTuple):
     #: The variance of a point whose sigma is 1, or None for counts.
     scatter: float | None = None
     may_trace: bool = True
+    total: float = 1.0  # The factor from a density to events.
 
 
 class Solution(NamedTuple):
