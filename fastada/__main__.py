@@ -97,7 +97,7 @@ def _least_squares() -> None:
 
 
 def _fit_likelihood() -> None:
-    fastada.fit_likelihood(lambda x, k: np.log(k) - k * x, _X, [1.0])
+    fastada.fit_likelihood(lambda x, k: np.log(k) - k * x, _X, [1.0]).interval(0)
     fastada.fit_likelihood(lambda x, m: np.array([-math.cosh(t - m) for t in x]), _X, [1.0])
 
 

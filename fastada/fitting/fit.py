@@ -79,7 +79,7 @@ def fit(
     """
     copied, options = Snapshot(), read_options(method, loss, f_scale, dict(kwargs))
     form = Form(f, copied(xdata), copied(ydata), copied(sigma))
-    conclude = partial(_conclude, form, jac if callable(jac) else None)
+    conclude = partial(_conclude, form, jac if callable(jac) else None, copied.is_complete)
     result = solve_curve(
         conclude, form, p0, absolute_sigma, bounds, method, jac, nan_policy, fixed, options
     )
@@ -88,7 +88,9 @@ def fit(
     return repeatable(result, partial(fit, *form[:3], **kwargs) if copied.is_complete else None)
 
 
-def _conclude(form: Form, jac: Model | None, problem: Problem, fit: Fit) -> FitResult:
+def _conclude(
+    form: Form, jac: Model | None, is_copy: bool, problem: Problem, fit: Fit
+) -> FitResult:
     search, found, parameters = fit.search, fit.found, problem.parameters
     size, count, kind = len(found.x), problem.points.count, problem.options.loss.kind
     success = found.status == CONVERGED
@@ -112,6 +114,7 @@ def _conclude(form: Form, jac: Model | None, problem: Problem, fit: Fit) -> FitR
         None if kind > POISSON or search.is_noisy else np.full(size, scatter),
         freedom,
         search.is_noisy,
+        is_copy and isinstance(search.objective, TracedObjective),
     )
     return new_result(
         all_names(form.f, len(parameters.start)),

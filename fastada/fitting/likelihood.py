@@ -55,6 +55,7 @@ class Request(NamedTuple):
     settings: FitSettings
     nan_policy: str | None
     given: tuple[Model, Any, Any]  # logpdf, the data and the weights, as the user has them.
+    is_copy: bool
 
 
 def fit_likelihood(
@@ -127,7 +128,9 @@ def fit_likelihood(
         )
         events = events if weights is None else with_weights(events, given[2])
     fit = LAZY.form_of(fit_events) if is_lazy(events) else fit_events
-    result = fit(Request(density, parameters, settings, nan_policy, given), events)
+    result = fit(
+        Request(density, parameters, settings, nan_policy, given, copied.is_complete), events
+    )
     refit = partial(fit_likelihood, *given[:2], method=method, nan_policy=nan_policy)
     refit = partial(refit, weights=given[2], support=density.support, extended=extended)
     return repeatable(result, refit if copied.is_complete else None)
@@ -275,6 +278,7 @@ def _conclude(
         partial(search.under, search.scale),
         None if search.is_noisy else units,
         is_noisy=search.is_noisy,
+        is_frozen=request.is_copy and traced is not None,
     )
     return new_result(
         all_names(logpdf, len(parameters.start)),

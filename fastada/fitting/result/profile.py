@@ -3,18 +3,23 @@
 A parameter is held ever further from its estimate while the others are fitted, until the cost has
 risen by half the squared quantile. The root of twice the rise is nearly linear in the distance
 (Bates and Watts's profile t), so the secant method needs two or three fits to either side.
+Most limits need none of that: `newton` finds them first.
 """
 
 import math
 import warnings
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeWarning
 
 from fastada.fitting.data.points import Floats
+from fastada.fitting.result import newton
 from fastada.fitting.result.solution import CHANGED, Solution
 from fastada.fitting.search.attempt import Attempt
+from fastada.fitting.search.host import Search
 from fastada.solvers.levenberg.state import LOWER, TRIAL, UPPER, X
 from fastada.solvers.status import BAD_START, CONVERGED
 
@@ -35,33 +40,47 @@ class _Point(NamedTuple):
 def interval(solution: Solution, i: int, level: float) -> tuple[float, float]:
     """Return the limits of free parameter i."""
     quantile, w = solution.quantile(level), solution.found.w
-    at, error = w.item(X, i), math.sqrt(solution.covariance[i, i])
-    if solution.units is None or not 0 < solution.units[i] * quantile < math.inf:
-        reach = quantile * error
+    if solution.units is None or not 0 < solution.units.item(i) * quantile < math.inf:
+        at, reach = w.item(X, i), quantile * math.sqrt(solution.covariance[i, i])
         return max(at - reach, w.item(LOWER, i)), min(at + reach, w.item(UPPER, i))
 
-    def limits() -> tuple[float, float, float]:
-        with np.errstate(all="ignore"):
-            profile = _Profile(solution, i)
-            return profile.limit(-1, quantile), profile.limit(1, quantile), profile.lowest
-
-    lower, upper, lowest = solution.tier().run(limits)
+    lower, upper, lowest = solution.tier().run(partial(_limits, solution, i, quantile))
     if lowest < -_LOWER_MINIMUM:
         message = "The profile passes through a better fit than this one: fit again from within"
         warnings.warn(f"{message} ({lower:g}, {upper:g})", OptimizeWarning, stacklevel=3)
     return lower, upper
 
 
-class _Profile:
-    def __init__(self, solution: Solution, i: int) -> None:
-        assert solution.units is not None
-        found, run = solution.found, solution.found.run
-        self._search, self._i, self._unit = solution.search(), i, float(solution.units[i])
-        self._attempt = Attempt(found.attempt.runs.copy(), found.w.copy())
-        self._x, self._least, self.lowest = found.x, self._search.value_at(found.x), 0.0
-        slack = 1e-3 * self._unit + 2 * run.decrement + 10 * run.noise
-        if not abs(self._least - found.value) <= slack:
+@np.errstate(all="ignore")
+def _limits(solution: Solution, i: int, quantile: float) -> tuple[float, float, float]:
+    """Return also twice the lowest rise that was met."""
+    assert solution.units is not None
+    search, found, unit = solution.search(), solution.found, solution.units.item(i)
+    run, lower, upper = found.run, math.nan, math.nan
+    least = run.value - run.decrement
+    if not (solution.is_frozen and run.decrement < _SHORTEST * unit):
+        least = search.value_at(found.x)
+        if not abs(least - run.value) <= 1e-3 * unit + 2 * run.decrement + 10 * run.noise:
             raise RuntimeError(CHANGED)
+    if found.is_clear:
+        with suppress(ArithmeticError, ValueError, AssertionError):  # The model refused a step.
+            lower, upper = newton.limits(search.objective, found, i, least, unit * quantile**2 / 2)
+    if lower < upper:
+        return lower, upper, 0.0
+    profile = _Profile(solution, search, i, least, unit)
+    lower = profile.limit(-1, quantile) if math.isnan(lower) else lower
+    upper = profile.limit(1, quantile) if math.isnan(upper) else upper
+    return lower, upper, profile.lowest
+
+
+class _Profile:
+    def __init__(
+        self, solution: Solution, search: Search, i: int, least: float, unit: float
+    ) -> None:
+        self._search, self._i, self._least, self._unit = search, i, least, unit
+        found = solution.found
+        self._attempt = Attempt(found.attempt.runs.copy(), found.w.copy())
+        self._x, self.lowest = found.x, 0.0
         variance, self._at = solution.covariance.item(i, i), found.w.item(X, i)
         if variance < math.inf:
             self._error, self._tangent = math.sqrt(variance), found.inverse[i] / found.inverse[i, i]

@@ -50,6 +50,7 @@ class Solution(NamedTuple):
     #: The degrees of freedom of the errors. They are infinite unless the scatter was estimated.
     freedom: float = math.inf
     is_noisy: bool = False
+    is_frozen: bool = False  # Whether the cost is a graph on copies, which nothing can change.
 
     def quantile(self, level: float) -> float:
         """Return the standard errors to either side that hold this probability."""
