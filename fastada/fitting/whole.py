@@ -23,6 +23,7 @@ from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
 Found = tuple[Search, Descent]
+_FEW_POINTS = 2**12  # With more, a wasted trace is little beside the fit.
 _LEAST_MOVE = 1e-6  # Relative. Any less from the point of the trace could hide a frozen parameter.
 
 
@@ -45,7 +46,8 @@ class WholeFit:
 
     def recall(self) -> Found | None:
         """Fit the record of an earlier call, or return None if the model needs a new one."""
-        if not (recorded := recalled(self._model, self._x, self._parameters)):
+        is_small = self._data.points.size <= _FEW_POINTS
+        if not (recorded := recalled(self._model, self._x, self._parameters, is_small)):
             return None
         replay = Replay(recorded, self._loss)
         try:

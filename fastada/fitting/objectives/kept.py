@@ -50,33 +50,45 @@ def _put(table: dict[int, T], model: Model, value: T) -> None:
 
 
 def is_kept(model: Model) -> bool:
-    return id(code_of(model)) in _KEPT
+    """Whether `recalled` could have anything to say."""
+    return (key := id(code_of(model))) in _KEPT or key in _WASTED
 
 
-def recalled(model: Model, x: Any, parameters: Parameters) -> RecordedModel | None:
-    """Return the model's record, if it still stands. It is kept again once it is confirmed."""
+def recalled(model: Model, x: Any, parameters: Parameters, is_small: bool) -> RecordedModel | None:
+    """Return the model's record, if it still stands. It is kept again once it is confirmed.
+
+    Raises `Untraceable` if this fit is not to be traced, as so many traces have been wasted.
+    """
     key = id(code_of(model))
-    kept, (count, _) = _KEPT.pop(key, None), _WASTED.pop(key, (0, ""))
-    if kept is None or _stands(kept, model, x, parameters):
-        return kept and kept.recorded
-    recording, passes = kept.recorded.recording, 1 + len(parameters.free)
-    is_tiny = len(recording.program.steps) <= _TINY_STEPS and type(x) is np.ndarray
-    if is_tiny and recording.record.size * passes <= _TINY_WORK:
-        reason = "changes from fit to fit, and is too small to repay a trace"
-        _put(_WASTED, model, (count + 1, str(kept.recorded.doubt(reason))))
+    kept, (count, reason) = _KEPT.pop(key, None), _WASTED.pop(key, (0, ""))
+    if kept:
+        if _stands(kept, model, x, parameters):
+            return kept.recorded
+        if not _is_tiny(kept.recorded, x):
+            return None
+        count += 1
+        reason = str(kept.recorded.doubt("changes from fit to fit, and is too small to trace"))
+    is_skipped = is_small and count > _PATIENCE and count % _PATIENCE != 0
+    _put(_WASTED, model, (count + is_skipped, reason))
+    if is_skipped:
+        raise Untraceable(reason)
     return None
 
 
+def _is_tiny(recorded: RecordedModel, x: Any) -> bool:
+    """Any x but an array, such as a DataFrame, makes each call slow."""
+    recording, passes = recorded.recording, 1 + len(recorded.free)
+    is_short = len(recording.program.steps) <= _TINY_STEPS and type(x) is np.ndarray
+    return is_short and recording.record.size * passes <= _TINY_WORK
+
+
 def newly_recorded(model: Model, x: Any, parameters: Parameters) -> RecordedModel:
-    """Trace the model, unless that keeps being wasted. Raises `Untraceable`."""
-    count, reason = _WASTED.get(id(code_of(model)), (0, ""))
-    if count < _PATIENCE or not count % _PATIENCE:
-        try:
-            return RecordedModel(model, x, parameters.start, parameters.free)
-        except Untraceable as refusal:
-            reason = str(refusal)
-    _put(_WASTED, model, (count + 1, reason))
-    raise Untraceable(reason)
+    """Trace the model, and count a refusal."""
+    try:
+        return RecordedModel(model, x, parameters.start, parameters.free)
+    except Untraceable as refusal:
+        _put(_WASTED, model, (_WASTED.get(id(code_of(model)), (0,))[0] + 1, str(refusal)))
+        raise
 
 
 def _stands(kept: _Kept, model: Model, x: Any, parameters: Parameters) -> bool:

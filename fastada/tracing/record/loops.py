@@ -70,6 +70,14 @@ def total(terms: Floats, count: int) -> float:
     return result
 
 
+@marked(inline=True)
+def has_nonzero(values: Floats, count: int) -> bool:
+    found = False
+    for i in range(count):  # It vectorises, which an early return would not.
+        found |= values[i] != 0.0
+    return found
+
+
 def links(a: Floats, a_varies: bool, b: Floats, b_varies: bool, count: int, out: Floats) -> None:
     """Multiply links of the chain rule. A factor that does not vary is its first element."""
     first_a, first_b = a[0], b[0]
@@ -151,10 +159,10 @@ def add_product(m: int, k: int, n: int, left: Strided, right: Strided, result: S
 def _add_correlation(k: int, n: int, weights: Floats, signal: Floats, out: Floats) -> None:
     """Eight weights at once, and only where they meet more than the zeros at the signal's ends."""
     low, high = 0, k + n - 1
-    while low < high and signal[unsigned(low)] == 0.0:
-        low += 1
-    while low < high and signal[unsigned(high - 1)] == 0.0:
-        high -= 1
+    while low + 8 <= high and not has_nonzero(signal[low:], 8):
+        low += 8
+    while low + 8 <= high and not has_nonzero(signal[high - 8 :], 8):
+        high -= 8
     for p in range(0, k - 7, 8):
         first = max(low - p - 7, 0) // 8 * 8  # Whole vectors are faster than their remnants.
         w, s, row = weights[p:], signal[p + first :], out[first:]
@@ -211,6 +219,7 @@ NUMPY_FORMS: dict[str, Function] = {
     "gather": _gather,
     "scatter": _scatter,
     "links": _links,
+    "has_nonzero": lambda values, count: values[:count].any(),
     "add_links": _add_links,
     "add_product": _add_product,
     "total": lambda terms, count: terms[:count].sum(),

@@ -14,7 +14,7 @@ from fastada.tracing.record.steps import BLOCK, ONCE, SUMMED, WHOLE, Walk
 #: What a number depends on: nothing; the inputs, but with no slope; the variables.
 CONSTANT, DATA, ACTIVE = range(3)
 
-KINKED = "absolute", "select", "less", "less_equal", "seam", "equal"
+KINKED = "absolute", "floor", "select", "less", "less_equal", "seam", "equal"
 #: An operand's role is its level, plus `VARIES` if it has a value for each element.
 VARIES = 4
 Roles = tuple[int, ...]

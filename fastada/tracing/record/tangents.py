@@ -16,6 +16,7 @@ from fastada.tracing.record.loops import (
     add_links,
     clear,
     gather,
+    has_nonzero,
     total,
     unsigned,
 )
@@ -129,7 +130,7 @@ def _push_step(frame: Frame, kind: int, out: int, a: int, b: int, c: int) -> Non
             tangents[out + i] = tangents[place_of(details, a, values[c + i])]
     elif kind == FOURIER:
         copy(2 * b, tangents[a:], tangents[out:])
-        if _moves(tangents, (tangents, a, 0, 1), 1, 2 * b):
+        if has_nonzero(tangents[a:], 2 * b):
             fourier(tangents[out:], b, values[c:], 1.0, frame[5])
     elif kind == RUNNING_SUM:
         copy(b * c, tangents[a:], tangents[out:])
@@ -145,7 +146,4 @@ def _moves(tangents: Floats, matrix: Strided, rows: int, columns: int) -> bool:
     """Whether any tangent in the span of a matrix is nonzero. Most directions miss most steps."""
     _, start, down, across = matrix
     low = start + min(down * (rows - 1), 0) + min(across * (columns - 1), 0)
-    for i in range(low, low + abs(down) * (rows - 1) + abs(across) * (columns - 1) + 1):
-        if tangents[unsigned(i)] != 0.0:
-            return True
-    return False
+    return has_nonzero(tangents[low:], abs(down) * (rows - 1) + abs(across) * (columns - 1) + 1)
