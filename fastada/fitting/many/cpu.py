@@ -18,7 +18,6 @@ from fastada.fitting.objectives.recorded import took_another_branch
 from fastada.fitting.objectives.traced import Workload
 from fastada.fitting.search.kernels import control
 from fastada.solvers.levenberg.state import equations_size, work_rows
-from fastada.solvers.status import BAD_START
 from fastada.tracing import Trace
 
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 2**17, 2**13  # In points.
@@ -53,8 +52,7 @@ def fit_recorded(job: Job, results: Results, progress: Progress) -> NDArray[np.i
             raise model.recorded.other_branch()
     _fit_all(job.stack, fit_ranges, progress)
     model.confirm_answers(results)
-    unstarted = np.flatnonzero(results.status == BAD_START)
-    results.status[model.with_gaps_in_x(unstarted)] = NO_DERIVATIVES
+    model.leave_gaps_in_x(results)
     return results.status
 
 

@@ -5,16 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastada.fitting.data.observations import read_observations
 from fastada.fitting.data.points import Floats, clean, is_finite
 from fastada.fitting.many.job import Job
-from fastada.fitting.many.results import Results
+from fastada.fitting.many.results import NO_DERIVATIVES, Results
+from fastada.fitting.many.screening import inspect_limits
 from fastada.fitting.many.stack import Chunk, Stack
 from fastada.fitting.objectives.recorded import RecordedModel, Replay
 from fastada.fitting.objectives.stored import has_lone_step
-from fastada.solvers.status import CONVERGED
+from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
 _CONFIRMED = 8
@@ -67,10 +67,13 @@ class RecordedSeries:
         for row in rows[:: max(-(-len(rows) // _CONFIRMED), 1)].tolist():
             self._confirm(row, clean(results.x[row]))
 
-    def with_gaps_in_x(self, rows: NDArray[np.intp]) -> list[int]:
-        """Return those of the fits whose x is shorter than the record's."""
+    def leave_gaps_in_x(self, results: Results) -> None:
+        """Mark for the loop the fits that could not start because their x is too short."""
         stack = self._job.stack
-        return [] if self._x else [k for k in rows if stack.x_of(k).shape[1] < stack.points]
+        for row in () if self._x else np.flatnonzero(results.status == BAD_START).tolist():
+            x, _, _, start, lower, upper, _ = stack.host_chunk(row, row + 1)
+            if not is_finite(x) and inspect_limits((start[0], lower[0], upper[0]), stack.free)[1]:
+                results.status[row] = NO_DERIVATIVES
 
     def job(self, points: int, compiled: bool = False) -> tuple[Any, ...]:
         return self.recorded.job(self._job.options.loss)
@@ -92,6 +95,9 @@ class _Numbered(Stack):
         if self.tables.x.is_shared or not chunk.x.size:
             return numbered
         own = chunk.x.reshape(stop - first, -1)
+        if not is_finite(own):  # The screening must still see these.
+            totals = chunk.x.sum(axis=1, keepdims=True)
+            numbered = chunk._replace(x=np.where(np.isfinite(totals), numbered.x, totals))
 
         def longer(rows: Floats, more: Floats | float) -> Floats:
             count = len(rows) if isinstance(more, float) else len(more)

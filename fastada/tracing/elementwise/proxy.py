@@ -350,7 +350,7 @@ def _nan_to_num(
     graph: Graph, x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     ends = (_HUGE if posinf is None else posinf), (-_HUGE if neginf is None else neginf)
-    result = x.copy() if copy else x
+    result = +x if copy else x
     result[...] = _select(graph, [x == np.inf, x == -np.inf, x == x], [*ends, x], nan)
     return result
 

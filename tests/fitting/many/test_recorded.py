@@ -103,6 +103,15 @@ def test_each_series_may_have_its_own_x(shared):
     assert_allclose(result.stderr, expected.stderr, 1e-3)
 
 
+def test_faults_in_one_series_own_x():
+    x = T * np.linspace(1, 2, 5)[:, None]
+    y, p0 = np.array([lifetime(t, 100, 2, 3) for t in x]), np.tile([90, 1.5, 2], (5, 1))
+    x[0, -1], x[1, 3], x[2, -1], p0[2, 0] = np.nan, np.inf, np.nan, -1
+    for policy, statuses in (None, [12, 12, 12, 0, 0]), ("omit", [0, 12, 8, 0, 0]):
+        result = curve_fit_many(lifetime, x, y, p0, bounds=(0, np.inf), nan_policy=policy)
+        assert result.status.tolist() == statuses and result.reason is None
+
+
 def test_shared_parameters_of_a_convolution_on_dask_chunks():
     da = pytest.importorskip("dask.array")
     y = lifetime(T, 100, 2, 3) + np.random.default_rng(0).normal(0, 1, (40, len(T)))

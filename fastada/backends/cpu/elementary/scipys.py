@@ -46,11 +46,14 @@ def define_symbols(names: frozenset[str]) -> None:
     prototype = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     signature_of = prototype(("PyCapsule_GetName", ctypes.pythonapi))
     # A function of several types is exported once for each, under a numbered name.
+    exports = {}
     for exported, capsule in cython_special.__pyx_capi__.items():
         name = re.sub(r"^__pyx_fuse_[\d_]+", "", exported)
         if name in names and re.match(rb"double \((double, )+int", signature_of(capsule)):
-            address = get_cython_function_address(cython_special.__name__, exported)
-            binding.add_symbol(_symbol(name), address)
+            exports[name] = exported
+    for name in names:  # A missing one must raise here, as the linker would abort.
+        address = get_cython_function_address(cython_special.__name__, exports[name])
+        binding.add_symbol(_symbol(name), address)
 
 
 def _symbol(name: str) -> str:
