@@ -44,7 +44,12 @@ def relative_noise(
 
 
 def forward_differences(
-    fun: Vector, x: FloatArray, values: FloatArray, steps: FloatArray, bounds: Box, jump: float
+    fun: Vector,
+    x: FloatArray,
+    values: FloatArray,
+    steps: FloatArray,
+    bounds: Box,
+    jump: float = math.inf,
 ) -> FloatArray:
     """Return the Jacobian (Nocedal and Wright, 8.1).
 
@@ -52,12 +57,12 @@ def forward_differences(
     than `jump` in the first value.
     """
     ahead, behind = (x + steps).clip(*bounds), (x - steps).clip(*bounds)
-    sides = np.where(ahead - x >= (x - behind) / 2, [ahead, behind], [behind, ahead])
+    sides = np.where(abs(ahead - x) >= abs(x - behind) / 2, [ahead, behind], [behind, ahead])
     columns, moved = np.zeros((len(x), len(values))), x.copy()
     for i, (centre, *targets) in enumerate(zip(x.tolist(), *sides.tolist(), strict=True)):
         least = math.nan
         for target in targets:
-            if target != centre and not least <= jump:
+            if target != centre and not least < jump:
                 moved[i] = target
                 changes = fun(moved) - values
                 size = abs(changes[0]) if math.isfinite(changes.sum()) else math.inf

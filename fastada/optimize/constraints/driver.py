@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from fastada.inputs.arrays import FloatArray
+from fastada.optimize.constraints.filtering import filter_implicitly
 from fastada.optimize.constraints.lagrangian import LOWER, MULTIPLIERS, UPPER, new_table
 from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.projection import project
@@ -47,6 +48,7 @@ _PROGRESS, _GROWTH = 0.25, 10.0  # A residual must fall to this share, or its pe
 #: The residual, in spreads, at which a round has strayed: from any start, and a stationary one.
 _LEASH, _SHORT_LEASH = 1.0, 0.01
 _NUDGE, _FAR = 1e-3, 1e3  # In sizes.
+_NOISY = 1e-6  # Relative noise at which short steps no longer find the way.
 _DOUBTS = STALLED, NOT_SMOOTH, FLAT, NOT_FINITE
 
 
@@ -70,7 +72,27 @@ class Search:
         #: The rounds in a row that came no nearer to the constraints.
         self._stalls = 0
 
-    def run(self) -> int:
+    def run(self, expects_roughness: bool) -> int:
+        """Return the status. One who `expects_roughness` asks for no more than values can show."""
+        problem, status = self._problem, self._take_rounds()
+        is_noisy, point = problem.precision > _NOISY, problem.point
+        if problem.caller.objective.has_jac or len(point.x) > MOST_SEQUENTIAL:
+            return status
+        is_rough = status in _DOUBTS
+        if status == CONVERGED:
+            is_rough = is_noisy or (
+                expects_roughness and problem.may_have_steps(self._scales.sizes)
+            )
+        if not (is_rough and self._is_feasible(point)):
+            return status
+        is_settled = filter_implicitly(problem, self._scales, self._first.sizes, self._tol)
+        if problem.point is not point and not is_noisy:
+            self.multipliers = self.multipliers * np.nan  # There are none on a step.
+        if is_settled and (expects_roughness or status == CONVERGED):
+            return CONVERGED
+        return STALLED if status == CONVERGED else status
+
+    def _take_rounds(self) -> int:
         problem, size = self._problem, len(self._problem.point.x)
         if not (scales := first_scales(problem)):
             return BAD_START

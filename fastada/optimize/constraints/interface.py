@@ -115,7 +115,11 @@ class _Run:
     def _search(self) -> tuple[Search, int]:
         search = Search(self._problem, self._settings.method, self._tol)
         try:
-            status = search.run() if self._problem.maxiter else LIMIT
+            status = (
+                search.run(self._settings.named in ("cobyla", "cobyqa"))
+                if self._problem.maxiter
+                else LIMIT
+            )
         except Interrupted as interruption:
             status = interruption.status
         if self._problem.traced and status in (*DOUBTFUL, BAD_START):

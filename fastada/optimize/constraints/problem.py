@@ -1,7 +1,8 @@
 """The objective and the constraints as one vector of values, whose row 0 is the objective."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastada.optimize.undefined import is_undefined
 from fastada.solvers.status import LIMIT, STOPPED
 
 _COARSEST = 1e-4
+_REFUSALS = ArithmeticError, AssertionError, LookupError, ValueError
 _WORK = 2_000_000  # Numbers.
 _MOST_TRACED = 2**20  # The products that it would take to find a matrix again from its record.
 _MOST_DENSE = 2**20  # The elements of a Jacobian, if it could be sparse.
@@ -62,6 +64,7 @@ class Problem:
         self._functions = functions
         self._latest: FloatArray | None = x0
         self.traced: Traced | None = None
+        self._wide_steps: FloatArray | None = None
         #: That of all the rows and that of the constraints, measured before the first differences.
         self._noise, self._is_noise_known = (0.0, 0.0), False
         self.use_differences()
@@ -117,8 +120,21 @@ class Problem:
         """The violation that is allowed, against a row's terms. Most end far below it."""
         return clip(5e4 * self.caller.precision, 5 * self._noise[1], max(1e-6, 5 * self._noise[1]))
 
-    def at(self, x: FloatArray) -> Point:
-        """Evaluate. Where a function is undefined, all the values are NaN."""
+    @contextmanager
+    def looking_wide(self, steps: FloatArray) -> Iterator[None]:
+        """Take Jacobians from central differences of all the rows, with steps far above the noise."""
+        noise, self._noise, self._wide_steps, self._kept = self._noise, (0.0, 0.0), steps, None
+        try:
+            yield
+        finally:
+            self._noise, self._wide_steps, self._kept = noise, None, None
+
+    def at(self, x: FloatArray, is_probe: bool = False) -> Point:
+        """Evaluate. Where a function is undefined, all the values are NaN.
+
+        A probe may be where SLSQP would never go, off the linear constraints for one, so a
+        function is allowed to refuse it.
+        """
         self.count(1)
         try:
             if len(self._groups) == 1:
@@ -128,7 +144,7 @@ class Problem:
                 for group, rows in self._groups:
                     values[rows] = group.values(x)
         except Exception as error:
-            if not is_undefined(error):
+            if not (is_undefined(error) or (is_probe and isinstance(error, _REFUSALS))):
                 raise
             return Point(x, self.lower * np.nan)
         self._latest = x
@@ -149,7 +165,7 @@ class Problem:
 
     def replay(self) -> Replay | None:
         """Return a record of all the functions, if compiled code may replay it."""
-        traced = self.traced if len(self._groups) == 1 else None
+        traced = self.traced if len(self._groups) == 1 and self._wide_steps is None else None
         return traced.replay() if traced and traced.tracer.compiled_recording(()) else None
 
     def budget(self) -> int:
@@ -171,6 +187,11 @@ class Problem:
             total += group.gradient(x, weights[rows])
         return total
 
+    def may_have_steps(self, sizes: FloatArray) -> bool:
+        if self.traced:
+            return not self.traced.tracer.recordings[0].is_smooth()
+        return not first_row(self.jacobian(self.point, sizes)).all()
+
     def objective_gradient(self, point: Point, sizes: FloatArray) -> FloatArray:
         if self.is_differenced:
             return first_row(self.jacobian(point, sizes))
@@ -179,6 +200,13 @@ class Problem:
     def jacobian(self, point: Point, sizes: FloatArray) -> Matrix:
         """Return a row for each value. `sizes` are those of the variables, for differences."""
         if self._kept and self._kept[0] is point.x:
+            return self._kept[1]
+        if (steps := self._wide_steps) is not None:
+            sides = [
+                forward_differences(self._probe, *point, side, self.bounds)
+                for side in (steps, -steps)
+            ]
+            self._kept = point.x, (sides[0] + sides[1]) / 2
             return self._kept[1]
         if point.x is not self._latest:  # A `jac` may use what its function last computed.
             self.at(point.x)
@@ -208,13 +236,15 @@ class Problem:
     def _differences(self, point: Point, rows: slice | np.ndarray, sizes: FloatArray) -> FloatArray:
         x, values, sizes = point.x, point.values[rows], np.maximum(sizes, abs(point.x))
         if not self._is_noise_known:
-            noise = np.zeros(len(point.values))
-            noise[rows] = relative_noise(self._differenced_at, x, values, sizes, self.bounds)
+            noise = relative_noise(self._probe, *point, sizes, self.bounds)
             self._noise, self._is_noise_known = (noise.max(), noise[1:].max(initial=0.0)), True
         # An objective that turns into a penalty, such as 1e10, changes by more than itself.
         jump = math.inf if self.caller.objective.has_jac else abs(values[0])
         steps = math.sqrt(self.precision) * sizes
         return forward_differences(self._differenced_at, x, values, steps, self.bounds, jump)
+
+    def _probe(self, x: FloatArray) -> FloatArray:
+        return self.at(x, is_probe=True).values
 
     def _differenced_at(self, x: FloatArray) -> FloatArray:
         group, rows = self._groups[-1]

@@ -72,7 +72,7 @@ def pulls(problem: Problem, point: Point, scales: Scales) -> FloatArray:
     """Return for each row the objective's spread in that row's variables alone."""
     sizes, spread = scales.sizes, scales.spreads[0]
     jacobian = problem.jacobian(point, sizes)
-    beside = problem.at(inside(point.x, step_from(sizes, _PROBE), problem.bounds))
+    beside = problem.at(inside(point.x, step_from(sizes, _PROBE), problem.bounds), is_probe=True)
     gradient = there = first_row(jacobian)
     if math.isfinite(beside.values.sum()):
         there = problem.objective_gradient(beside, sizes)
@@ -110,7 +110,9 @@ def _measure(
 def _curvatures(problem: Problem, point: Point, jacobian: Matrix, step: FloatArray) -> FloatArray:
     """Return each row's second-order change over ``step / _PROBE``."""
     (x, values), beside = point, inside(point.x, step, problem.bounds)
-    return abs(problem.at(beside).values - values - jacobian @ (beside - x)) / _PROBE**2
+    return (
+        abs(problem.at(beside, is_probe=True).values - values - jacobian @ (beside - x)) / _PROBE**2
+    )
 
 
 def _fit_size(

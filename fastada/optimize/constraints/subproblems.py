@@ -84,7 +84,7 @@ def minimize_lagrangian(
     run["precision"], run["maxfun"] = problem.precision, problem.maxfun - problem.nfev - 1
     status, is_first = EVALUATE, True
     while status in (EVALUATE, ITERATED):
-        x, values = problem.at(trial.copy())
+        x, values = problem.at(trial.copy(), is_probe=True)
         value = augment(table, values)
         if is_exact and math.isfinite(value):
             w[state.TRIAL_G] = problem.gradient(x, table[WEIGHTS])

@@ -56,6 +56,6 @@ def is_on_plateau(problem: Problem, scales: Scales, tol: float) -> bool:
     onward = np.clip(2 * x - start.x, *problem.bounds)
     if not has_fallen:
         onward = inside(x, step_from(scales.sizes, 0.1), problem.bounds)
-    value = problem.at(onward).values[0]
+    value = problem.at(onward, is_probe=True).values[0]
     is_level = value != 0.0 and -allowed <= value - values[0] <= 0.0 and (onward != x).any()
     return is_level and not ignores_x(problem.caller.objective, x.reshape(problem.caller.shape))

@@ -191,6 +191,42 @@ def test_noise_limits_the_accuracy_and_no_more(noisy):
     assert np.sum((result.x - target) ** 2) == pytest.approx(16, abs=1e-4)
 
 
+def test_heavy_noise_is_looked_past():
+    rng = np.random.default_rng(0)
+
+    def chance(x):
+        return (1 + np.cos(x[0]) * np.cos(x[1])) / 2
+
+    def measured(x):
+        return rng.binomial(1000, chance(x)) / 1000
+
+    result = minimize(measured, [1, 0.3], constraints=above(lambda x: [2.5 - x.sum(), x[1]]))
+    assert result.success and chance(result.x) == pytest.approx(chance([2.5, 0]), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("fun", "least"),
+    [
+        (lambda x: np.sum(np.round(x - [5, 0.2]) ** 2), 4),
+        (lambda x: (int(x[0]) - 7) ** 2 + x[1] ** 2, 25),
+    ],
+)
+def test_callers_of_cobyla_get_past_steps(fun, least):
+    disc = above(lambda x: 8.5 - x @ x)
+    result = minimize(fun, [0.9, 1.1], method="COBYLA", constraints=disc)
+    assert result.success and result.fun == pytest.approx(least, abs=0.01) and result.maxcv < 1e-12
+
+
+@either_source
+def test_an_objective_may_refuse_points_off_a_linear_constraint(jac):
+    def fun(weights):
+        assert abs(weights.sum() - 1) < 1e-6
+        return np.sum((weights - [0.5, 0.2, 0.9]) ** 2)
+
+    result = minimize(fun, np.ones(3) / 3, constraints=equal(lambda w: w.sum() - 1), jac=jac)
+    assert result.success and result.fun == pytest.approx(0.12)
+
+
 @pytest.mark.parametrize("size", [5, 12, 30])
 def test_packings_with_loose_and_idle_contacts_are_successes(size):
     assert minimize(**constrained.circle_packing(size)).success
