@@ -1,10 +1,11 @@
-"""Forward differences of a vector function, with steps that suit its noise.
+"""Forward differences of a vector function, and the noise that their steps must suit.
 
 The function returns NaN where it is undefined, and is never called outside the bounds.
 """
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from fastada.tracing.nearby import inside, step_from
 
 Vector = Callable[[FloatArray], FloatArray]
 _SPACINGS = 1e-8, 1e-6, 1e-4  # In sizes. The longer ones are for a function that is rounded.
-_POSITIONS = np.array([0.0, 0.9, 2.1, 2.8, 4.3, 5.0])
+_POSITIONS = np.array([1.0, 1.9, 3.1, 3.8, 5.3, 6.0])  # Not 0: a start is often on a jump.
 _ORDER, _PROBE = 3, 0.01
 #: Each row takes one of the scaled differences of the values at the positions.
 _DIFFERENCES = np.array(
@@ -25,6 +26,31 @@ _DIFFERENCES = np.array(
     ]
 )
 _LEAST_NOISE, _MOST_NOISE = 1e-13, 0.1  # Less is ordinary rounding, and more is a jump.
+_COARSEST = 1e-4  # Rows that differ by more than this are independent, whatever the noise.
+
+
+class Errors(NamedTuple):
+    """Relative errors, each against the size of a row's terms."""
+
+    #: Of the worst row, and of each.
+    precision: float
+    rows: FloatArray | float
+    #: The violation that each row is allowed. Most end far below it.
+    feasibility: FloatArray | float
+    #: Of the constraints' Jacobian.
+    resolution: float
+
+
+def errors_of(
+    rounding: float, noise: FloatArray | None = None, are_constraints_differenced: bool = False
+) -> Errors:
+    feasibility, resolution = min(5e4 * rounding, 1e-6), min(1e3 * rounding, _COARSEST)
+    if noise is None:
+        return Errors(rounding, rounding, feasibility, resolution)
+    rows = np.maximum(noise, rounding)
+    if are_constraints_differenced:
+        resolution = min(30 * rows[1:].max(initial=0.0) / math.sqrt(rows.max()), _COARSEST)
+    return Errors(float(rows.max()), rows, np.maximum(5 * noise, feasibility), float(resolution))
 
 
 def relative_noise(
@@ -35,9 +61,11 @@ def relative_noise(
     changes = abs(fun(np.clip(x + step, *bounds)) - values)
     is_unseen = changes > 0.0
     for spacing in _SPACINGS:
-        line = np.array([fun(x + t * spacing / _PROBE * step) - values for t in _POSITIONS[1:]])
-        noise = np.where(is_unseen, np.sqrt(np.mean((_DIFFERENCES[:, 1:] @ line) ** 2, 0)), noise)
-        if not (is_unseen := is_unseen & (line == 0.0).all(axis=0)).any():
+        line = np.array([fun(x + t * spacing / _PROBE * step) for t in _POSITIONS])
+        noise = np.where(
+            is_unseen, np.sqrt(np.mean((_DIFFERENCES @ (line - line[0])) ** 2, 0)), noise
+        )
+        if not (is_unseen := is_unseen & (line == line[0]).all(axis=0)).any():
             break
     noise /= abs(values) + changes / _PROBE
     return np.where((noise > _LEAST_NOISE) & (noise < _MOST_NOISE), noise, 0.0)

@@ -75,7 +75,7 @@ class Search:
     def run(self, expects_roughness: bool) -> int:
         """Return the status. One who `expects_roughness` asks for no more than values can show."""
         problem, status = self._problem, self._take_rounds()
-        is_noisy, point = problem.precision > _NOISY, problem.point
+        is_noisy, point = problem.errors.precision > _NOISY, problem.point
         if problem.caller.objective.has_jac or len(point.x) > MOST_SEQUENTIAL:
             return status
         is_rough = status in _DOUBTS
@@ -244,7 +244,9 @@ class Search:
             return False
         projected = project(problem, minimum.point, self._scales, minimum.multipliers)
         # Over so short a move, any more than that is noise in the values.
-        is_unmoved = (abs(minimum.residuals) <= problem.feasibility * self._scales.slopes).all()
+        is_unmoved = (
+            abs(minimum.residuals) <= problem.errors.feasibility * self._scales.slopes
+        ).all()
         is_closed = projected.values[0] - minimum.value <= self._allowance() or is_unmoved
         if not (self._is_feasible(projected) and is_closed):
             return False
@@ -260,7 +262,9 @@ class Search:
         far = project(problem, minimum.point, self._scales_at(minimum.point), none)
         is_low = far.values[0] < (self._lowest + minimum.value) / 2
         terms = abs(problem.jacobian(far, self._scales.sizes)) @ abs(far.x)
-        if not (is_low and (problem.violations(far.values) <= problem.feasibility * terms).all()):
+        if not (
+            is_low and (problem.violations(far.values) <= problem.errors.feasibility * terms).all()
+        ):
             return False
         problem.point, self.multipliers = far, none
         return True

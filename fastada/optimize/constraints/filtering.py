@@ -35,7 +35,7 @@ def filter_implicitly(problem: Problem, scales: Scales, sizes: FloatArray, tol: 
                 is_lower = found.values[0] < best.values[0] - tol * abs(best.values[0])
                 if is_lower and is_feasible(problem, found, scales):
                     best = found
-            if before - best.values[0] <= max(tol, 3 * problem.precision) * abs(before):
+            if before - best.values[0] <= max(tol, 3 * problem.errors.precision) * abs(before):
                 return True
         return False
     finally:

@@ -114,12 +114,9 @@ class _Run:
 
     def _search(self) -> tuple[Search, int]:
         search = Search(self._problem, self._settings.method, self._tol)
+        expects_roughness = self._settings.named in ("cobyla", "cobyqa")
         try:
-            status = (
-                search.run(self._settings.named in ("cobyla", "cobyqa"))
-                if self._problem.maxiter
-                else LIMIT
-            )
+            status = search.run(expects_roughness) if self._problem.maxiter else LIMIT
         except Interrupted as interruption:
             status = interruption.status
         if self._problem.traced and status in (*DOUBTFUL, BAD_START):
@@ -133,12 +130,8 @@ class _Run:
         return observer.see(x, value, self._problem.nit, self._problem.nfev)
 
     def _result(self, search: Search, status: int, **entries: object) -> OptimizeResult:
-        problem, point, sign, shape = (
-            self._problem,
-            self._problem.point,
-            self._caller.sign,
-            self._caller.shape,
-        )
+        problem, point = self._problem, self._problem.point
+        sign, shape = self._caller.sign, self._caller.shape
         try:
             jacobian = problem.jacobian(point, guess_sizes(problem))
         except Interrupted:  # No evaluations are left for it.

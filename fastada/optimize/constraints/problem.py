@@ -11,17 +11,15 @@ from scipy.sparse import issparse
 from fastada.inputs.arrays import FloatArray
 from fastada.inputs.bounds import Box
 from fastada.inputs.options import UNLIMITED
-from fastada.numerics.scalars import clip
-from fastada.optimize.constraints.differences import forward_differences, relative_noise
+from fastada.optimize.constraints.differences import errors_of, forward_differences, relative_noise
 from fastada.optimize.constraints.functions import Caller, Given, Traced, stacked
 from fastada.optimize.constraints.reading import Constraint, Matrix, read_limits
 from fastada.optimize.constraints.replay import Replay
 from fastada.optimize.undefined import is_undefined
 from fastada.solvers.status import LIMIT, STOPPED
 
-_COARSEST = 1e-4
 _REFUSALS = ArithmeticError, AssertionError, LookupError, ValueError
-_WORK = 2_000_000  # Numbers.
+_WORK = 2_000_000  # The numbers that compiled code computes at a time.
 _MOST_TRACED = 2**20  # The products that it would take to find a matrix again from its record.
 _MOST_DENSE = 2**20  # The elements of a Jacobian, if it could be sparse.
 
@@ -65,14 +63,14 @@ class Problem:
         self._latest: FloatArray | None = x0
         self.traced: Traced | None = None
         self._wide_steps: FloatArray | None = None
-        #: That of all the rows and that of the constraints, measured before the first differences.
-        self._noise, self._is_noise_known = (0.0, 0.0), False
+        self.errors, self._is_noise_known = errors_of(caller.precision), False
         self.use_differences()
 
     def use_differences(self) -> None:
         given = [f for f in self._functions if f.matrix is not None or f.has_jac]
         rest = [f for f in self._functions if f.matrix is None and not f.has_jac]
-        self.traced, self._latest = None, None if self.traced else self._latest
+        if self.traced:
+            self.traced = self._latest = None
         self._regroup([Given(functions, self.caller) for functions in (given, rest) if functions])
         self.is_differenced = bool(rest)  # They are the last group.
 
@@ -98,36 +96,15 @@ class Problem:
                 (groups[1], (~is_first).nonzero()[0]),
             ]
 
-    @property
-    def precision(self) -> float:
-        """The relative error of the values."""
-        return max(self.caller.precision, self._noise[0])
-
-    @property
-    def constraint_precision(self) -> float:
-        return max(self.caller.precision, self._noise[1])
-
-    @property
-    def resolution(self) -> float:
-        """The relative error of the constraints' Jacobian."""
-        step = math.sqrt(self.precision) if self.is_differenced else 0.0
-        if not step or all(f.has_jac or f.matrix is not None for f in self._functions[1:]):
-            return min(1e3 * self.caller.precision, _COARSEST)
-        return min(30 * self.constraint_precision / step, _COARSEST)
-
-    @property
-    def feasibility(self) -> float:
-        """The violation that is allowed, against a row's terms. Most end far below it."""
-        return clip(5e4 * self.caller.precision, 5 * self._noise[1], max(1e-6, 5 * self._noise[1]))
-
     @contextmanager
     def looking_wide(self, steps: FloatArray) -> Iterator[None]:
-        """Take Jacobians from central differences of all the rows, with steps far above the noise."""
-        noise, self._noise, self._wide_steps, self._kept = self._noise, (0.0, 0.0), steps, None
+        """Take Jacobians from central differences, whose steps are far above any noise."""
+        errors, self.errors = self.errors, errors_of(self.caller.precision)
+        self._wide_steps, self._kept = steps, None
         try:
             yield
         finally:
-            self._noise, self._wide_steps, self._kept = noise, None, None
+            self.errors, self._wide_steps, self._kept = errors, None, None
 
     def at(self, x: FloatArray, is_probe: bool = False) -> Point:
         """Evaluate. Where a function is undefined, all the values are NaN.
@@ -237,10 +214,12 @@ class Problem:
         x, values, sizes = point.x, point.values[rows], np.maximum(sizes, abs(point.x))
         if not self._is_noise_known:
             noise = relative_noise(self._probe, *point, sizes, self.bounds)
-            self._noise, self._is_noise_known = (noise.max(), noise[1:].max(initial=0.0)), True
+            has_constraints = self._groups[-1][0].functions[-1] is not self.caller.objective
+            self.errors = errors_of(self.caller.precision, noise, has_constraints)
+            self._is_noise_known = True
         # An objective that turns into a penalty, such as 1e10, changes by more than itself.
         jump = math.inf if self.caller.objective.has_jac else abs(values[0])
-        steps = math.sqrt(self.precision) * sizes
+        steps = math.sqrt(self.errors.precision) * sizes
         return forward_differences(self._differenced_at, x, values, steps, self.bounds, jump)
 
     def _probe(self, x: FloatArray) -> FloatArray:

@@ -30,16 +30,14 @@ def project(problem: Problem, point: Point, scales: Scales, multipliers: FloatAr
             break
         best, least = point, error
         jacobian = problem.jacobian(point, scales.sizes)
-        if (
-            abs(errors) <= _ROUNDING * problem.constraint_precision * (abs(jacobian) @ abs(x))
-        ).all():
+        if (abs(errors) <= _ROUNDING * problem.errors.rows * (abs(jacobian) @ abs(x))).all():
             break
         is_held |= errors != 0.0
         rows, sizes = is_held.nonzero()[0], scales.sizes * ((lower < x) & (x < upper))
         block = jacobian[rows] * sizes / spreads[rows, None]
         if not np.isfinite(block.sum()):
             break
-        step = _shortest(block, errors[rows] / spreads[rows], problem.resolution)
+        step = _shortest(block, errors[rows] / spreads[rows], problem.errors.resolution)
         point = problem.at(np.minimum(np.maximum(x + sizes * step, lower), upper))
     return best
 

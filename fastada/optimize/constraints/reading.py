@@ -44,9 +44,10 @@ def read_constraints(constraints: object, size: int, are_batched: bool = False) 
         return []
     if isinstance(constraints, Mapping) or not isinstance(constraints, Iterable):
         constraints = [constraints]
-    read = [_read(f"constraint {k}", given, size) for k, given in enumerate(constraints)]
-    for constraint in () if are_batched else read:
-        if as_arguments(constraint.batched_args):
+    read = []
+    for k, given in enumerate(constraints):
+        read.append(constraint := _read(f"constraint {k}", given, size))
+        if as_arguments(constraint.batched_args) and not are_batched:
             raise ValueError(f"{constraint.name} has batched_args, which are for minimize_many")
     return read
 
@@ -60,7 +61,7 @@ def _read(name: str, given: object, size: int) -> Constraint:
         )
     if np.count_nonzero(given.keep_feasible):
         message = f"keep_feasible of {name} is ignored: only bounds hold at every evaluation."
-        warnings.warn(message, OptimizeWarning, stacklevel=5)
+        warnings.warn(message, OptimizeWarning, stacklevel=4)
     if isinstance(given, NonlinearConstraint):
         jac = given.jac if callable(given.jac) else None
         return Constraint(name, _callable(name, given.fun), jac, (), (given.lb, given.ub))

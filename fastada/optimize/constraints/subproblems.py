@@ -30,16 +30,13 @@ def solve_sequential(
     runs, rows = np.zeros(1, SEQUENTIAL_RUN), np.zeros((len(sequential.ROWS), m + n))
     run, compiled = runs[0], kernels()
     run["tol"], run["spread"] = tol, spread
-    run["precision"], run["resolution"] = problem.precision, problem.resolution
+    run["precision"], run["resolution"] = problem.errors.precision, problem.errors.resolution
     rows[: POINT + 1, m:] = *problem.bounds, scales.sizes, point.x
     rows[: POINT + 1, :m] = problem.lower, problem.upper, scales.spreads, point.values
     space = np.empty((len(quadratic.VECTORS), m + n)), np.empty((n, n)), np.empty(n, np.int64)
     work = runs, rows, np.empty((m, n)), np.diag(scales.sizes / math.sqrt(spread)), space
-    addresses, request, trial = (
-        (compiled.advance.address, compiled.jacobian.address),
-        JACOBIAN,
-        point,
-    )
+    addresses = compiled.advance.address, compiled.jacobian.address
+    request, trial = JACOBIAN, point
     while request < STATIONARY:
         if request == JACOBIAN:
             work[2][:] = dense(problem.jacobian(point, scales.sizes))
@@ -81,7 +78,7 @@ def minimize_lagrangian(
     runs, w, solver, augment = session.runs, session.work, session.solver, compiled.augment.call
     run, trial = runs[0], w[state.TRIAL]
     # The last evaluation is kept for the values at the answer.
-    run["precision"], run["maxfun"] = problem.precision, problem.maxfun - problem.nfev - 1
+    run["precision"], run["maxfun"] = problem.errors.precision, problem.maxfun - problem.nfev - 1
     status, is_first = EVALUATE, True
     while status in (EVALUATE, ITERATED):
         x, values = problem.at(trial.copy(), is_probe=True)

@@ -16,14 +16,14 @@ _ZERO = 1e-18  # The share of its spread at which a function has reached a doubl
 
 
 def is_feasible(problem: Problem, point: Point, scales: Scales) -> bool:
-    allowed = problem.feasibility * scales.slopes + _ZERO * scales.spreads
+    allowed = problem.errors.feasibility * scales.slopes + _ZERO * scales.spreads
     return bool((problem.violations(point.values) <= allowed).all())
 
 
 def allowance(problem: Problem, scales: Scales, tol: float) -> float:
     """Return the error that the value at the problem's point may have."""
     value, spread = abs(problem.point.values.item(0)), scales.spreads.item(0)
-    rounding = max(32 * EPS, 3 * problem.precision) * (value + scales.slopes.item(0))
+    rounding = max(32 * EPS, 3 * problem.errors.precision) * (value + scales.slopes.item(0))
     # The spread alone is too large under an offset in x, and the start after a poor one.
     zero = min(_ZERO * spread, LEAST_TOL * abs(problem.start.values.item(0)))
     return tol * min(value, spread) + rounding + zero
@@ -39,7 +39,7 @@ def do_slopes_cancel(problem: Problem, multipliers: FloatArray, scales: Scales, 
     """Whether the Lagrangian's gradient (12.34a) is negligible beside the objective's."""
     jacobian = problem.jacobian(problem.point, scales.sizes)
     unbalanced, _ = problem.split_slopes(problem.point.x, jacobian, multipliers)
-    share = min(math.sqrt(max(tol / 10, 100 * problem.precision)), 0.1)
+    share = min(math.sqrt(max(tol / 10, 100 * problem.errors.precision)), 0.1)
     return bool(np.linalg.norm(unbalanced * scales.sizes) < share * scales.slopes[0])
 
 

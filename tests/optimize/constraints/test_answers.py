@@ -191,6 +191,14 @@ def test_noise_limits_the_accuracy_and_no_more(noisy):
     assert np.sum((result.x - target) ** 2) == pytest.approx(16, abs=1e-4)
 
 
+def test_a_jump_at_the_start_is_not_taken_for_noise():
+    def cost(x):
+        return np.sum((x - [1, 3]) ** 4) - np.count_nonzero(x)
+
+    result = minimize(cost, [0, 0], constraints=above(lambda x: 3 - x.sum()), jac="2-point")
+    assert result.success and result.fun == pytest.approx(-1.875, rel=1e-9)
+
+
 def test_heavy_noise_is_looked_past():
     rng = np.random.default_rng(0)
 
