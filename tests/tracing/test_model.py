@@ -130,6 +130,7 @@ def endless(x, a, b):
         (lambda x, a, b: x if x > 0 else -x, "branches"),
         (lambda x, a, b: x + next(n for n in range(99) if a < n), "more than 12 branches"),
         (lambda x, a, b: a * x / len(x), "number of points"),
+        (lambda x, a, b: a * x / np.zeros_like(x).size, "number of points"),
         (lambda x, a, b: a * x if len(x) == 7 else x, "number of points"),
         (lambda x, a, b: np.full(len(x), 0) + a, "converts values to int"),
         (lambda x, a, b: a * x[x > 1], "one real number for each point"),
@@ -169,7 +170,7 @@ def test_points_that_move_between_masks_are_refused():
         y[x < 1.7] = y[x > 1.8]
         return y
 
-    with pytest.raises(Untraceable, match="other values"):
+    with pytest.raises(Untraceable, match="from one mask to another"):
         trace(mirrored, X, [1])
 
 

@@ -135,11 +135,11 @@ def _fit_by_kernel(job: Job, results: Results, progress: Progress, gpu: Any) -> 
     is_short = job.stack.count and job.stack.points <= SMALL
     try:
         trace = job.trace()
+        return _fit_traced(job, trace, results, progress, gpu) if is_short else None
     except Untraceable:
         if job.stack.points > SMALL or gpu is not None or is_plain():
             raise
-        return fit_recorded(job, results, progress)
-    return _fit_traced(job, trace, results, progress, gpu) if is_short else None
+    return fit_recorded(job, results, progress)
 
 
 def _fit_traced(job: Job, trace: Trace, results: Results, progress: Progress, gpu: Any) -> Any:

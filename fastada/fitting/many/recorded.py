@@ -72,7 +72,8 @@ class RecordedSeries:
         stack = self._job.stack
         for row in () if self._x else np.flatnonzero(results.status == BAD_START).tolist():
             x, _, _, start, lower, upper, _ = stack.host_chunk(row, row + 1)
-            if not is_finite(x) and inspect_limits((start[0], lower[0], upper[0]), stack.free)[1]:
+            _, is_feasible = inspect_limits((start[0], lower[0], upper[0]), stack.free.tolist())
+            if is_feasible and not is_finite(x):
                 results.status[row] = NO_DERIVATIVES
 
     def job(self, points: int, compiled: bool = False) -> tuple[Any, ...]:

@@ -45,6 +45,8 @@ class Graph:
         self.constants: list[Any] = []
         #: The way that this run of the model takes at each test of its parameters.
         self.branches: dict[int, bool] = {}
+        #: The mask of each node that is ``x[mask]``, and None for each ``x[mask] = ...``.
+        self.masks: dict[int, int | None] = {}
         self._captured: dict[int, int] = {}
 
     def add(self, node: Node) -> int:
@@ -64,6 +66,17 @@ class Graph:
         if slot == len(self.constants):
             self.constants.append(value)
         return self.add(("constant", slot))
+
+    def masks_behind(self, position: int) -> set[int]:
+        """Return the masks that have picked the points from which a node is computed."""
+        nodes, needed, found = tuple(self.positions), {position}, set[int]()
+        for n in range(position, -1, -1):
+            if n in needed and nodes[n][0] not in LEAVES:
+                if (mask := self.masks.get(n)) is not None:
+                    found.add(mask)
+                else:  # An assignment has the points of its target.
+                    needed.update(nodes[n][3:] if n in self.masks else nodes[n][1:])
+        return found
 
     def finish(self, outputs: list[int]) -> Expression:
         return Expression(tuple(self.positions), tuple(outputs))

@@ -144,19 +144,26 @@ class Proxy:
 
     @property
     def size(self) -> "Length | int":
-        return Length(self._graph) if self.ndim else 1
+        return 1 if type(self) is Parameter else Length(self._graph)
 
     def __getitem__(self, key: Any) -> "Proxy":
         """The points that a mask leaves out stay in their places, as NaN."""
-        mask = _mask_of(key)
-        return self if mask is None else _call(self._graph, "select", mask, self, np.nan)
+        if (mask := _mask_of(key)) is None:
+            return self
+        part = _call(self._graph, "select", mask, self, np.nan)
+        self._graph.masks[part._position] = mask._position
+        return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if type(self) is not Proxy:
             raise refusal("the model assigns to a parameter or to a mask")
+        graph, position = self._graph, position_of(self._graph, value)
         if (mask := _mask_of(key)) is not None:
-            value = _call(self._graph, "select", mask, value, self)
-        self._position = position_of(self._graph, value)
+            if graph.masks_behind(position) - {mask._position}:
+                raise refusal("the model moves points from one mask to another")
+            position = graph.add(("select", mask._position, position, self._position))
+            graph.masks[position] = None
+        self._position = position
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
@@ -169,7 +176,7 @@ class Proxy:
         (out,) = options.get("out", [None])
         if not (isinstance(out, Proxy) and options.keys() <= {"out", "where"}):
             raise refusal(f"the model passes {', '.join(options)} to {ufunc.__name__}")
-        out[options.get("where", ...)] = result
+        out[...] = np.where(options["where"], result, out) if "where" in options else result
         return out
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -336,7 +343,9 @@ def _polyval(graph: Graph, p: Any, x: Any) -> Proxy:
 
 
 def _where(graph: Graph, condition: Any, *choices: Any) -> Any:
-    return _call(graph, "select", condition, *choices) if choices else (Places(condition != 0),)
+    if choices:
+        return _call(graph, "select", condition, *choices)
+    return (Places(condition if type(condition) is Flags else condition != 0),)
 
 
 def _piecewise(graph: Graph, x: Any, condlist: Any, funclist: Any, *args: Any, **named: Any) -> Any:

@@ -81,7 +81,7 @@ _RULES: dict[object, Function] = {
 
 
 def _len(value: Any) -> Any:
-    return value.size if type(value) in (Proxy, Flags) and value.ndim else len(value)
+    return value.size if type(value) in (Proxy, Flags) else len(value)
 
 
 def _may_catch() -> bool:

@@ -17,6 +17,7 @@ from asv_bench.problems.nist import nist_datasets
 from fastada import curve_fit, curve_fit_many
 from fastada.fitting.many import cpu
 from fastada.fitting.objectives import traced
+from fastada.tracing.arrays.scalar import Scalar
 from fastada.tracing.elementwise.proxy import Proxy
 from tests.fitting.many.cases import (
     CASES,
@@ -144,7 +145,7 @@ def test_a_mistake_in_the_model_is_raised_without_trying_every_series():
 
 def test_a_graph_that_is_not_the_model_is_dropped():
     def sly(x, a, b):
-        return a * x + (2 * b if isinstance(x, Proxy) else b)
+        return a * x + (2 * b if isinstance(a, (Proxy, Scalar)) else b)
 
     result = curve_fit_many(sly, X, Y, [1, 0])
     assert "other values" in result.reason
