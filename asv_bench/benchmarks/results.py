@@ -1,4 +1,4 @@
-"""Profile intervals beside iminuit's Minos, and the likelihoods that iminuit's users write."""
+"""Profile intervals and likelihoods beside iminuit's, and how often intervals hold the truth."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,7 +10,16 @@ import numpy as np
 from scipy import integrate
 
 import fastada
-from asv_bench.problems.curves import CURVES, DENSITIES, z_peak_events, z_shape, z_yields
+from asv_bench.problems.curves import (
+    CURVES,
+    DENSITIES,
+    decay,
+    gaussian,
+    log_normal,
+    z_peak_events,
+    z_shape,
+    z_yields,
+)
 
 from . import common
 from .fitting import compiling, make_likelihood_fit
@@ -25,6 +34,9 @@ CASES = {
     "Z peak, 1,000 events": ("Z peak", 1000),
     "Z peak, 1e5 events": ("Z peak", 10**5),
 }
+
+
+_TRIALS = 2000
 
 
 def _by_quad(mass, *p):
@@ -110,6 +122,8 @@ def tables() -> Iterator[common.Table]:
     last = "Largest difference, in standard errors"
     yield common.Table("Intervals of all the parameters", ["Fit", *header, last], _intervals())
     yield common.Table("fit_likelihood's options", ["Option", "Events", *header], _options())
+    header = ["Fit", "Intervals", "1.96 standard errors", "Band", "Prediction band"]
+    yield common.Table(f"How often 95% holds the truth, in {_TRIALS} trials", header, _coverage())
 
 
 def _race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[str]:
@@ -133,3 +147,62 @@ def _options() -> Iterator[list[str]]:
         for option, size in product(*Densities.params):
             fits = (make_fit(library, option, size) for library in ("fastada", "iminuit"))
             yield [option, f"{size:.0e}", *_race(*fits)]
+
+
+#: A result, its parameters' truth, some x, the true curve there, and new measurements of it.
+Trial = tuple[fastada.FitResult, Any, Any, Any, Any]
+
+
+def _curve_trial(model: Any, truth: Any, x: Any, loss: str, rng: np.random.Generator) -> Trial:
+    mean = model(x, *truth)
+    y, new = rng.poisson([mean, mean]) if loss == "poisson" else rng.normal([mean, mean], 0.1)
+    if loss not in ("linear", "poisson"):  # A tenth of the points have eight times the noise.
+        y += 7 * (y - mean) * (rng.random(len(x)) < 0.1)
+    return fastada.fit(model, x, y, truth, loss=loss, f_scale=0.1), truth, x, mean, new
+
+
+def _yields_trial(rng: np.random.Generator) -> Trial:
+    truth, x = (425, 75, 91, 4, 0.04), np.linspace(70, 110, 9)
+    events = z_peak_events(rng.poisson(500), int(rng.integers(2**32)))
+    result = fastada.fit_likelihood(z_yields, events, truth, extended=True)
+    return result, truth, x, np.exp(z_yields(x, *truth)[1]), None
+
+
+def _weighted_trial(rng: np.random.Generator) -> Trial:
+    events, x = rng.normal(0.5, 1.5, 300), np.linspace(-2, 2, 9)
+    weights = np.exp(log_normal(events, 0, 1) - log_normal(events, 0.5, 1.5))
+    result = fastada.fit_likelihood(log_normal, events, [0, 1], weights=weights)
+    return result, (0, 1), x, np.exp(log_normal(x, 0, 1)), None
+
+
+def _coverage() -> Iterator[list[str]]:
+    ten, line = np.linspace(0, 4, 10), lambda x, a, b: a * x + b
+    trials = {
+        "decay, 10 points": partial(_curve_trial, decay, (3, 1.3, 0.5), ten, "linear"),
+        "peak of counts, 20 points": partial(
+            _curve_trial, gaussian, (30, 0, 1, 5), np.linspace(-4, 4, 20), "poisson"
+        ),
+        **{
+            f"line with outliers, 10 points, {loss}": partial(_curve_trial, line, (2, 1), ten, loss)
+            for loss in ("soft_l1", "huber", "cauchy", "arctan")
+        },
+        "Z peak's yields, 500 events": _yields_trial,
+        "normal, 300 weighted events": _weighted_trial,
+    }
+    for name, trial in trials.items():
+        rng = np.random.default_rng(0)
+        made = (trial(rng) for _ in range(_TRIALS))
+        shares = np.mean([_held(*each) for each in made if each[0].success], axis=0)
+        yield [name, *("-" if np.isnan(share) else f"{share:.1%}" for share in shares)]
+
+
+def _held(result: fastada.FitResult, truth: Any, x: Any, curve: Any, new: Any) -> list[float]:
+    def share(limits: Any, value: Any) -> float:
+        return np.mean((limits[0] <= value) & (value <= limits[1]))
+
+    return [
+        share(np.transpose([result.interval(name, 0.95) for name in result.names]), truth),
+        np.mean(abs(result.x - truth) < 1.96 * result.stderr),
+        share(result.band(x, 0.95), curve),
+        np.nan if new is None else share(result.band(x, 0.95, prediction=True), new),
+    ]

@@ -213,7 +213,11 @@ def _fit(request: Request, points: Points | RemotePoints, called: Called) -> Fit
     if best.curvature == "hessian" and np.any((bounds.lower < x) & (x < bounds.upper)):
         rows = points.glimpse(_FEW)
         few = rows[0] if points.is_vector else density.x_of(rows)
-        if _one_number(density.shape, few, parameters.with_free(x)) is not None:
+        one = partial(_one_number, density.shape, parameters=parameters.with_free(x))
+        # But a constant intensity has its maximum inside. Unlike a sum, it is the same for fewer.
+        if (value := one(few)) is not None and not (
+            density.is_extended and value == one(few[..., :2])
+        ):
             raise ValueError(_ONE_NUMBER)
     return _conclude(request, points, best, summed, traced, reason)
 

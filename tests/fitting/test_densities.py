@@ -86,6 +86,15 @@ def test_a_count_keeps_its_error_beside_a_kink(wrap):
     assert_allclose(result.stderr, [30, 2 / 30, 2 / 30], 0.1)
 
 
+def test_a_constant_intensity_is_no_sum():
+    result = fit_likelihood(lambda x, rate: (20 * rate, np.log(rate)), EVENTS, [1], extended=True)
+    assert_allclose([result.x[0], result.stderr[0]], [20, 1], 1e-4)
+    with pytest.raises(ValueError, match="one number for all"):
+        fit_likelihood(
+            lambda x, n, m: (n, counted(x, n, m, 2)[1].sum()), EVENTS, [9, 1], extended=True
+        )
+
+
 def test_weighted_intervals_cover():
     rng, held, near = np.random.default_rng(0), [], []
     for _ in range(400):  # Events from a wider distribution, weighted back to the true one.

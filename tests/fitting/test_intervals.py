@@ -77,7 +77,8 @@ def test_intervals_that_are_open_or_end_at_a_jump():
     assert (rise, upper) == (pytest.approx(1, abs=1e-3), np.inf)
     step = fit(lambda x, at, top: np.where(x < at, 0, top), X, X > 1.5, [1.4, 2], 0.1, True)
     assert_allclose(step.interval("at"), X[5:7], 1e-4)
-    assert fit(line, [0, 1], [1, 4], [1, 1]).interval("a") == (-np.inf, np.inf)
+    exact = fit(line, [0, 1], [1, 4], [1, 1])
+    assert exact.interval("a") == exact.band(0.5) == (-np.inf, np.inf)
 
 
 def test_a_better_fit_along_the_profile_is_reported():

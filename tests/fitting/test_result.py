@@ -113,6 +113,13 @@ def test_chunked_data_have_the_same_result():
         assert_allclose(chunked[key], whole[key], 1e-6)
     assert_allclose(chunked.interval("k"), whole.interval("k"), 1e-6)
     assert_allclose(chunked.band([1, 2]), whole.band([1, 2]), 1e-6)
+    assert str(pickle.loads(pickle.dumps(chunked))) == str(whole)
+
+
+def test_a_model_of_a_series_is_given_one_again():
+    x = pytest.importorskip("pandas").Series(X)
+    result = fit(lambda x, *p: decay(x.to_numpy(), *p), x, Y, P0)
+    assert_allclose(result.band([1, 2]), fit(decay, X, Y, P0).band([1, 2]), 1e-5)
 
 
 def test_the_table():

@@ -31,22 +31,22 @@ _STEP = 1e-3  # Of a difference, in standard errors. A noisy model needs a whole
 _UNSEEN = 1e-4  # A relative change in the curve that counts as none.
 
 
-def as_floats(name: str, value: Any) -> Any:
+def _as_floats(value: Any) -> Any:
     """Return numbers as an array, with NaN where they are masked, and other objects as they are."""
-    value = fetched(name, computed(value))
+    value = fetched("x", computed(value))
     if isinstance(value, list | tuple) and len(value) and np.ndim(value[0]) > 1:
         value = np.broadcast_arrays(*value)  # A sparse grid.
     if not isinstance(value, np.ndarray | list | tuple | range) and not np.isscalar(value):
         return value
     value = with_masks(value)
-    return np.where(np.ma.getmask(value), np.nan, as_real_array(name, value).astype(float))
+    return np.where(np.ma.getmask(value), np.nan, as_real_array("x", value).astype(float))
 
 
+@np.errstate(all="ignore")
 def predict(solution: Solution, x: Any) -> Values:
     """Return the curve at x, or by default at the data."""
-    with np.errstate(all="ignore"):
-        if not solution.tier().run(solution.curve.is_unchanged):
-            raise RuntimeError(CHANGED)
+    if not solution.tier().run(solution.curve.is_unchanged):
+        raise RuntimeError(CHANGED)
     given, x = x, _input(solution, x)
     values = masked_as_nan(solution.curve.model(x, *_answer(solution))) * 1.0
     if values.size == 1 and isinstance(x, np.ndarray):
@@ -54,6 +54,7 @@ def predict(solution: Solution, x: Any) -> Values:
     return values
 
 
+@np.errstate(all="ignore")
 def band(
     solution: Solution, x: Any, level: float, prediction: bool, sigma: ArrayLike | None
 ) -> tuple[Values, Values]:
@@ -63,25 +64,27 @@ def band(
         raise ValueError("a likelihood has no prediction band: its curve is that of new events")
     if sigma is not None and not (prediction and curve.scatter is not None):
         raise ValueError("sigma is for a prediction band, and not for one of counts")
-    is_complex = values.dtype.kind == "c"
-    with np.errstate(all="ignore"):
-        variance = _variance(solution, _input(solution, x), values)
-        variance = (variance * np.ones((1 + is_complex, values.size))).reshape(-1, *values.shape)
-        if prediction and curve.scatter is None:
-            return _of_counts(values, variance[0], level)
-        if prediction and curve.scatter:
-            noise = _sigma_at(solution, x, sigma, values.shape)
-            parts = [noise.real, noise.imag if noise.dtype.kind == "c" else noise]
-            variance += curve.scatter * np.square(parts[: len(variance)])
-        reach = quantile * np.sqrt(variance)
-    both = reach[0].astype(values.dtype if is_complex else float)[...]
-    if is_complex:
-        both.imag = reach[1]
-    return values - both, values + both
+    if quantile == math.inf or not values.size:
+        return values - math.inf, values + math.inf
+    variance = _variance(solution, _input(solution, x), values)
+    variance = np.broadcast_to(variance, (len(variance), values.size)).reshape(-1, *values.shape)
+    if prediction and curve.scatter is None:
+        return _of_counts(values, variance[0], level)
+    if prediction and curve.scatter:
+        noise = _sigma_at(solution, x, sigma, values.shape)
+        parts = [noise.real, noise.imag if noise.dtype.kind == "c" else noise]
+        variance = variance + curve.scatter * np.square(parts[: len(variance)])
+    # The parts of a complex number lie side by side.
+    reach = np.stack(list(quantile * np.sqrt(variance)), axis=-1)
+    reach = reach.view(complex if len(variance) == 2 else float)[..., 0]
+    return values - reach, values + reach
 
 
 def _input(solution: Solution, x: Any) -> Any:
-    return as_floats("x", solution.curve.x if x is None else [x] if np.isscalar(x) else x)
+    own = solution.curve.x
+    x = _as_floats(own if x is None else [x] if np.isscalar(x) else x)
+    is_series = hasattr(own, "iloc") and own.ndim == 1 and solution.curve.y is not None
+    return type(own)(x) if is_series and np.ndim(x) == 1 else x  # As the fit gave it to the model.
 
 
 def _answer(solution: Solution) -> Floats:

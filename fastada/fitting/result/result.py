@@ -20,6 +20,7 @@ from fastada.fitting.messages import MESSAGES
 from fastada.fitting.result import bands, profile
 from fastada.fitting.result.solution import CHANGED, ONE_SIGMA, Solution
 from fastada.fitting.result.table import Table, table_of
+from fastada.inputs.kinds import LAZY
 from fastada.solvers.status import CONVERGED
 
 NOISY = "The model has noise of its own, so these errors are good to about 20%."
@@ -187,12 +188,15 @@ class FitResult(OptimizeResult):
     def __deepcopy__(self, memo: dict[int, Any]) -> FitResult:
         return _with(FitResult(copy.deepcopy(dict(self), memo)), **vars(self))
 
-    def __getstate__(self) -> dict[str, bytes | None]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """Keep the model in a pickle of its own, so that the numbers open without it."""
+        refit = self._refit if isinstance(self._refit, bytes) else None
         if callable(self._refit):
             with suppress(Exception):
-                return {"_refit": pickle.dumps(self._refit)}
-        return {"_refit": self._refit if isinstance(self._refit, bytes) else None}
+                refit = pickle.dumps(self._refit)
+        # Residuals that are yet to be computed hold the model too.
+        items = {key: None if LAZY.holds(item) else item for key, item in self.items()}
+        return FitResult, (items,), {"_refit": refit}
 
 
 def _with(result: FitResult, **attributes: object) -> FitResult:
