@@ -1,6 +1,7 @@
 """Profile intervals and likelihoods beside iminuit's, and how often intervals hold the truth."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -192,7 +193,8 @@ def _coverage() -> Iterator[list[str]]:
     for name, trial in trials.items():
         rng = np.random.default_rng(0)
         made = (trial(rng) for _ in range(_TRIALS))
-        shares = np.mean([_held(*each) for each in made if each[0].success], axis=0)
+        with warnings.catch_warnings(action="ignore"):  # A few likelihoods have a second maximum.
+            shares = np.mean([_held(*each) for each in made if each[0].success], axis=0)
         yield [name, *("-" if np.isnan(share) else f"{share:.1%}" for share in shares)]
 
 
