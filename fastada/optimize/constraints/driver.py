@@ -29,6 +29,7 @@ from fastada.solvers.status import (
     CONVERGED,
     FLAT,
     INFEASIBLE,
+    LIMIT,
     NOT_FINITE,
     NOT_SMOOTH,
     STALLED,
@@ -85,12 +86,12 @@ class Search:
             )
         if not (is_rough and self._is_feasible(point)):
             return status
-        is_settled = filter_implicitly(problem, self._scales, self._first.sizes, self._tol)
+        ending = filter_implicitly(problem, self._scales, self._first.sizes, self._tol)
         if problem.point is not point and not is_noisy:
             self.multipliers = self.multipliers * np.nan  # There are none on a step.
-        if is_settled and (expects_roughness or status == CONVERGED):
-            return CONVERGED
-        return STALLED if status == CONVERGED else status
+        if ending == LIMIT:
+            return status if status == CONVERGED and problem.point is point else LIMIT
+        return ending if expects_roughness or status == CONVERGED else status
 
     def _take_rounds(self) -> int:
         problem, size = self._problem, len(self._problem.point.x)

@@ -134,6 +134,8 @@ class Problem:
         self.nfev, self.njev, self._latest = self.nfev + values, self.njev + gradients, None
 
     def iterate(self, point: Point, steps: int = 1) -> None:
+        if self._wide_steps is not None:  # Such steps count only if they end lower.
+            return
         self.point, self.nit = point, self.nit + steps
         if self.observe and self.observe(point):
             raise Interrupted(STOPPED)
@@ -164,9 +166,14 @@ class Problem:
             total += group.gradient(x, weights[rows])
         return total
 
+    def is_smooth(self) -> bool:
+        """Whether a record of all the functions shows that they are."""
+        traced = self.traced if len(self._groups) == 1 else None
+        return traced is not None and traced.tracer.recordings[0].is_smooth()
+
     def may_have_steps(self, sizes: FloatArray) -> bool:
         if self.traced:
-            return not self.traced.tracer.recordings[0].is_smooth()
+            return not self.is_smooth()
         return not first_row(self.jacobian(self.point, sizes)).all()
 
     def objective_gradient(self, point: Point, sizes: FloatArray) -> FloatArray:

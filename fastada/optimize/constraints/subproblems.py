@@ -19,7 +19,15 @@ from fastada.optimize.constraints.sequential import JACOBIAN, POINT, STATIONARY,
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
 from fastada.solvers import state
-from fastada.solvers.status import BAD_START, EVALUATE, ITERATED, LIMIT, NOT_FINITE, STALLED
+from fastada.solvers.status import (
+    BAD_START,
+    EVALUATE,
+    ITERATED,
+    LIMIT,
+    NOT_FINITE,
+    STALLED,
+    WRONG_GRADIENT,
+)
 
 
 def solve_sequential(
@@ -94,6 +102,8 @@ def minimize_lagrangian(
             problem.count(count := int(run["nfev"] - before), count)
     if run["nfev"] < run["maxfun"]:  # The solver's own limit and start are those of one round.
         status = {LIMIT: STALLED, BAD_START: NOT_FINITE}.get(status, status)
+    if status == WRONG_GRADIENT and problem.is_smooth():  # It met the edges of inequalities.
+        status = STALLED
     point = problem.at(w[state.X].copy())
     value, multipliers = augment(table, point.values), -table[WEIGHTS]
     multipliers[0], residuals = 0.0, table[RESIDUALS].copy()

@@ -225,6 +225,14 @@ def test_callers_of_cobyla_get_past_steps(fun, least):
     assert result.success and result.fun == pytest.approx(least, abs=0.01) and result.maxcv < 1e-12
 
 
+def test_a_limit_on_the_search_for_steps_leaves_a_minimum_a_success():
+    line, options = equal(lambda x: x.sum() - 2), {"maxiter": 60}
+    result = minimize(
+        lambda x: np.sum(abs(x) ** 3), [4, 1], method="COBYLA", constraints=line, options=options
+    )
+    assert result.success and result.nfev <= 60 and result.jac == pytest.approx([3, 3])
+
+
 @either_source
 def test_an_objective_may_refuse_points_off_a_linear_constraint(jac):
     def fun(weights):
