@@ -104,11 +104,11 @@ def record(model: Model, leading_shape: tuple[int, ...], count: int) -> Trace:
     try:
         run = partial(_output, sandbox.convert(model), graph, height, count, bool(leading_shape))
         output = _over_branches(run, graph, {}, iter(range(_MOST_RUNS)))
-        # Each proxy refers to the graph. A cache of them would go stale on the rows of a check.
         del run
-        has_cache = (
-            sys.getrefcount(graph) > references or graph.branches
-        ) and sandbox.has_changed_state()
+        # Each proxy refers to the graph. A cache of them would go stale on the rows of a check,
+        # and any other state would pass from one branch's run to the next.
+        may_keep = sys.getrefcount(graph) > references or graph.branches
+        has_cache = may_keep and sandbox.has_changed_state()
     except Untraceable:
         raise
     except Exception as error:

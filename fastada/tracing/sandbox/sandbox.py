@@ -22,7 +22,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,12 +51,8 @@ from fastada.tracing.sandbox.readings import Readings
 _LONG = 64  # A list that has grown past this is a log, and is not copied for each trace.
 _UNFILLED = object()
 _PASSED = {*library.ATOMS, type(Ellipsis), property, staticmethod, classmethod}
-# Functions of other packages that only keep their last result, which a record cannot follow.
-_WITHOUT_CACHE = {
-    ("astropy.modeling.functional_models", "Voigt1D._wrap_wofz"): lambda model, z: model._faddeeva(
-        z
-    )
-}
+# Methods of other packages that only cache their last result, and the attribute that computes it.
+_CACHES = {("astropy.modeling.functional_models", "Voigt1D._wrap_wofz"): "_faddeeva"}
 
 
 class Scope(dict):
@@ -199,7 +195,8 @@ class Sandbox:
         return Withheld(value, self) if source == ACTING else value
 
     def rebuilt(self, function: Any) -> FunctionType:
-        function = _WITHOUT_CACHE.get((function.__module__, function.__qualname__), function)
+        if name := _CACHES.get((function.__module__, function.__qualname__)):
+            return cast(FunctionType, lambda owner, *args: getattr(owner, name)(*args))
         cells = function.__closure__ and tuple(map(self._cell, function.__closure__))
         scope = self._scope(function.__globals__)
         rebuilt = FunctionType(function.__code__, scope, function.__name__, None, cells)
