@@ -53,7 +53,7 @@ def _scipys(name: str, slope: Callable[[Term, Term], Term]) -> dict[str, Operati
 
 
 def _of_order(name: str, slope: Rule) -> dict[str, Operation]:
-    """The slope by the order has no closed form. A five-point difference gives it to 11 digits."""
+    """The slope by the order has no closed form. A five-point difference gives it to 9 digits."""
 
     def by_order(g: Term, v: Term, n: Term, x: Term) -> Term:
         h = 5e-4 * (n / (1 + n).apply("sqrt") if name.startswith("gamma") else n.literal(1))
