@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
+from types import FunctionType
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from fastada.inputs.bounds import read_sides, require_room, sides_of
 
 def all_names(model: Model, count: int) -> list[str]:
     """Name `count` parameters. Those of ``*args`` are ``args[0]``, ``args[1]`` and so on."""
+    if type(model) is FunctionType and not vars(model) and count < model.__code__.co_argcount:
+        return list(model.__code__.co_varnames[1 : count + 1])  # A signature takes far longer.
     names, rest, skipped = list[str](), "p", 0
     with suppress(TypeError, ValueError):  # A builtin need not have a signature.
         arguments = signature_of(model).parameters.values()
