@@ -3,21 +3,22 @@
 from __future__ import annotations  # Keeps `help` from spelling out ArrayLike.
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastada.fitting.data.chunked import Chunked, add_up
 from fastada.fitting.data.events import events_last, read_events, read_support, with_weights
-from fastada.fitting.data.named import all_names, read_named
+from fastada.fitting.data.named import read_named
 from fastada.fitting.data.observations import fetched, require_valid
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points, is_finite
-from fastada.fitting.maximum import Maximum, Summed, maximise
+from fastada.fitting.data.pointwise import is_pointwise
+from fastada.fitting.maximum import Summed, maximise
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.densities import Density, TracedDensity, joined
 from fastada.fitting.objectives.objective import Objective
@@ -25,37 +26,25 @@ from fastada.fitting.objectives.quadrature import MAX_PROBES, Quadrature
 from fastada.fitting.objectives.remote import RemotePoints, remote_points
 from fastada.fitting.objectives.scores import DifferencedLikelihood
 from fastada.fitting.options import read_limit, read_method
-from fastada.fitting.result.goodness import criteria
-from fastada.fitting.result.result import NOISY, FitResult, new_result, repeatable
-from fastada.fitting.result.solution import Curve, Snapshot, Solution, inverse_factor
+from fastada.fitting.result.events import Request, conclude
+from fastada.fitting.result.result import FitResult, repeatable
+from fastada.fitting.result.solution import Snapshot
 from fastada.fitting.search.descent import FitSettings
 from fastada.fitting.search.kernels import fit_tier
 from fastada.fitting.starts.events import best_maximum
 from fastada.inputs.bounds import UNBOUNDED
 from fastada.inputs.kinds import LAZY, is_lazy
-from fastada.solvers.levenberg.state import GRADIENT, TRIAL, equations_size
 from fastada.solvers.status import BAD_START, CONVERGED
 from fastada.tracing import Untraceable
 
 #: From a term of the likelihood to its sum over the events, by differences.
 Called = Callable[[Model, Parameters], Objective]
 
-_FEW = 4
+_FEW, _PROBED = 4, 64
 _ONE_NUMBER = (
     "logpdf returned one number for all the events. It must return one for each, as a function "
     "of its first argument: leave out any sum or mean"
 )
-
-
-class Request(NamedTuple):
-    """A likelihood fit, but for its events."""
-
-    density: Density
-    parameters: Parameters
-    settings: FitSettings
-    nan_policy: str | None
-    given: tuple[Model, Any, Any]  # logpdf, the data and the weights, as the user has them.
-    is_copy: bool
 
 
 def fit_likelihood(
@@ -128,9 +117,8 @@ def fit_likelihood(
         )
         events = events if weights is None else with_weights(events, given[2])
     fit = LAZY.form_of(fit_events) if is_lazy(events) else fit_events
-    result = fit(
-        Request(density, parameters, settings, nan_policy, given, copied.is_complete), events
-    )
+    request = Request(density, parameters, settings, nan_policy, given, copied.is_complete)
+    result = fit(request, events)
     refit = partial(fit_likelihood, *given[:2], method=method, nan_policy=nan_policy)
     refit = partial(refit, weights=given[2], support=density.support, extended=extended)
     return repeatable(result, refit if copied.is_complete else None)
@@ -204,6 +192,8 @@ def _fit(request: Request, points: Points | RemotePoints, called: Called) -> Fit
     except Untraceable as error:
         traced, reason = None, str(error)
     if traced is None:
+        if density.support:
+            _require_integral(density, points.glimpse(_PROBED)[0], parameters.start)
         summed = partial(_differenced_terms, density, called)
         best = maximise(summed, parameters, settings, may_kink=True)
     if best.status == BAD_START:
@@ -211,15 +201,18 @@ def _fit(request: Request, points: Points | RemotePoints, called: Called) -> Fit
     # A density that ignores the events, as a uniform does, has its maximum on an edge.
     x, bounds = best.found.x, best.parameters
     if best.curvature == "hessian" and np.any((bounds.lower < x) & (x < bounds.upper)):
-        rows = points.glimpse(_FEW)
-        few = rows[0] if points.is_vector else density.x_of(rows)
-        one = partial(_one_number, density.shape, parameters=parameters.with_free(x))
-        # But a constant intensity has its maximum inside. Unlike a sum, it is the same for fewer.
-        if (value := one(few)) is not None and not (
-            density.is_extended and value == one(few[..., :2])
-        ):
-            raise ValueError(_ONE_NUMBER)
-    return _conclude(request, points, best, summed, traced, reason)
+        _require_one_each(density, points, parameters.with_free(x))
+    return conclude(request, points, best, summed, traced, reason)
+
+
+def _require_one_each(density: Density, points: Points | RemotePoints, parameters: Floats) -> None:
+    rows = points.glimpse(_FEW)
+    few = rows[0] if points.is_vector else density.x_of(rows)
+    if (value := _one_number(density.shape, few, parameters)) is None:
+        return
+    # An intensity may be constant. Unlike a sum, it is then the same for fewer events.
+    if not (density.is_extended and value == _one_number(density.shape, few[..., :2], parameters)):
+        raise ValueError(_ONE_NUMBER)
 
 
 def _one_number(logpdf: Model, few: Floats, parameters: Floats) -> Any:
@@ -230,9 +223,14 @@ def _one_number(logpdf: Model, few: Floats, parameters: Floats) -> Any:
     return None
 
 
-def _differenced_terms(density: Density, called: Called, parameters: Parameters) -> Objective:
-    if density.support and math.isnan(density.log_integral(tuple(parameters.start))):
+def _require_integral(density: Density, x: Floats, start: Floats) -> None:
+    if math.isnan(density.log_integral(tuple(start))):
         raise ValueError("exp(logpdf) has no finite, positive integral over the support at p0")
+    if not is_pointwise(lambda x: density.shape(x, *start), x):
+        raise ValueError("with a support, logpdf's value at an event must not depend on the others")
+
+
+def _differenced_terms(density: Density, called: Called, parameters: Parameters) -> Objective:
     return joined([called(term, parameters) for term in density.terms(is_called=True)])
 
 
@@ -248,92 +246,3 @@ def differenced(
         if _one_number(logpdf, few, parameters.start) != model.first[0]:
             raise ValueError(_ONE_NUMBER)
     return DifferencedLikelihood(model)
-
-
-def _conclude(
-    request: Request,
-    points: Points | RemotePoints,
-    best: Maximum,
-    summed: Summed,
-    traced: TracedDensity | None,
-    reason: str | None,
-) -> FitResult:
-    (density, *_), (status, found, search, parameters) = request, best
-    logpdf, data, weights = request.given
-    covariance, size = found.inverse, len(found.x)
-    units = np.ones(size)
-    if status != CONVERGED:
-        covariance = np.full_like(covariance, math.nan)
-    elif density.is_weighted:
-        covariance = _sandwich(best, summed(parameters))
-        units = np.nan_to_num(covariance.diagonal() / found.inverse.diagonal(), nan=1.0)
-    rank = size if status != CONVERGED or found.is_clear else len(inverse_factor(found)[0])
-    model, is_unchanged = (
-        density._replace(logpdf=logpdf).curve(),
-        partial(_is_unchanged, best, traced),
-    )
-    total = 1.0 if density.is_extended else density.total
-    solution = Solution(
-        parameters,
-        found,
-        covariance,
-        Curve(model, data, None, weights, is_unchanged, may_trace=not density.support, total=total),
-        partial(fit_tier, points, size, request.settings.method),
-        partial(search.under, search.scale),
-        None if search.is_noisy else units,
-        is_noisy=search.is_noisy,
-        is_frozen=request.is_copy and traced is not None,
-    )
-    return new_result(
-        all_names(logpdf, len(parameters.start)),
-        status,
-        solution,
-        notes=list(_notes(density, best)) if status == CONVERGED else [],
-        fun=found.value / density.scale,
-        points=points.count,
-        dof=points.count - rank,
-        chi2=None,
-        reduced_chi2=None,
-        r_squared=None,
-        **criteria(None if density.is_weighted else -found.value, rank, points.count),
-        residuals=None,
-        curvature=best.curvature,
-        nit=search.nit,
-        nfev=search.nfev,
-        derivatives="traced" if traced else "differences",
-        reason=reason,
-    )
-
-
-def _sandwich(best: Maximum, summed: Objective) -> Floats:
-    """Return the products of the weighted scores, between two inverses of the Hessian."""
-    found, n = best.found, len(best.found.x)
-    runs, w, axes = found.attempt.runs.copy(), found.w.copy(), inverse_factor(found)[0]
-    w[TRIAL], runs[0].ceiling = found.x, math.inf
-    is_wide = best.search.is_noisy and len(axes) == n
-    sums = summed.wide_sums(runs, w, 1.5 * axes) if is_wide else summed.sums(runs, w)
-    products = np.zeros((n, n))
-    products[np.tril_indices(n)] = sums[GRADIENT + n : equations_size(n)]
-    inverse, is_known = axes.T @ axes, found.inverse.diagonal() < math.inf
-    sandwich = inverse @ (products + np.tril(products, -1).T) @ inverse
-    return np.where(np.outer(is_known, is_known), sandwich, found.inverse)
-
-
-def _is_unchanged(best: Maximum, traced: TracedDensity | None) -> bool:
-    found, search = best.found, best.search
-    if not traced:
-        change = search.under(search.scale).value_at(found.x) - found.value
-        return search.is_noisy or abs(change) < 0.01 + 2 * found.run.decrement + found.run.noise
-    with suppress(Untraceable):
-        traced.confirm(best.parameters.with_free(found.x), nearby=False)
-        return True
-    return False
-
-
-def _notes(density: Density, best: Maximum) -> Iterator[str]:
-    if density.is_weighted:
-        yield "The events are weighted, so the errors are sandwich errors."
-    if best.curvature == "scores":
-        yield "The Hessian is singular or misses a kink, so the errors come from the scores."
-    if best.search.is_noisy:
-        yield NOISY

@@ -183,11 +183,44 @@ def test_integrals(shape, support, integral):
     assert math.exp(rule.log_integral) == pytest.approx(integral, rel=1e-8, nan_ok=True)
 
 
-def test_a_jump_that_moves_changes_the_integral():
+@pytest.mark.parametrize("below", [-2.0, -np.inf])
+def test_a_jump_that_moves_is_differenced(below):
     def shape(x, edge):
-        return np.where(x < edge, 0, -2.0) - x
+        return np.where(x < edge, below, 0) - x
 
-    assert "jump" in fit_likelihood(shape, EVENTS, [1], support=(-9, 20), maxfev=1).reason
+    assert "jump" in fit_likelihood(shape, 9 + EVENTS, [1], support=(0, 30), maxfev=1).reason
+
+
+def test_a_shape_that_ends_at_a_place_that_moves():
+    def shape(x, centre, half):
+        return np.log(1 - ((x - centre) / half) ** 2)
+
+    events = 4 * np.random.default_rng(0).beta(2, 2, 200)
+    expected = fit_likelihood(lambda x, c, h: shape(x, c, h) - np.log(h), events, [2, 2.1])
+    assert_same(fit_likelihood(shape, events, [2, 2.1], support=(-6, 6)), expected, 0.01)
+
+
+def test_a_narrow_peak_that_starts_with_no_height():
+    def shape(x, height):
+        return np.log(np.exp(-x / 300) + height * np.exp(bell(x, 320, 0.01)))
+
+    def logpdf(x, height):
+        return shape(x, height) - np.log(300 + height * 0.01 * math.sqrt(2 * math.pi))
+
+    events = np.r_[np.random.default_rng(0).exponential(300, 200), 320.001, 319.99]
+    result = fit_likelihood(shape, events, [0], (0, None), support=(0, None))
+    assert_same(result, fit_likelihood(logpdf, events, [0], (0, None)))
+
+
+def test_a_shape_that_diverges_at_an_end():
+    events = np.random.default_rng(0).gamma(0.4, 2, 500)
+    result = fit_likelihood(
+        lambda x, k, s: (k - 1) * np.log(x) - x / s, events, [1, 1], support=(0, None)
+    )
+    assert result.derivatives == "traced"
+    assert_same(
+        result, fit_likelihood(lambda x, k, s: stats.gamma.logpdf(x, k, 0, s), events, [1, 1])
+    )
 
 
 @both_paths
@@ -205,6 +238,7 @@ def test_a_factor_on_the_shape_is_undetermined(wrap):
         (bell, {"support": (9, 0)}, "lower < upper"),
         (bell, {"support": 9}, "must be .lower, upper"),
         (lambda x, a, b: a * x + b, {"support": (None, None)}, "no finite, positive integral"),
+        (lambda x, *p: bell(x - x.mean(), *p), {"support": (-9, 20)}, "depend on the others"),
         (log_normal, {"weights": [1, 2]}, "one for each event"),
         (log_normal, {"weights": -WEIGHTS}, "positive sum"),
         (log_normal, {"weights": WEIGHTS * np.inf}, "infs or NaNs"),

@@ -4,9 +4,8 @@ The term is ``w * (log f - log Z)``, for a shape f whose integral is Z. An exten
 events, and subtracts N from the sum: a share of it from each term.
 """
 
-import copy
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,22 +15,16 @@ from fastada.fitting.data.points import Floats, Points
 from fastada.fitting.objectives.called import CalledModel
 from fastada.fitting.objectives.losses import LOG_DENSITY
 from fastada.fitting.objectives.models import TracedModel
+from fastada.fitting.objectives.normaliser import Normaliser, normalised
 from fastada.fitting.objectives.objective import Loss, Objective, Runs
 from fastada.fitting.objectives.quadrature import Quadrature
 from fastada.fitting.objectives.remote import RemotePoints
-from fastada.fitting.objectives.sums import second_at
 from fastada.inputs.masks import masked_as_nan
-from fastada.solvers.levenberg.state import GRADIENT, TRIAL, VALUE, Work, equations_size
-from fastada.tracing import Trace, Untraceable
-from fastada.tracing.elementwise.graph import Expression, Graph
-from fastada.tracing.elementwise.jumps import jumping
-from fastada.tracing.elementwise.term import Term
+from fastada.solvers.levenberg.state import GRADIENT, VALUE, Work, equations_size
+from fastada.tracing.elementwise.model import MAX_CHECKED_POINTS
 from fastada.tracing.sandbox.objects import Adapted
 
-_LOSS = Loss(LOG_DENSITY)
 _NO_PAIR = "with extended=True, logpdf must return (expected count, log-intensity at each event)"
-_ROUNDING = 1e-14
-_triangle = cache(np.tril_indices)
 
 
 class Density(NamedTuple):
@@ -131,92 +124,24 @@ class TracedDensity:
     def __init__(
         self, density: Density, points: Points | RemotePoints, parameters: Parameters
     ) -> None:
-        self._density, self._parameters = density, parameters
         terms = zip(density.terms(is_called=False), (2, 1), strict=False)
         self._terms = [TracedModel(term, points, parameters, order) for term, order in terms]
         self.may_kink = self._terms[0].trace.expression.has_branches()
-        self._checked = self._terms
-        if density.support:
-            x = points.glimpse(256)[0]
-            shape = TracedModel(density.shape, Points(x, x), parameters, 0)
-            free = tuple(parameters.free.tolist())
-            if jumping(shape.trace, free, x[None], parameters.start):
-                raise Untraceable("a jump in the shape moves, and with it the integral")
-            self._shape, self._checked = shape.trace, [*self._terms, shape]
+        self._weighting, self._normaliser = (density.scale, density.is_weighted), None
+        if density.quadrature:
+            x = points.glimpse(MAX_CHECKED_POINTS)[0]
+            self._normaliser = Normaliser(density.shape, x, density.quadrature, parameters)
 
     def objective(self) -> Objective:
-        if self._density.support:
-            moments = lru_cache(1)(partial(_moments, self._density, self._shape, self._parameters))
-            parts = [_normalised(term, self._density, moments) for term in self._terms]
-        else:
-            parts = [term.objective(_LOSS) for term in self._terms]
-        return joined(parts)
+        if normaliser := self._normaliser:
+            return joined([normalised(term, normaliser, *self._weighting) for term in self._terms])
+        return joined([term.objective(Loss(LOG_DENSITY)) for term in self._terms])
 
     def confirm(self, parameters: Floats, nearby: bool) -> None:
-        for model in self._checked:
-            model.confirm(parameters, nearby)
-
-
-def _moments(density: Density, shape: Trace, parameters: Parameters, *free: float) -> Floats:
-    """Return log Z, its gradient and its Hessian, as expectations of the shape's derivatives."""
-    assert density.quadrature
-    p, n = parameters.with_free(np.array(free)), len(free)
-    rule = density.quadrature(lambda x: shape.evaluator(x)(p)[0], p)
-    outputs = shape.differentiated(parameters.free.tolist(), 2).evaluator(rule.nodes)(p)
-    moments = outputs @ rule.shares
-    scores = outputs[1 : n + 1] - moments[1 : n + 1, None]
-    moments[0] = rule.log_integral
-    moments[n + 1 :] += (scores * rule.shares @ scores.T)[_triangle(n)]
-    return moments
-
-
-def _normalised(term: TracedModel, density: Density, moments: Callable[..., Floats]) -> Objective:
-    """Give the graph a further constant for each output, to be subtracted from it."""
-    trace, term = term.trace, copy.copy(term)
-    first, weights = len(trace.constants), trace.rows - 1 if density.is_weighted else None
-    constants = np.append(trace.constants, np.zeros(len(trace.expression.outputs)))
-    term.trace = Trace(_shifted(trace.expression, first, weights), constants, *trace[2:])
-    return Normalised(term.objective(_LOSS), constants[first:], moments, density.scale)
-
-
-@lru_cache(maxsize=256)
-def _shifted(expression: Expression, first: int, weights: int | None) -> Expression:
-    graph, outputs = Graph(expression.nodes), []
-    for slot, output in enumerate(expression.outputs, first):
-        shift = Term(graph, graph.add(("constant", slot)))
-        shift = shift if weights is None else shift * Term(graph, graph.add(("row", weights)))
-        outputs.append((Term(graph, output) - shift).position)
-    return graph.finish(outputs)
-
-
-class Normalised(Objective):
-    """Sets the `shifts` of a graph to log Z and its derivatives, before each pass."""
-
-    precision = 1e-14
-
-    def __init__(
-        self, inner: Objective, shifts: Floats, moments: Callable[..., Floats], scale: float
-    ) -> None:
-        self._inner, self._shifts, self._moments, self._scale = inner, shifts, moments, scale
-        self.count = inner.count
-
-    def sums(self, runs: Runs, w: Work) -> Floats:
-        shifts, n = self._shifts, w.shape[1]
-        shifts[:] = self._scale * self._moments(*w[TRIAL].tolist())[: len(shifts)]
-        sums, (rows, columns) = self._inner.sums(runs, w), _triangle(n)
-        products, hessian = sums[GRADIENT + n : equations_size(n)], sums[second_at(n, 0, 0) :]
-        # A factor on the shape cancels, and what rounding leaves would pass for information.
-        effect = (products + abs(hessian) if len(hessian) else products)[rows == columns]
-        is_idle = effect < _ROUNDING * self.count * (shifts[1 : n + 1] / self._scale) ** 2
-        if is_idle.any():
-            pairs = is_idle[rows] | is_idle[columns]
-            sums[GRADIENT : GRADIENT + n][is_idle] = products[pairs] = 0.0
-            hessian[pairs[: len(hessian)]] = 0.0
-        return sums
-
-    def samples(self) -> list[Objective]:
-        settings = self._shifts, self._moments, self._scale
-        return [Normalised(sample, *settings) for sample in self._inner.samples()]
+        for term in self._terms:
+            term.confirm(parameters, nearby)
+        if self._normaliser:
+            self._normaliser.confirm(parameters, nearby)
 
 
 def joined(parts: list[Objective]) -> Objective:

@@ -1,7 +1,7 @@
 """Integrate a shape over its support, by adaptive Clenshaw-Curtis quadrature of its logarithm.
 
-A rule that misses a narrow peak would reward a fit for it. So the shape is also evaluated at the
-events and at the parameters, and a panel is split until its nodes see as much as those do.
+A rule that misses a narrow peak would reward a fit for it. So each parameter, which may be a
+peak's place, is a node; and a panel is split until its nodes see as much as the events in it do.
 """
 
 import math
@@ -22,9 +22,9 @@ _WEIGHTS = 1 / (1 - np.arange(0, _DEGREE + 1, 2) ** 2) @ _COEFFICIENTS[::2]
 _TAIL = _COEFFICIENTS[-4:].T.copy()  # The last coefficients estimate the error.
 _SPLIT = np.linspace(0, 1, 5)
 
-MAX_PROBES = 2**14
+MAX_PROBES = 2**12
 _TOLERANCE = 1e-11  # For each panel, as a fraction of the integral.
-_UNSEEN = 0.05  # By how much a probe's logarithm may exceed that of every node in its panel.
+_UNSEEN = 0.05  # By how much a probe's logarithm may exceed those of the nodes beside it.
 _FIRST_PANELS, _MAX_PANELS, _MAX_ROUNDS = 12, 20_000, 60
 # Beyond the events, panels grow or shrink by this ratio: a few times, or else as far as floats go.
 _RATIO, _REACHES = 16.0, (12, 250)
@@ -65,14 +65,13 @@ class Quadrature:
 
     def __call__(self, log_shape: Callable[[Floats], Floats], parameters: Floats) -> Rule:
         """Where `log_shape` is NaN there is no density. An integral that diverges is NaN."""
-        is_inside = (self._lower < parameters) & (parameters < self._upper)
-        probes = np.concatenate([self._probes, parameters[is_inside]])
-        heights = np.array(log_shape(probes))
+        heights = np.array(log_shape(self._probes))
         for reach, remainder in zip(_REACHES, _REMAINDERS, strict=True):
             if reach not in self._meshes:
                 self._meshes[reach] = self._mesh(reach)
             edges = self._meshes[reach]
-            rule = _adapt(log_shape, edges, probes, heights)
+            places = parameters[(edges[0] < parameters) & (parameters < edges[-1])]
+            rule = _adapt(log_shape, np.union1d(edges, places), self._probes, heights)
             if rule.shares[(rule.nodes < edges[1]) | (rule.nodes > edges[-2])].sum() < remainder:
                 return rule
         return _FAILED
@@ -103,10 +102,12 @@ def _adapt(
         x[:, -1] = ends
         logs = np.fmax(log_shape(x.ravel()), -math.inf).reshape(x.shape)
         tops, log_widths = logs.max(axis=1), np.log(widths)
-        panels = np.searchsorted(starts, probes, "right") - 1
-        is_within = (panels >= 0) & (probes <= ends[panels])
-        probes, heights, panels = probes[is_within], heights[is_within], panels[is_within]
-        is_unseen = heights > tops[panels] + _UNSEEN
+        after = np.searchsorted(x.ravel(), probes).clip(1, x.size - 1)
+        panels = after // len(_NODES)
+        is_within = (starts[panels] <= probes) & (probes <= ends[panels])
+        is_unseen = is_within & (
+            heights > np.maximum(logs.take(after - 1), logs.take(after)) + _UNSEEN
+        )
         hidden = (heights + log_widths[panels])[is_unseen]
         # Masses are in units of the greatest, so that none overflows.
         unit = max(np.max(tops + log_widths), log_done, hidden.max(initial=-math.inf))
@@ -119,6 +120,7 @@ def _adapt(
         rounding += np.abs(tops.clip(-1e300)) * values.max(axis=1)
         is_open = abs(values @ _TAIL).sum(axis=1) > _TOLERANCE * total + 8 * EPS * rounding
         is_open[panels[is_unseen][np.exp(hidden - unit) > _TOLERANCE * total]] = True
+        probes, heights = probes[is_within], heights[is_within]
         done = values[~is_open] * _WEIGHTS
         nodes.append(x[~is_open].ravel())
         masses.append(np.log(done.ravel()) + unit)

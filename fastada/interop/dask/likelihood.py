@@ -10,8 +10,9 @@ import numpy as np
 from fastada.fitting.data.events import read_events, require_a_weight_each, with_weights
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Points
-from fastada.fitting.likelihood import Request, differenced, fit_events, fit_traced_or_called
+from fastada.fitting.likelihood import differenced, fit_events, fit_traced_or_called
 from fastada.fitting.objectives.objective import Objective
+from fastada.fitting.result.events import Request
 from fastada.fitting.result.result import FitResult
 from fastada.inputs.arrays import Array
 from fastada.inputs.kinds import LAZY, is_lazy
