@@ -1,8 +1,16 @@
 import numpy as np
 import pytest
 
-from asv_bench.problems.curves import CURVES, Z_BOUNDS, Z_START, gaussian, z_peak, z_peak_events
-from fastada import curve_fit, fit_likelihood
+from asv_bench.problems.curves import (
+    CURVES,
+    Z_BOUNDS,
+    Z_START,
+    gaussian,
+    z_peak,
+    z_peak_events,
+    z_yields,
+)
+from fastada import curve_fit, fit, fit_likelihood
 
 X, Y = CURVES["gaussian"].data(70)
 P0 = [2.5, 1.0, 1.0, 0.4]
@@ -25,6 +33,22 @@ def test_device_data_give_the_hosts_fit(gpu, case, monkeypatch):
     ours = curve_fit(model, gpu.array(x), gpu.array(y), p0, **options)
     assert np.all(abs(ours[0] - popt) <= 1e-5 * np.sqrt(np.diag(pcov)))
     np.testing.assert_allclose(ours[1], pcov, 1e-4)
+
+
+def test_a_result(gpu):
+    expected, result = fit(gaussian, X, Y, P0), fit(gaussian, gpu.array(X), gpu.array(Y), P0)
+    assert str(result) == str(expected)
+    np.testing.assert_allclose(result.interval("width"), expected.interval("width"), 1e-6)
+    np.testing.assert_allclose(result.band(), expected.band(), 1e-6)
+
+
+def test_options_of_a_likelihood(gpu):
+    events, start, weights = z_peak_events(60), [50, 10, 91, 4, 0.04], np.linspace(1, 2, 60)
+    for options in {}, {"weights": weights, "support": (60, 120)}:
+        options |= {"extended": True, "fixed": [2, 3, 4]}
+        expected = fit_likelihood(z_yields, events, start, **options)
+        result = fit_likelihood(z_yields, gpu.array(events), start, **options)
+        np.testing.assert_allclose(result.cov, expected.cov, 1e-6)
 
 
 def test_a_likelihood(gpu, monkeypatch):

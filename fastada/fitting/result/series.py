@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
+from fastada.backends.devices import is_device_array
 from fastada.fitting.data.forms import Form
 from fastada.fitting.data.named import all_names
 from fastada.fitting.data.parameters import Model
@@ -36,7 +37,7 @@ def conclude(form: Form, jac: Model | None, is_copy: bool, problem: Problem, fit
     size, count, kind = len(found.x), problem.points.count, problem.options.loss.kind
     success = found.status == CONVERGED
     rank = int(np.count_nonzero(found.w[FACTOR : FACTOR + size].diagonal())) if success else size
-    residuals, is_complex = problem.weighted_residuals(found.x), np.iscomplexobj(form.ydata)
+    residuals, is_complex = problem.weighted_residuals(found.x), _is_complex(form.ydata)
     good, dof = goodness(problem, found.value, residuals, 1 + is_complex), count - rank
     reduced = good.chi2 / dof if dof > 0 else math.nan
     scatter, freedom = (1.0, math.inf) if problem.is_absolute else (reduced, float(dof))
@@ -113,12 +114,16 @@ def _transposed(jac: Model, *arguments: object) -> Floats:
     return np.transpose(jac(*arguments))
 
 
+def _is_complex(y: Any) -> bool:
+    return not is_device_array(y) and np.iscomplexobj(y)
+
+
 def _like_data(form: Form, problem: Problem, values: Floats) -> np.ndarray:
     """Give values at the points that count the form of ydata, with NaN at the others."""
     if (keep := problem.data.points.keep) is not None:
         values, kept = np.full(len(keep), math.nan), values
         values[keep] = kept
-    if np.iscomplexobj(form.ydata):
+    if _is_complex(form.ydata):
         values = values.reshape(2, -1).T @ np.array([1, 1j])
     shape = np.shape(form.ydata)
     return values.reshape(shape) if math.prod(shape) == values.size else values
