@@ -279,6 +279,145 @@ FAMILIES = {
 }
 
 
+def _pseudo_voigt(x, a, at, w, eta, c):
+    u = (x - at) / w
+    return a * (eta / (1 + u * u) + (1 - eta) * exp(-log(2) * u * u)) + c
+
+
+def _skewed(x, a, at, s, alpha):
+    return gaussian(x, a, at, s, 0) * (1 + special.erf(alpha * (x - at) / (s * sqrt(2))))
+
+
+def _split(x, a, at, gap, w, c):
+    return c - lorentzian(x, a, at - gap / 2, w, 0) - lorentzian(x, a, at + gap / 2, w, 0)
+
+
+def _window(x, a, on, off, w, c):
+    return a * (special.expit((x - on) / w) - special.expit((x - off) / w)) + c
+
+
+def _rise(x, a, at, rise, fall):
+    since = np.maximum(x - at, 0)
+    return a * (1 - exp(-since / rise)) * exp(-since / fall)
+
+
+#: These were written after the search was finished, and it was not tuned on them.
+HELD_OUT = {
+    "pseudo-voigt": Family(
+        _pseudo_voigt, lambda u: (u.y(), u.at(), u.length(0.02, 0.15), u.n(0.1, 0.9), u.y(-1, 1))
+    ),
+    "skewed peak": Family(
+        _skewed, lambda u: (u.y(), u.at(0.25, 0.5), u.length(0.06, 0.2), u.n(1.5, 5))
+    ),
+    "split dips": Family(
+        _split,
+        lambda u: (u.y(), u.at(0.4, 0.6), u.length(0.15, 0.5), u.length(0.01, 0.05), u.y(4, 9)),
+    ),
+    "moffat": Family(
+        lambda x, a, at, w, b, c: a * (1 + ((x - at) / w) ** 2) ** -b + c,
+        lambda u: (u.y(), u.at(), u.length(0.03, 0.15), u.n(1, 3), u.y(0, 1)),
+    ),
+    "soliton": Family(
+        lambda x, a, at, k: a / np.cosh(k * (x - at)) ** 2,
+        lambda u: (u.y(), u.at(), 1 / u.length(0.01, 0.2)),
+    ),
+    "dispersive": Family(
+        lambda x, a, at, w, c: a * (x - at) / (w**2 + (x - at) ** 2) ** 2 + c,
+        lambda u: (u.y() * (w := u.length(0.02, 0.15)) ** 3, u.at(), w, u.y(-1, 1)),
+    ),
+    "window": Family(
+        _window,
+        lambda u: (u.y(), u.at(0.15, 0.4), u.at(0.6, 0.85), u.length(0.01, 0.05) / 2, u.y(-1, 1)),
+    ),
+    "pulse": Family(
+        _rise, lambda u: (u.y(), u.at(0.1, 0.3), u.length(0.02, 0.06), u.length(0.15, 0.4))
+    ),
+    "planck": Family(
+        lambda x, a, t: a / x**5 / np.expm1(0.014388 / (x * t)),
+        lambda u: (u.y() * u.span**5, 0.0029 / u.at(0.1, 0.5)),
+        "positive",
+    ),
+    "diode": Family(
+        lambda x, a, n: a * np.expm1(x / (0.02585 * n)),
+        lambda u: (u.y(), u.span / 0.02585 / u.n(3, 15)),
+        "zero",
+    ),
+    "bateman": Family(
+        lambda x, d, ka, ke: d * ka / (ka - ke) * (exp(-ke * x) - exp(-ka * x)),
+        lambda u: (u.y(), 1 / u.length(0.02, 0.1), u.n(1.5, 4) / u.span),
+        "zero",
+    ),
+    "richards": Family(
+        lambda x, a, k, at, v: a / (1 + v * exp(-k * (x - at))) ** (1 / v),
+        lambda u: (u.y(), 1 / u.length(0.04, 0.12), u.at(0.3, 0.6), u.n(0.4, 3)),
+    ),
+    "log-dose": Family(
+        lambda x, low, high, mid, n: low + (high - low) / (1 + 10 ** ((mid - np.log10(x)) * n)),
+        lambda u: (u.y(0, 0.3), u.y(1, 2), np.log10(u.span) + u.n(-3, -1), u.n(0.6, 2.5)),
+        "log",
+    ),
+    "inhibition": Family(
+        lambda x, v, km, ki: v * x / (km + x + x * x / ki),
+        lambda u: (u.y(), u.span * 10 ** u.n(-3.2, -2.2), u.span * 10 ** u.n(-1.6, -0.7)),
+        "log",
+    ),
+    "correlation": Family(
+        lambda x, g, tau, c: g / (1 + x / tau) / sqrt(1 + x / (25 * tau)) + c,
+        lambda u: (u.y(), u.span * 10 ** u.n(-3, -1), u.y()),
+        "log",
+    ),
+    "shear": Family(
+        lambda x, a, t, n: a * (1 + (t * x) ** 2) ** ((n - 1) / 2),
+        lambda u: (u.y(), 10 ** u.n(1, 3) / u.span, u.n(0.2, 0.7)),
+        "log",
+    ),
+    "vogel": Family(
+        lambda x, a, b, t0: a + b / (x - t0),
+        lambda u: (u.y(-2, 2), u.y() * u.span, u.at(-0.6, -0.1)),
+    ),
+    "langevin": Family(
+        lambda x, m, k: m * (1 / np.tanh(k * x) - 1 / (k * x)),
+        lambda u: (u.y(), u.n(3, 30) / u.span),
+        "positive",
+    ),
+    "rabi": Family(
+        lambda x, a, f, t, c: a * sin(pi * f * x) ** 2 * exp(-((x / t) ** 2)) + c,
+        lambda u: (u.y(), u.frequency(2), u.length(0.4, 1.5), u.y(0, 1)),
+        "zero",
+    ),
+    "drifting sine": Family(
+        lambda x, a, period, p, k, c: a * sin(2 * pi * x / period + p) + k * x + c,
+        lambda u: (u.y(), 1 / u.frequency(2), u.n(-3, 3), u.y(-9, 9) / u.span, u.y()),
+    ),
+    "rectified": Family(
+        lambda x, a, w, p: a * abs(sin(w * x + p)),
+        lambda u: (u.y(), pi * u.frequency(), u.n(0, 3)),
+        "zero",
+    ),
+    "bessel": Family(
+        lambda x, a, k, c: a * special.j0(k * x) + c,
+        lambda u: (u.y(), 2 * pi * u.frequency(), u.y(-1, 1)),
+        "zero",
+    ),
+    "edge and peak": Family(
+        lambda x, h, e, w, a, m, s: (
+            h * (np.arctan((x - e) / w) / pi + 0.5) + gaussian(x, a, m, s, 0)
+        ),
+        lambda u: (
+            u.y(),
+            u.at(0.2, 0.4),
+            u.length(0.01, 0.05),
+            u.y(),
+            u.at(0.55, 0.85),
+            u.length(0.02, 0.06),
+        ),
+    ),
+    "vee": Family(
+        lambda x, k, at, c: k * abs(x - at) + c, lambda u: (u.y() / u.span, u.at(), u.y(-1, 1))
+    ),
+}
+
+
 class Case(NamedTuple):
     model: Callable[..., np.ndarray]
     x: np.ndarray

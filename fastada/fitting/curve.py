@@ -62,7 +62,8 @@ def curve_fit(
         Points that are masked here, in `xdata` or in `sigma` are left out. It may be complex, or
         have the shape of a grid in `xdata`, as from `np.meshgrid`.
     p0 : array_like or dict, optional
-        The start. By default ones, counted from the signature of `f`.
+        The start. Without one, the parameters are counted from the signature of `f`, and a start
+        is found from the data. A search also follows a descent from `p0` that fails.
     sigma : scalar, array of shape (m,) or (m, m), optional
         The standard deviations of `ydata`, or its covariance matrix.
     absolute_sigma : bool
@@ -100,8 +101,9 @@ def curve_fit(
     infodict : dict
         With `full_output`: "nfev", "nit", "fvec" (the weighted residuals), "cost", "fjac",
         "ipvt" and "qtf" (the Jacobian's QR factors, without pivoting), "at_bound"
-        (a flag for each parameter), "derivatives" ("traced", "jac" or "differences") and
-        "reason" (why the model was not traced, or None).
+        (a flag for each parameter), "derivatives" ("traced", "jac" or "differences"),
+        "reason" (why the model was not traced, or None) and "searched" (whether other starts
+        were tried; "nfev" and "nit" then count only the fit from the one that was chosen).
     mesg : str
     ier : int
         1, for success.

@@ -147,7 +147,7 @@ class Problem:
         """Return the cost of a model that is not traced."""
         if not is_finite(self.data.points.x):  # The passes check all else.
             require_valid(self.data.points)
-        model, step = self._called(), self.options.difference_step
+        model, step = self.called(), self.options.difference_step
         jacobian = (
             ExactJacobian(model, self._rows_of(jac, model)) if jac else Differences(model, step)
         )
@@ -159,12 +159,12 @@ class Problem:
     def explain_bad_start(self, offset: int = 0) -> None:
         """Raise ValueError if the data or the model's values are at fault."""
         self._require_valid()
-        model, is_poisson = self._called(), self.options.loss.kind == POISSON
+        model, is_poisson = self.called(), self.options.loss.kind == POISSON
         model.require_finite_start(offset)
         if is_poisson and np.any((model.first <= 0) & (model.first != self._kept()[0])):
             raise BadStart("a Poisson loss needs a model that is positive at p0")
 
-    def _called(self, start: Floats | None = None) -> CalledModel:
+    def called(self, start: Floats | None = None) -> CalledModel:
         parameters = self.parameters if start is None else self.parameters._replace(start=start)
 
         def on(x: Any, keep: Any) -> CalledModel:
@@ -219,7 +219,7 @@ class Problem:
 
     def weighted_residuals(self, free: Floats) -> Any:
         y, sigma = self._kept()
-        residuals = clean(self._called(self.parameters.with_free(free)).first - y)
+        residuals = clean(self.called(self.parameters.with_free(free)).first - y)
         return whitened(sigma, residuals[None])[0] if sigma.ndim == 2 else residuals / sigma
 
     def information(self, fit: Fit) -> dict[str, Any]:

@@ -11,7 +11,9 @@ from asv_bench.problems.curves import decay, gaussian, log_normal, oscillation, 
 from asv_bench.problems.families import FAMILIES, case, two_gaussians
 from asv_bench.problems.nist import nist_datasets
 from fastada import curve_fit, curve_fit_many, fit, fit_likelihood
+from fastada.backends.devices import on_host
 from fastada.fitting.data.parameters import read_parameters
+from fastada.fitting.starts import guard
 from fastada.fitting.starts.formula import Formula
 from fastada.fitting.starts.sample import CERTAIN, LIKELY, Abscissae
 from fastada.tracing.elementwise.model import record
@@ -97,6 +99,33 @@ def test_a_model_is_never_called_outside_its_bounds():
     popt = curve_fit(model, X, Y - 2e-6, bounds=(lower, upper))[0]
     assert popt[1] == pytest.approx(8300, abs=3)
     assert np.all((lower <= np.array(seen)) & (np.array(seen) <= upper))
+
+
+def test_a_model_that_grows_stiff_is_not_called_far_out(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(guard, "thread_time", lambda: clock[0])
+
+    def model(t, a, rate):
+        a, rate = np.frombuffer(np.array([a, rate], float).tobytes())
+        clock[0] += 1e-3 + 1e-5 * abs(rate) * t[-1]  # The steps of an explicit solver.
+        return a * np.exp(-rate * t)
+
+    t = np.linspace(0, 1e6, 120)
+    y = decay(t, 5, 4e-6, 0) + 0.05 * NOISE
+    assert_allclose(
+        curve_fit(model, t, y, [0, -3e-4], bounds=([0, -np.inf], np.inf))[0], [5, 4e-6], 0.02
+    )
+    assert clock[0] < 60
+
+
+def test_device_and_dask_data(gpu):
+    expected = curve_fit(gaussian, X, Y, PEAK)[0]
+    assert_allclose(curve_fit(gaussian, gpu.array(X), gpu.array(Y))[0], expected, 1e-6)
+    stack = curve_fit_many(gaussian, X, gpu.array(np.array([Y, Y[::-1]])))
+    assert_allclose(on_host("x", stack.x)[:, 1], [expected[1], 16000 - expected[1]], 1e-6)
+    da = pytest.importorskip("dask.array")
+    for model in gaussian, called_gaussian:
+        assert_allclose(curve_fit(model, X, da.from_array(Y, 50))[0], expected, 1e-4)
 
 
 def test_fixed_and_named_values_hold():

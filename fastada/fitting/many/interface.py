@@ -56,7 +56,7 @@ def curve_fit_many(
         array gives lazy results, and an xarray DataArray labelled ones.
     p0 : array_like of shape (p,) or (..., p), optional
         The start; or a list with a number, or a map of shape (...), for each parameter.
-        By default ones, counted from the signature of `f`.
+        Without one, starts are found from the data, as in `curve_fit`.
     sigma : array_like, optional
         The standard deviations of `ydata`, in any shape that broadcasts to it.
     absolute_sigma : bool

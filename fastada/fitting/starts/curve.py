@@ -9,14 +9,18 @@ from fastada.fitting.objectives.traced import SMALL
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.starts.natural import natural
 from fastada.fitting.starts.sample import CERTAIN
-from fastada.fitting.starts.search import DOUBT, SIMPLE, TIE, Best, descend, search
+from fastada.fitting.starts.search import DOUBT, MAX_SEARCHED, SIMPLE, TIE, Best, descend, search
 from fastada.fitting.starts.squares import Squares
 from fastada.solvers.status import CONVERGED, LIMIT, NOT_SMOOTH
+
+_SHORT_PATIENCE = 4  # Rounds.
 
 
 def best_fit(problem: Problem, jac: Model | None) -> Fit:
     """Fit from p0, and search if that fails. Without one, search unless ones are good enough."""
     parameters = problem.parameters
+    if len(parameters.free) > MAX_SEARCHED:
+        return problem.fit(jac)
     if parameters.named:
         problem.parameters = parameters.holding_named()
         others = _Fits(problem, jac).without_start().found.x
@@ -44,8 +48,7 @@ class _Fits(NamedTuple):
         land = Squares(*self, first)
         if land.is_explained(first.found.x, CERTAIN) or not land.nonlinear:
             return first
-        second = self._finish(land, search(land, descend(land, land.start, Best())))
-        return _better(land, first, second, DOUBT)._replace(searched=True)
+        return self._second_opinion(land, first, land.start, DOUBT)
 
     def without_start(self) -> Fit:
         # On large data even one descent from ones is worth trying on a sample first.
@@ -61,11 +64,16 @@ class _Fits(NamedTuple):
         land = Squares(*self, fit, SMALL)
         if land.is_explained(fit.found.x, CERTAIN) and not land.is_faint(fit.found.x):
             return fit
-        land.patience = 4
-        second = self._finish(land, search(land, descend(land, fit.found.x, Best())))
-        return _better(land, fit, second, TIE)._replace(searched=True)
+        return self._second_opinion(land, fit, fit.found.x, TIE)
+
+    def _second_opinion(self, land: Squares, first: Fit, start: Floats, margin: float) -> Fit:
+        land.patience = _SHORT_PATIENCE
+        second = self._finish(land, search(land, descend(land, start, Best())))
+        return _better(land, first, second, margin)._replace(searched=True)
 
     def _searched(self, land: Squares, first: Fit | None) -> Fit:
+        if first and land.formula and not land.nonlinear and _is_clear(first):
+            return first
         if first and land.is_whole:
             is_sure = _is_clear(first) and land.is_explained(first.found.x)
             if is_sure and (not land.formula or len(land.nonlinear) <= SIMPLE):

@@ -19,10 +19,11 @@ from fastada.fitting.objectives.scores import DifferencedLikelihood
 from fastada.fitting.result.result import FitResult
 from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.starts.formula import Formula
+from fastada.fitting.starts.guard import Guarded
 from fastada.fitting.starts.landscape import Landscape
 from fastada.fitting.starts.natural import natural
 from fastada.fitting.starts.sample import Abscissae, Indices, sample_of
-from fastada.fitting.starts.search import DOUBT, Best, descend, search
+from fastada.fitting.starts.search import DOUBT, MAX_SEARCHED, Best, descend, search
 from fastada.solvers.status import CONVERGED, LIMIT, NOT_SMOOTH
 from fastada.tracing import Untraceable
 
@@ -37,11 +38,11 @@ def best_maximum(
     settings: FitSettings,
 ) -> FitResult:
     """Fit from the start, and search too if that is the default or leads to no clear maximum."""
+    if len(parameters.free) > MAX_SEARCHED:
+        return _marked(fit(parameters), False)
     if parameters.named:
         start = best_maximum(fit, points, density, parameters.holding_named(), settings).x
-        result = fit(parameters._replace(start=start))
-        result["searched"] = True
-        return result
+        return _marked(fit(parameters._replace(start=start)), True)
     first: FitResult | ValueError
     try:
         first = fit(parameters)
@@ -50,10 +51,9 @@ def best_maximum(
             raise
         first = error
     else:
-        first["searched"] = False
         is_cut_short = first.status == NOT_SMOOTH or (first.status == LIMIT and settings.maxfev)
         if not parameters.is_default and (_is_clear(first) or is_cut_short):
-            return first
+            return _marked(first, False)
     second = None
     with suppress(ValueError):  # The first fit has reported any fault in the data or the model.
         land = Events(density, points, parameters, settings)
@@ -67,8 +67,12 @@ def best_maximum(
             first = second
     if isinstance(first, ValueError):
         raise first
-    first["searched"] = True
-    return first
+    return _marked(first, True)
+
+
+def _marked(result: FitResult, searched: bool) -> FitResult:
+    result["searched"] = searched
+    return result
 
 
 def _is_clear(result: FitResult) -> bool:
@@ -87,7 +91,8 @@ class Events(Landscape):
     ) -> None:
         self._sample = sample = sample_of(points)
         self._density, self._settings = density, settings
-        self._term, self._x = density.terms(is_called=True)[0], sample.model_x()
+        self._terms = [Guarded(term, parameters.start) for term in density.terms(is_called=True)]
+        self._x = sample.model_x()
         self._traced = formula = None
         with suppress(Untraceable):
             self._traced = TracedDensity(density, sample, parameters)
@@ -98,12 +103,12 @@ class Events(Landscape):
         self.linear, self.patience = [], max(len(self.start) - 1, 1)
 
     def call(self, free: Floats) -> Floats:
-        return self._term(self._x, *self.parameters.with_free(free))
+        return np.asarray(self._terms[0](self._x, *self.parameters.with_free(free)))
 
     def basis(self, p: Floats, points: Indices) -> Floats:
-        if self.formula and not self._density.support:  # The graph leaves out the integral.
-            return super().basis(p, points)
-        return np.array([[self.values(free)[points] for free in p.T]])
+        if self._density.support:  # The graph leaves out the integral.
+            return np.array([[self.values(free)[points] for free in p.T]])
+        return super().basis(p, points)
 
     def costs(self, p: Floats, points: Indices) -> Floats:
         if yields := self._yields:
@@ -142,8 +147,7 @@ class Events(Landscape):
     def _summed(self, parameters: Parameters) -> Objective:
         if self._traced:
             return self._traced.objective()
-        terms, size = self._density.terms(is_called=True), self.x.size
-        called = [CalledModel(term, self._x, parameters, size, None) for term in terms]
+        called = [CalledModel(term, self._x, parameters, self.x.size, None) for term in self._terms]
         return joined([DifferencedLikelihood(model) for model in called])
 
     def score(self, found: Descent) -> float:

@@ -14,6 +14,7 @@ from fastada.fitting.data.points import Floats
 from fastada.fitting.search.descent import Descent
 from fastada.fitting.starts.draws import Dice
 from fastada.fitting.starts.formula import Formula
+from fastada.fitting.starts.guard import distances
 from fastada.fitting.starts.sample import Abscissae, Indices
 
 _RIDGE = 1e-13  # Relative to each column's own length.
@@ -30,6 +31,7 @@ class Landscape(ABC):
     def __init__(self, x: Abscissae, parameters: Parameters, formula: Formula | None) -> None:
         self.x, self.parameters, self.formula = x, parameters, formula
         self.start = parameters.start[parameters.free]
+        self.may_repeat = not formula or formula.is_periodic
 
     @cached_property
     def bounds(self) -> Floats:
@@ -44,7 +46,8 @@ class Landscape(ABC):
         if self.formula:
             return self.formula.linear
         dice = Dice(np.random.default_rng(0), _TRIALS, self.x, self.signal(None), self.level)
-        return linear_by_trial(self.values, dice.blind(self.bounds))
+        draws = dice.blind(self.bounds)
+        return linear_by_trial(self.values, draws[:, self._outwards(draws)])
 
     @cached_property
     def nonlinear(self) -> list[int]:
@@ -85,9 +88,14 @@ class Landscape(ABC):
 
     def values(self, free: Floats) -> Floats:
         """Return the model at all the points, or NaN if it refuses these parameters."""
+        values = np.full(self.x.size, math.nan)
         with suppress(Exception):
-            return np.array(self.call(free), np.float64)
-        return np.full(self.x.size, math.nan)
+            values[:] = self.call(free)
+        return values
+
+    def _outwards(self, p: Floats) -> Indices:
+        """Order draws as a `Guarded` model needs them."""
+        return abs(distances(p.T, self.start)).max(axis=1).argsort(kind="stable")
 
     def basis(self, p: Floats, points: Indices) -> Floats:
         """Return the model without its linear parameters, and then the factor of each."""
@@ -99,7 +107,8 @@ class Landscape(ABC):
         steps = np.where(
             high > origin, np.minimum(far, high - origin), -np.minimum(far, high - low)
         )
-        for k, free in enumerate(p.T.copy()):
+        for k in self._outwards(p).tolist():
+            free = p[:, k].copy()
             free[self.linear] = origin
             basis[0, k] = self.values(free)[points]
             for row, i in enumerate(self.linear):

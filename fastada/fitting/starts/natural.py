@@ -34,7 +34,7 @@ def natural(land: Landscape, free: Floats, may_reorder: bool) -> Floats:
 
     centres = np.zeros(len(free)) if land.parameters.is_default else land.start
     phases, trading = list[int](), list[int]()
-    if not land.formula or land.formula.is_periodic:
+    if land.may_repeat:
         inwards = (np.eye(len(free)) * np.copysign(1.0, centres - free))[:, nonlinear]
         # Where x is whole, a frequency repeats as a phase does. But a nudge to it changes more.
         is_mild = are_same(free[:, None] + _NUDGE * inwards, 3 * _NUDGE)

@@ -123,7 +123,7 @@ class Abscissae:
         is_sorted = not np.count_nonzero(self.order[1:] < self.order[:-1])
         return [as_given] if is_sorted else [as_given, (self.order[1:], self.order[:-1])]
 
-    def is_white(self, residuals: Floats, limit: float) -> bool:
+    def is_white(self, residuals: Floats, limit: float, may_repeat: bool = True) -> bool:
         """Are neighbours uncorrelated, in value and in sign, and is there no period?
 
         These are the tests of Durbin and Watson, of Wald and Wolfowitz, and of Fisher.
@@ -133,5 +133,7 @@ class Abscissae:
             correlation = max(residuals[a] @ residuals[b] / total, signs[a] @ signs[b] / self.size)
             if not correlation * root <= limit:
                 return False
+        if not may_repeat:
+            return True
         power = self.periodogram(residuals)
         return bool(power.max() <= total * (math.log(len(power)) + limit * limit))

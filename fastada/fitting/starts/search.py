@@ -24,6 +24,7 @@ TIE, _PROGRESS, DOUBT = 0.01, 0.5, 4.0
 _SCORED_POINTS, _DRAWS_EACH = 64, 48  # The first round has so many for each nonlinear parameter.
 #: With no more nonlinear parameters than this, a fit that leaves only noise is taken as the best.
 SIMPLE = 3
+MAX_SEARCHED = 40  # Free parameters. Beyond that, draws are too sparse to find anything.
 _FEWEST_DESCENTS = 3
 _EVALUATIONS = 30  # For a first look from each draw.
 _MAX_CALLED_POINTS = 10**8  # In all the calls for a model's draws.

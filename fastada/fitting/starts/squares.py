@@ -1,5 +1,6 @@
 """The landscape of a curve's fit."""
 
+import copy
 import math
 from contextlib import suppress
 from functools import cached_property
@@ -17,8 +18,9 @@ from fastada.fitting.objectives.objective import Summand
 from fastada.fitting.objectives.traced import SMALL, TracedObjective
 from fastada.fitting.problem import Fit, Problem
 from fastada.fitting.search.descent import Descent, FitSettings
-from fastada.fitting.search.host import Search
+from fastada.fitting.search.host import Search, UnderLoss
 from fastada.fitting.starts.formula import Formula
+from fastada.fitting.starts.guard import Guarded
 from fastada.fitting.starts.landscape import Landscape
 from fastada.fitting.starts.sample import (
     BETWEEN,
@@ -37,6 +39,7 @@ from fastada.tracing import Untraceable
 EXACT = 1e-20  # Of the data's sum of squares: any smaller cost is rounding.
 HALF_COUNT = 0.5
 _POOR = 0.1  # A share of the data's variance.
+_LEASH = 30.0  # How many times its start a called model's parameter may become in one descent.
 _FAINT = 50.0  # In chi-square. A peak on noise alone can gain half as much.
 
 
@@ -47,7 +50,8 @@ class Squares(Landscape):
         self, problem: Problem, jac: Model | None, first: Fit | None, size: int = MAX_POINTS
     ) -> None:
         sample, parameters = sample_of(problem.points, size), problem.parameters
-        require_valid(sample, problem.options.loss.kind == POISSON)
+        if not first:
+            require_valid(sample, problem.options.loss.kind == POISSON)
         self._summand = _summand(problem, sample, first)
         self._jac, self._count, self._loss = jac, problem.points.count, problem.options.loss
         is_whole = isinstance(problem.points, Points) and (
@@ -57,6 +61,9 @@ class Squares(Landscape):
         if not is_whole:
             given = sample.model_x(), sample.y, sample.sigma, None
             problem = Problem(problem.model, given, parameters, problem.options, False)
+        if not self._summand:
+            problem = copy.copy(problem)
+            problem.model = Guarded(problem.model, parameters.start)
         self._problem, self._points = problem, problem.data.points.cleaned()
         rows, self._y = self._points.x, self._points.y
         x = Abscissae(
@@ -74,7 +81,7 @@ class Squares(Landscape):
 
     @cached_property
     def _called(self) -> CalledModel:
-        return self._problem._called()
+        return self._problem.called()
 
     def call(self, free: Floats) -> Floats:
         return self.formula.value(self.x.x, free) if self.formula else self._called(free)
@@ -102,14 +109,16 @@ class Squares(Landscape):
         return residuals
 
     def descend(self, start: Floats, most: int) -> Descent:
-        summand, problem = self._summand, self._problem
-        under = (
-            (lambda _: TracedObjective(summand, self._points))
-            if summand
-            else problem.called_objective(self._jac)
-        )
-        settings = FitSettings(problem.options.method, problem.options.maxfev)
-        return Search(under, self._loss, self.parameters, settings).descent(start, most)
+        summand, options, parameters = self._summand, self._problem.options, self.parameters
+        if summand:
+            under: UnderLoss = lambda _: TracedObjective(summand, self._points)  # noqa: E731
+        else:  # One long step along a level direction could make an ODE too stiff to return.
+            under, limits = self._problem.called_objective(self._jac), _LEASH * abs(start)
+            limits[self.linear], limits[start == 0] = math.inf, math.inf
+            lower, upper = np.clip(self.bounds.T, -limits, limits)
+            parameters = parameters._replace(lower=lower, upper=upper)
+        settings = FitSettings(options.method, options.maxfev)
+        return Search(under, self._loss, parameters, settings).descent(start, most)
 
     def score(self, found: Descent) -> float:
         return self.misfit(found, self.x.size) + (0 if found.is_clear else DOUBT)
@@ -124,13 +133,16 @@ class Squares(Landscape):
         residuals, spare = self.signal(free), self.x.size - len(self.start)
         is_exact = spare > 0 and residuals @ residuals <= self._floor
         is_noise = is_exact or (
-            spare >= FEWEST_SPARE * limit / LIKELY and self.x.is_white(residuals, limit)
+            spare >= FEWEST_SPARE * limit / LIKELY
+            and self.x.is_white(residuals, limit, self.may_repeat)
         )
         return is_noise and not self._is_alias(free)
 
     def is_poor(self, free: Floats) -> bool:
         left, whole = self.signal(free), self.signal(None)
-        return bool(left @ left > _POOR * (whole @ whole)) and not self.x.is_white(left, CERTAIN)
+        return bool(left @ left > _POOR * (whole @ whole)) and not self.x.is_white(
+            left, CERTAIN, self.may_repeat
+        )
 
     def is_faint(self, free: Floats) -> bool:
         """Does this explain hardly more than a constant does?"""
@@ -138,7 +150,7 @@ class Squares(Landscape):
         return bool(whole @ whole < left @ left * (1 + _FAINT / self.x.size))
 
     def _is_alias(self, free: Floats) -> bool:
-        if len(self._points.x) == 1 and (not self.formula or self.formula.is_periodic):
+        if len(self._points.x) == 1 and self.may_repeat:
             with suppress(Exception):
                 values = [self._at(self.x.x + t * self.x.spacing, free) for t in BETWEEN]
                 return bool(turns_too_often(np.array(values)))
