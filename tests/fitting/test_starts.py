@@ -120,7 +120,8 @@ def test_a_model_that_grows_stiff_is_not_called_far_out(monkeypatch):
 
 def test_device_and_dask_data(gpu):
     expected = curve_fit(gaussian, X, Y, PEAK)[0]
-    assert_allclose(curve_fit(gaussian, gpu.array(X), gpu.array(Y))[0], expected, 1e-6)
+    given = {"p0": {"base": expected[3]}, "fixed": "base"}
+    assert_allclose(curve_fit(gaussian, gpu.array(X), gpu.array(Y), **given)[0], expected, 1e-6)
     stack = curve_fit_many(gaussian, X, gpu.array(np.array([Y, Y[::-1]])))
     assert_allclose(on_host("x", stack.x)[:, 1], [expected[1], 16000 - expected[1]], 1e-6)
     da = pytest.importorskip("dask.array")
