@@ -4,7 +4,6 @@ import math
 
 from fastada.optimize.objective import Objective
 from fastada.optimize.session import Loop, Session
-from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.state import TRIAL, TRIAL_G
 from fastada.solvers.status import EVALUATE, ITERATED
 
@@ -24,7 +23,7 @@ def interpreted_loop(objective: Objective) -> Loop:
                 elif has_jac:
                     runs["njev"] -= 1  # It was not called, as it may well raise here.
             except Exception as error:
-                if not counts_as_nan(error, runs):
+                if not session.counts_as_nan(error):
                     raise
                 value = math.nan
             status = advance(runs, work, value)

@@ -19,9 +19,21 @@ from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
 from fastada.optimize.paused import FORMAT, VERSION, Paused
 from fastada.optimize.settings import Settings
-from fastada.solvers.machine import FRESH, take_over
+from fastada.optimize.undefined import OUT_OF_RANGE, counts_as_nan
+from fastada.solvers.machine import FRESH, STARTING, take_over
 from fastada.solvers.secant import refresh
-from fastada.solvers.state import FIRST_PAIR, LATEST, LOWER, RULE_STATE, SIZE, TRIAL, UPPER, G, X
+from fastada.solvers.state import (
+    FIRST_PAIR,
+    LATEST,
+    LOWER,
+    RULE_STATE,
+    SIZE,
+    START,
+    TRIAL,
+    UPPER,
+    G,
+    X,
+)
 from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 
 # Evaluates and advances until the run ends or, if the flag is set, an iteration does. It may
@@ -29,6 +41,7 @@ from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 Loop = Callable[["Session", bool], int]
 
 UNUSABLE_START = "x0 must be finite and not empty"
+_WITHOUT_DERIVATIVES = "nelder-mead", "powell", "cobyla", "cobyqa"
 _MAY_CHANGE = "maxiter", "maxfun", "tol", "disp", "history", "return_all", "difference_step"
 
 
@@ -88,6 +101,17 @@ class Session(Reader):
         return cpu_solver(rule, self.control)
 
     @property
+    def expects_roughness(self) -> bool:
+        """Whether the caller named a method without derivatives."""
+        return self.settings.named in _WITHOUT_DERIVATIVES
+
+    def counts_as_nan(self, error: Exception) -> bool:
+        """Whether an exception only shows that a trial went too far."""
+        # Such a method looks only nearby, so the objective may never have been tried farther out.
+        is_far = self.expects_roughness and isinstance(error, OUT_OF_RANGE)
+        return bool(is_far and self.runs["stage"][0] >= STARTING) or counts_as_nan(error, self.runs)
+
+    @property
     def varies(self) -> bool:
         return self.settings.varies(self.control)
 
@@ -134,6 +158,18 @@ class Session(Reader):
         if self.runs["stage"][0] == FRESH:
             self.work[X] = self.work[TRIAL]
         return self._start_again(self.settings.control)
+
+    def start_again_at_best(self) -> None:
+        """Start again by differences from X, whose value is known, as part of the same journey."""
+        before, start = self.runs[0], self.work[START].copy()
+        self._source = None if self._source is True else self._source
+        self._start_again(self.control)
+        run = self.runs[0]
+        penalty = 0.5 * run["weight_decay"] * (self.work[X] @ self.work[X])
+        run["nfev"] -= 1
+        self.solver.advance(self.runs, self.work, run["sign"] * (before["value"] - penalty))
+        self.work[START], run["first_value"] = start, before["first_value"]
+        run["precision"] = before["precision"]
 
     def _start_again(self, control: str) -> bool:
         before, self.control = self.runs[0], control

@@ -20,6 +20,7 @@ from fastada.optimize.constraints.interface import (
     require_combinable,
 )
 from fastada.optimize.constraints.reading import read_constraints
+from fastada.optimize.direct import search_directly
 from fastada.optimize.hess_inv import MAX_DENSE, Answer
 from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.objective import (
@@ -175,6 +176,10 @@ def minimize(
             signature = Signature(objective.fun, after=objective.args)
             function = TracedFunction(signature, may_change=callback is not None)
             status, reason = solve_traced(session, function, (), observer)
+        if kind is Session:
+            status, reason = search_directly(
+                session, (status, reason), objective, function, observer
+            )
         result = _finish(session, status)
     result.update(describe_derivatives(objective, reason))
     if kind is Session and session.control != "anneal":

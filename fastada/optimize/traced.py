@@ -10,7 +10,6 @@ from fastada.optimize.interpreted import interpreted_loop
 from fastada.optimize.objective import Objective
 from fastada.optimize.replay import UNCOVERED, driver, links
 from fastada.optimize.session import Loop, Session
-from fastada.optimize.undefined import counts_as_nan
 from fastada.solvers.state import TRIAL, TRIAL_G, X
 from fastada.solvers.status import (
     BAD_START,
@@ -129,7 +128,7 @@ def evaluate_trial(function: TracedFunction, inputs: Inputs, session: Session) -
     try:
         value, session.work[TRIAL_G] = function.evaluate(session.view(TRIAL), inputs)
     except Exception as error:
-        if not counts_as_nan(error, session.runs):
+        if not session.counts_as_nan(error):
             raise
         return math.nan
     return value

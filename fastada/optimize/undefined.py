@@ -21,6 +21,8 @@ def _domain_errors() -> tuple[str, ...]:
 
 
 _DOMAIN_ERRORS = _domain_errors()
+#: What code that indexes, casts or divides raises far outside the range that it was written for.
+OUT_OF_RANGE = ArithmeticError, LookupError, ValueError
 
 
 def counts_as_nan(error: Exception, runs: NDArray[np.void]) -> bool:

@@ -6,7 +6,8 @@ from fastada.backends.vectors import lanes, summing_op, vector_op
 from fastada.solvers.points import clip
 from fastada.solvers.state import SIZE, START, G, Work, X
 
-_UNBOUNDED = 1e60
+#: A variable's growth, and a value, beyond which the objective is taken to be unbounded below.
+GROWN, SUNK = 1e60, -1e250
 
 
 def guess_sizes(w: Work) -> float:
@@ -49,7 +50,7 @@ def _set_sizes(w: Work, mean_x: float, power: float) -> None:
 
 def is_unbounded(w: Work) -> bool:
     """Whether a variable has grown beyond any use."""
-    return count_grown(w, _UNBOUNDED, 1.0) > 0.0
+    return count_grown(w, GROWN, 1.0) > 0.0
 
 
 @summing_op

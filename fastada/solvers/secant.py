@@ -30,7 +30,7 @@ from fastada.solvers.points import (
     value_noise,
     want_gradient,
 )
-from fastada.solvers.scaling import guess_sizes, is_unbounded
+from fastada.solvers.scaling import SUNK, guess_sizes, is_unbounded
 from fastada.solvers.state import (
     CENTRAL,
     DIRECTION,
@@ -69,10 +69,12 @@ from fastada.solvers.termination.second_order import (
 )
 from fastada.solvers.termination.taylor import (
     BOWL,
+    JUMP,
     KINK,
     PARABOLA,
     PLATEAU,
     REDUNDANT,
+    WALL,
     WRONG_SLOPE,
 )
 from fastada.solvers.termination.tolerance import (
@@ -196,7 +198,7 @@ def _receive(run: SecantRun, w: Work, value: float) -> int:
         grew = run.nit % 4 == 0 or run.search.trials > 4
         return (
             UNBOUNDED
-            if value < -1e250 or (grew and is_unbounded(w))
+            if value < SUNK or (grew and is_unbounded(w))
             else _after_search(run, w, _PLAN)
         )
     if own.phase == CHECK:
@@ -322,7 +324,10 @@ def _repeat(run: SecantRun, w: Work, count: int, then: int) -> int:
 def _note_check(run: SecantRun) -> int:
     own, found = run.secant, run.check.found
     progress, noise = own.checked_value - run.value, value_noise(run, run.value)
-    own.stalls = 0 if progress > max(10.0 * noise, 1e-10 * value_scale(run)) else own.stalls + 1
+    # Steps that are cut short by a penalty's edge can creep along it for ever.
+    creep = 1e-3 * found.gain if JUMP <= found.shape <= WALL else 0.0
+    least = max(10.0 * noise, 1e-10 * value_scale(run), creep)
+    own.stalls = 0 if progress > least else own.stalls + 1
     own.measured &= progress <= 100.0 * found.height
     own.relapses = own.relapses + 1 if found.shape == own.shape else 0
     own.checked_at, own.shape, own.refuted = run.nit, found.shape, False

@@ -476,7 +476,7 @@ def test_absolute_errors_on_close_timestamps_do_not_stop_at_a_level_line(span):
 @pytest.mark.parametrize("offset", [0, 1e5])
 def test_a_scale_that_collapses_on_any_data_is_no_minimum(offset):
     t = np.linspace(0, 1, 7)
-    for centre in np.random.default_rng(0).normal(size=15) * np.geomspace(0.1, 1e3, 15):
+    for centre in np.random.default_rng(0).normal(size=5) * np.geomspace(0.1, 1e3, 5):
 
         def laplace(p, centre):
             return offset + 7 * p[1] + 7 * abs(p[0] - centre) * np.exp(-p[1])

@@ -67,6 +67,10 @@ def test_each_shape_is_named(shape, fun, slope, exact):
     assert found.shape == getattr(taylor, expected)
 
 
+def test_steps_down_on_both_sides_are_jumps():
+    assert check(Bench(lambda x: (2.0 - (abs(x[0] - 1) > 0.1), [0.0]), [1.0])).shape == taylor.JUMP
+
+
 def test_a_wrong_slope_is_named():
     assert check(Bench(lambda x: (1 + x @ x, 2 * x + 1), [0.0])).shape == taylor.WRONG_SLOPE
 

@@ -15,6 +15,7 @@ from fastada.solvers.points import (
     value_noise,
     want_gradient,
 )
+from fastada.solvers.scaling import SUNK
 from fastada.solvers.state import Core, Work
 
 # ERRATIC is a search in which one trial had two values.
@@ -93,7 +94,7 @@ def continue_search(run: Core, search: LineSearch, w: Work, value: float) -> int
         change = 0.5 * (before + after)
 
     if change < low.change:
-        if (slope >= _WOLFE * search.slope or value < -1e250) and not run.differencing:
+        if (slope >= _WOLFE * search.slope or value < SUNK) and not run.differencing:
             return ACCEPTED
         further = _extrapolate(low, length, slope)
         _set_end(low, length, change, slope)
@@ -136,9 +137,9 @@ def _try(run: Core, search: LineSearch, w: Work, length: float) -> int:
         return _give_up(run, search, w)
     search.length = length
     # A value under the floor shows that the slope has not flattened.
-    may_extend = search.high.length == math.inf and left > 1
+    may_extend = (search.high.length == math.inf or search.high.change == math.inf) and left > 1
     unflattened = run.value + 0.5 * (1.0 + _WOLFE_BY_VALUES) * search.slope * length
-    run.request.floor = unflattened if may_extend and unflattened > -1e250 else -math.inf
+    run.request.floor = unflattened if may_extend and unflattened > SUNK else -math.inf
     lowest = run.value + search.low.change
     run.request.ceiling = lowest - max(run.precision * abs(lowest), 1e-300)
     return SEARCHING

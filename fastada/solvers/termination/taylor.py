@@ -5,7 +5,7 @@ Any function that curves one way, kinks included, changes by something between `
 ``g1's``. A probe that is no parabola is repeated on the other side:
 
 - A wrong slope puts the changes outside that interval, in opposite senses on the two sides.
-- A jump does so on one side only.
+- A jump does so on one side only, or downward on both.
 - At a kink the changes exceed the parabola's, by half the curvature.
 - On a plateau, one side does not rise however far it is followed.
 
@@ -130,7 +130,7 @@ def _compare_sides(own: Taylor, probe: Probe) -> int:
         return DESCENT
     if own.shape == REDUNDANT:
         return PLATEAU if behind.change > probe.height else REDUNDANT
-    if first != second:
+    if first != second or first < 0:
         return JUMP
     one, other = abs(probe.curvature), abs(behind.after - behind.before)
     if min(one, other) < 1e-12 * max(one, other):  # It is straight up to a wall.
