@@ -110,7 +110,8 @@ class _Fits(NamedTuple):
             return fit
         mirrored = natural(land, x, may_reorder=False)
         other = None if mirrored is x else self._from(mirrored)
-        return other if other and other.found.status == CONVERGED else fit
+        is_sound = other and other.found.status == CONVERGED
+        return _better(land, other, fit, TIE) if is_sound else fit
 
     def _from(self, start: Floats | None, perseveres: bool = True) -> Fit | None:
         """Fit from `start`, or from the problem's own. Return None if no fit can begin there."""

@@ -60,14 +60,18 @@ def best_maximum(
         if found := search(land, descend(land, land.start, Best())).found:
             start = parameters.with_free(natural(land, found.x, may_reorder=True))
             second = fit(parameters._replace(start=start))
-    if second is not None and _is_clear(second):
-        # A likelihood that has run away may be as high as it likes, and means nothing.
-        known = first if isinstance(first, FitResult) and first.success else None
-        if known is None or second.fun < known.fun - (DOUBT if _is_clear(known) else 0):
-            first = second
+    if second is not None and _is_clear(second) and second.fun < _to_beat(first, parameters):
+        first = second
     if isinstance(first, ValueError):
         raise first
     return _marked(first, True)
+
+
+def _to_beat(first: FitResult | ValueError, parameters: Parameters) -> float:
+    """A likelihood that has run away from ones may be as high as it likes, and means nothing."""
+    if isinstance(first, ValueError) or (parameters.is_default and not first.success):
+        return math.inf
+    return float(first.fun) + (-DOUBT if _is_clear(first) else 0 if first.success else DOUBT)
 
 
 def _marked(result: FitResult, searched: bool) -> FitResult:
@@ -89,7 +93,7 @@ class Events(Landscape):
         parameters: Parameters,
         settings: FitSettings,
     ) -> None:
-        self._sample = sample = sample_of(points)
+        sample = sample_of(points)
         self._density, self._settings = density, settings
         self._terms = [Guarded(term, parameters.start) for term in density.terms(is_called=True)]
         self._x = sample.model_x()

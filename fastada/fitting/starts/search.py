@@ -65,19 +65,13 @@ def search(land: Landscape, best: Best) -> Best:
         rounds = min(rounds, 1 + _MAX_CALLED_POINTS // (draws * len(land.start) * land.x.size))
     for turn in range(rounds if size else 1):
         base = best.found.x if best.found and turn % 2 and size > 1 else None
-        dice = Dice(
-            rng,
-            min(draws, 1 + _DRAWS_EACH * size * (turn + 1)),
-            land.x,
-            land.signal(base),
-            land.level,
-        )
+        count = min(draws, 1 + _DRAWS_EACH * size * (turn + 1))
+        dice = Dice(rng, count, land.x, land.signal(base), land.level)
         p, before = _draw(land, dice, base), best.score
         costs = land.costs(p, dice.points(_SCORED_POINTS * (1 + turn // 2 % 2)))
         for done, k in enumerate(costs.argsort(kind="stable")[:descents]):
-            if math.isfinite(costs[k]) and not (
-                best.is_sure and size <= SIMPLE and done >= _FEWEST_DESCENTS
-            ):
+            is_enough = best.is_sure and size <= SIMPLE and done >= _FEWEST_DESCENTS
+            if math.isfinite(costs[k]) and not is_enough:
                 best = descend(land, p[:, k], best)
         idle = 0 if best.score < before - _PROGRESS else idle + 1
         if idle >= _rounds_to_wait(land, best):
