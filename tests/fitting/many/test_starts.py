@@ -63,6 +63,7 @@ def test_parameters_along_the_first_axis_or_by_name():
     assert_array_equal(curve_fit_many(decay, T, y, p0, fixed="a").x[:, 0], a)
 
 
+@pytest.mark.slow_to_compile
 def test_on_a_gpu_one_series_takes_many_starts(gpu):
     y, p0 = series()[2], np.linspace([3, 1], [6, 2], 5)
     actual = gpu.host(curve_fit_many(decay, T, gpu.array(y), p0, fixed="a").x)
