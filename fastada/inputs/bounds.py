@@ -37,7 +37,11 @@ def read_bounds(bounds: Any, x0: Shaped, leading: int = 0) -> Box | None:
         sides = bounds.lb, bounds.ub
     else:
         bounds = on_host("bounds", bounds)
-        pairs = bounds if isinstance(bounds, np.ndarray) else np.array(list(bounds), dtype=object)
+        pairs = bounds
+        if not isinstance(bounds, np.ndarray):  # SciPy takes an array of one element for a number.
+            pairs = np.frompyfunc(_unboxed, 1, 1)(np.array(list(bounds), dtype=object))
+        if pairs.shape[1:] == (2, 1):
+            pairs = pairs[..., 0]
         if pairs.shape[-1] != 2:
             raise ValueError("bounds must be a Bounds, or one (lower, upper) pair a variable")
         sides = pairs[..., 0], pairs[..., 1]
@@ -83,6 +87,15 @@ def require_room(
             f"{name}, ({lower[at]}, {upper[at]}), leave no room for {what} {at[-1]}: "
             f"they must have lower <= upper, and no NaN{hint}"
         )
+
+
+def held_slopes(x: FloatArray, slopes: FloatArray, bounds: Box) -> FloatArray:
+    """Return the slopes that press their variables on to a bound, and zeros for the others."""
+    return slopes * (((x == bounds[0]) & (slopes > 0.0)) | ((x == bounds[1]) & (slopes < 0.0)))
+
+
+def _unboxed(value: object) -> object:
+    return value.item() if type(value) is np.ndarray and value.size == 1 else value
 
 
 def _read_side(name: str, side: object, limit: float, shape: Shape) -> Array:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastada.inputs.arrays import Array
 from fastada.rules.options import NON_NEGATIVE, POSITIVE
 from fastada.solvers.state import MAX_PAIRS
 
@@ -19,7 +20,7 @@ class _Method(NamedTuple):
 
 
 _GRADIENT = {"gtol": "gtol"}
-_NEWTON = _Method(_GRADIENT, 20, True)
+REPORT_HESSIANS = "dogleg", "trust-ncg", "trust-exact", "trust-krylov"
 METHODS = {
     "nelder-mead": _Method({"fatol": "fatol", "xatol": "xatol"}, 2),
     "powell": _Method({"ftol": "ftol", "xtol": "xatol"}, 20, True),
@@ -32,18 +33,16 @@ METHODS = {
     "cobyqa": _Method({"final_tr_radius": "xatol"}),
     "slsqp": _Method({"ftol": "fatol"}),
     "trust-constr": _Method({"xtol": "xatol", **_GRADIENT}, 20, True),
-    "dogleg": _NEWTON,
-    "trust-ncg": _NEWTON,
-    "trust-exact": _NEWTON,
-    "trust-krylov": _NEWTON,
+    **dict.fromkeys(REPORT_HESSIANS, _Method(_GRADIENT, 20, True)),
 }
 # Without a name, SciPy may run L-BFGS-B or SLSQP. The absolute reading of `ftol` suits both.
 _UNNAMED = _Method({"ftol": "fatol", "fatol": "fatol", "xatol": "xatol", **_GRADIENT})
 TOLERANCES = "ftol", "fatol", "gtol", "xatol"
+WITHOUT_DERIVATIVES = "nelder-mead", "powell", "cobyla", "cobyqa"
 
 # These tune a part that fastada's solver lacks, or sets for itself.
 _WITHOUT_EFFECT = {
-    *("accuracy", "adaptive", "barrier_tol", "c1", "c2", "catol", "eta", "f_target"),
+    *("accuracy", "adaptive", "barrier_tol", "c1", "c2", "catol", "eta"),
     *("factorization_method", "feasibility_tol", "final_tr_radius", "finite_diff_rel_step"),
     *("hess_inv0", "inexact", "initial_barrier_parameter", "initial_barrier_tolerance"),
     *("initial_constr_penalty", "initial_trust_radius", "iprint", "maxCGit", "max_trust_radius"),
@@ -71,6 +70,8 @@ def translate(name: str | None, options: Mapping[str, Any], size: int) -> dict[s
         own["maxfun"] = given.pop("maxiter")
     if name and "maxiter" in given:
         own["maxiter"] = _iterations(name, given.pop("maxiter"), size)
+    if name not in ("cobyla", "cobyqa"):
+        given.pop("f_target", None)
     if "maxfev" in given:
         own["maxfun"] = given.pop("maxfev")
     if (pairs := given.pop("maxcor", None)) is not None and size > _LARGE:
@@ -79,6 +80,22 @@ def translate(name: str | None, options: Mapping[str, Any], size: int) -> dict[s
         own["first_steps"] = steps
     dropped = {*_WITHOUT_EFFECT, *TOLERANCES}
     return own | {key: value for key, value in given.items() if key not in dropped}
+
+
+def with_slsqps_limit(options: Mapping[str, Any], size: int) -> Mapping[str, Any]:
+    """Given constraints and no method, SciPy runs SLSQP. So `maxiter` counts its iterations."""
+    if (maxiter := options.get("maxiter")) is None:
+        return options
+    return {**options, "maxiter": _iterations("slsqp", maxiter, size)}
+
+
+def start_in_simplex(start: Array, options: Mapping[str, Any]) -> Array:
+    """Nelder-Mead ignores x0 if it is given a simplex, so x0 may be a mere placeholder."""
+    if (simplex := options.get("initial_simplex")) is None:
+        return start
+    points, x = np.asarray(simplex, float), start.ravel()
+    is_within = ((points.min(0) <= x) & (x <= points.max(0))).all()
+    return start if is_within else points[0].reshape(start.shape)
 
 
 def relative_tolerances(options: Mapping[str, float], default: float) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from scipy.linalg.lapack import dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastada.backends.tiers import choose_tier
@@ -31,6 +32,8 @@ class Answer(NamedTuple):
     x: Array
     value: float
     bounds: Box | None
+    #: It is -1 in a run that maximizes.
+    sign: float
     #: That of the reported value, so negative in a run that maximizes.
     weight_decay: float
     #: Proportional to the inverse Hessian's diagonal, roughly, if the run has learnt that.
@@ -53,10 +56,22 @@ class Answer(NamedTuple):
         with choose_tier(True, (replayer,)), np.errstate(all="ignore"):
             try:
                 if self.still_holds():
-                    return self.curvature().inverse()
+                    return self._inverse()
             except Untraceable:
                 return self._replace(traced=None).dense()
         return np.full((self.x.nbytes // 8,) * 2, math.nan)
+
+    def _inverse(self) -> FloatArray:
+        """On a bound the curvature need not be a minimum's. The variables there are then held."""
+        matrix = self.curvature().inverse()
+        if self.bounds is None:
+            return matrix
+        x, (lower, upper) = self.x.ravel(), self.bounds
+        is_held = ((x == lower) | (x == upper)) & (lower < upper)
+        if not is_held.any() or _is_covariance(self.sign * matrix):
+            return matrix
+        pinned = np.where(is_held, x, lower), np.where(is_held, x, upper)
+        return self._replace(bounds=pinned).curvature().inverse()
 
     def still_holds(self) -> bool:
         """Whether the objective is what it was. In a loop over data sets it may well not be."""
@@ -98,6 +113,12 @@ class Answer(NamedTuple):
             if not is_undefined(error):
                 raise
             return math.nan, None
+
+
+def _is_covariance(matrix: FloatArray) -> bool:
+    """Whether it is positive definite, apart from variances that are zero or infinite."""
+    kept = np.flatnonzero(np.isfinite(matrix.diagonal()) & (matrix.diagonal() != 0.0))
+    return dpotrf(matrix[np.ix_(kept, kept)])[1] == 0
 
 
 class InverseHessian(np.ndarray):

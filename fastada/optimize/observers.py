@@ -11,15 +11,22 @@ from scipy.optimize import OptimizeResult
 from fastada.inputs.arrays import Array
 from fastada.optimize.session import Session
 from fastada.optimize.settings import Settings
+from fastada.solvers.status import CONVERGED
 
 # Above this many variables, a history of x would outgrow the problem itself.
 MAX_RECORDED_VARIABLES = 1000
+_TARGET_VIOLATION = 1.5e-8  # What COBYLA counts as feasible.
 
 
 class _Iteration(NamedTuple):
     fun: float
     nfev: int
     x: Array | None
+
+
+def is_observed(callback: Callable[..., Any] | None, settings: Settings) -> bool:
+    is_shown = callback is not None or settings.disp or settings.keeps_history
+    return is_shown or "f_target" in settings.options
 
 
 class Observer:
@@ -32,23 +39,26 @@ class Observer:
         self._wants_result = callback is not None and takes_result(callback)
         self._records: list[_Iteration] | None = [] if settings.keeps_history else None
         self._bar = progress_bar(True, desc=settings.method) if settings.disp else None
+        self._target, self._is_target_met = float(settings.options.get("f_target", "nan")), False
 
     def __call__(self, session: Session) -> bool:
-        """Return True if the callback asks to stop."""
+        """Return True if the callback asks to stop, or `f_target` is reached."""
         (x, value), run = session.latest(), session.runs[0]
         return self.see(x, value, int(run["nit"]), int(run["nfev"]))
 
-    def see(self, x: Array, value: float, nit: int, nfev: int) -> bool:
+    def see(self, x: Array, value: float, nit: int, nfev: int, violation: float = 0.0) -> bool:
         if self._records is not None:
             is_kept = x.size <= MAX_RECORDED_VARIABLES or "return_all" in self._settings.options
             self._records.append(_Iteration(value, nfev, np.array(x) if is_kept else None))
         if self._bar is not None:
             self._bar.set_postfix_str(f"fun={value:.10g}", refresh=False)
             self._bar.update()
+        self._is_target_met = value <= self._target and violation <= _TARGET_VIOLATION
         if self._callback is None:
-            return False
+            return self._is_target_met
         state = OptimizeResult(x=x.copy(), fun=value, nit=nit, nfev=nfev)
-        is_trust_constr = self._settings.named == "trust-constr"
+        if is_trust_constr := self._settings.named == "trust-constr":
+            state.update(niter=nit, constr_violation=violation, optimality=np.nan, tr_radius=np.nan)
         try:
             if self._wants_result:
                 answer = self._callback(intermediate_result=state)
@@ -56,7 +66,7 @@ class Observer:
                 answer = self._callback(state.x, *[state] * is_trust_constr)
         except StopIteration:
             return True
-        return is_trust_constr and bool(answer)
+        return self._is_target_met or (is_trust_constr and bool(answer))
 
     def close(self) -> None:
         if self._bar is not None:
@@ -65,6 +75,8 @@ class Observer:
     def report(self, start: Array, x: Array) -> dict[str, object]:
         """Return the entries that were asked for, of a run from `start` that ended at `x`."""
         records, entries = self._records or [], dict[str, object]()
+        if self._is_target_met:
+            entries.update(success=True, status=CONVERGED, message="Reached f_target.")
         if self._settings.options.get("return_all"):
             path = [record.x for record in records]
             entries["allvecs"] = [np.array(start, x.dtype), *path[:-1], x.copy()][: len(path) + 1]

@@ -13,7 +13,7 @@ from fastada.backends.stamps import Recipe
 from fastada.backends.tiers import Tier, is_plain
 from fastada.inputs.arrays import Array, FloatArray, as_numbers, as_reals
 from fastada.inputs.bounds import Box
-from fastada.optimize.conventions import TOLERANCES
+from fastada.optimize.conventions import TOLERANCES, WITHOUT_DERIVATIVES
 from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solver, solver_tier
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
@@ -41,7 +41,6 @@ from fastada.solvers.status import CONVERGED, LIMIT, MESSAGES, NOISY, STOPPED
 Loop = Callable[["Session", bool], int]
 
 UNUSABLE_START = "x0 must be finite and not empty"
-_WITHOUT_DERIVATIVES = "nelder-mead", "powell", "cobyla", "cobyqa"
 _MAY_CHANGE = "maxiter", "maxfun", "tol", "disp", "history", "return_all", "difference_step"
 
 
@@ -103,7 +102,7 @@ class Session(Reader):
     @property
     def expects_roughness(self) -> bool:
         """Whether the caller named a method without derivatives."""
-        return self.settings.named in _WITHOUT_DERIVATIVES
+        return self.settings.named in WITHOUT_DERIVATIVES
 
     def counts_as_nan(self, error: Exception) -> bool:
         """Whether an exception only shows that a trial went too far."""

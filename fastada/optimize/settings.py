@@ -30,6 +30,7 @@ from fastada.solvers.state import CENTRAL, EPS, MAX_PAIRS
 _GENERAL = {
     *("control", "tol", "maxiter", "maxfun", "memory", "maximize", "weight_decay"),
     *("disp", "history", "resume", "return_all", "difference_step", "first_steps", *TOLERANCES),
+    "f_target",
 }
 # These shape the rule's rate, which every control uses. Its other options set the step.
 _SHAPING = {"rho", "decay", "centered"}

@@ -12,14 +12,15 @@ from scipy.optimize import OptimizeResult
 
 from fastada.backends.devices import all_on_device, is_device_array
 from fastada.backends.jitted import once_numba_is_imported
-from fastada.inputs.arrays import Shaped
-from fastada.inputs.bounds import read_bounds
+from fastada.inputs.arrays import Array, Shaped
+from fastada.inputs.bounds import Box, read_bounds
 from fastada.optimize.constraints.interface import (
     constrained_tier,
     minimize_constrained,
     require_combinable,
 )
 from fastada.optimize.constraints.reading import read_constraints
+from fastada.optimize.conventions import REPORT_HESSIANS, start_in_simplex, with_slsqps_limit
 from fastada.optimize.direct import search_directly
 from fastada.optimize.hess_inv import MAX_DENSE, Answer
 from fastada.optimize.interpreted import interpreted_loop
@@ -29,12 +30,13 @@ from fastada.optimize.objective import (
     read_objective,
     why_not_traced,
 )
-from fastada.optimize.observers import Observer
+from fastada.optimize.observers import Observer, is_observed
 from fastada.optimize.paused import read_paused
 from fastada.optimize.replay import driver
 from fastada.optimize.result import Result, as_scipys
 from fastada.optimize.session import Loop, Session
 from fastada.optimize.settings import Settings, read_settings
+from fastada.optimize.start import BadStart, solve_from_near
 from fastada.optimize.traced import solve_traced
 from fastada.solvers.state import RATE, X
 from fastada.solvers.status import BAD_START, MESSAGES
@@ -123,7 +125,8 @@ def minimize(
     Raises
     ------
     ValueError
-        If the objective is not finite at `x0`, or an argument cannot be used.
+        If an argument cannot be used, or the objective is not finite at `x0`. Under the name of
+        one of SciPy's methods, the run then starts near by, or ends with status 8.
 
     Examples
     --------
@@ -137,21 +140,47 @@ def minimize(
 
         kind = DeviceSession
     start = kind.read_start(x0)
+    constraints = read_constraints(constraints, start.size)
+    if constraints and method is None and options:
+        options = with_slsqps_limit(options, start.size)
     settings = read_settings(method, tol, options, start.size)
     if (hess is not None or hessp is not None) and not settings.named:
         warnings.warn("fastada does not use hess or hessp.", RuntimeWarning, stacklevel=2)
-    if constraints := read_constraints(constraints, start.size):
+    if constraints:
         require_combinable(settings, start, kind is not Session)
-        functions, box = (
-            (read_objective(fun, jac, args), jac, constraints),
-            read_bounds(bounds, start),
-        )
-        with constrained_tier(settings, start.size):
-            result = minimize_constrained(*functions, start, box, settings, callback)
-        return as_scipys(result, settings)
     if (earlier := _result_to_resume(x0, start, settings)) is not None:
         start = kind.read_start(earlier.x)
-    objective = read_objective(fun, jac, args)
+    elif settings.named == "nelder-mead" and options and kind is Session:
+        start = start_in_simplex(start, options)
+    objective, box = read_objective(fun, jac, args), read_bounds(bounds, start)
+
+    def solve(start: Array, settings: Settings) -> OptimizeResult:
+        if not constraints:
+            return _solve(kind, objective, jac, start, box, settings, callback, earlier)
+        with constrained_tier(settings, start.size):
+            return minimize_constrained(objective, jac, constraints, start, box, settings, callback)
+
+    try:
+        result = solve(start, settings)
+    except BadStart:
+        if not (settings.named and kind is Session and start.dtype.kind != "c") or earlier:
+            raise
+        result = solve_from_near(solve, objective, constraints, start.astype(float), box, settings)
+    if settings.named in REPORT_HESSIANS and callable(hess):
+        result["hess"] = hess(result.x.copy(), *objective.args)
+    return as_scipys(result, settings, box)
+
+
+def _solve(
+    kind: type[Session],
+    objective: Objective,
+    jac: object,
+    start: Array,
+    bounds: Box | None,
+    settings: Settings,
+    callback: Callable[..., Any] | None,
+    earlier: OptimizeResult | None,
+) -> Result:
     reason = why_not_traced(objective, jac) or (None if kind is Session else "x0 is on a GPU")
     paused = earlier if earlier is not None and "state" in earlier else {}
     if paused.get("derivatives") == "traced":
@@ -159,16 +188,15 @@ def minimize(
             raise ValueError("resume needs the same kind of jac")
     elif paused:
         reason = reason or paused.get("reason") or "the run was paused while it took differences"
-    session = kind(
-        settings, start, read_bounds(bounds, start), objective.source if reason else True
-    )
+    session = kind(settings, start, bounds, objective.source if reason else True)
     if paused:
         session.resume(read_paused(paused["state"]))
-    is_observed = callback is not None or settings.disp or settings.keeps_history
     function = None
     with (
         session.choose_tier() if reason else session.choose_tier((driver,)),
-        closing(Observer(callback, settings)) if is_observed else nullcontext() as observer,
+        closing(Observer(callback, settings))
+        if is_observed(callback, settings)
+        else nullcontext() as observer,
     ):
         if reason:
             status = session.solve(_loop(objective, session), observer)
@@ -186,7 +214,7 @@ def minimize(
         result["hess_inv"] = _answer(session, result, objective, None if reason else function)
     if observer:
         result.update(observer.report(start, session.view(X)))
-    return as_scipys(result, settings)
+    return result
 
 
 def _loop(objective: Objective, session: Session) -> Loop:
@@ -223,6 +251,7 @@ def _answer(
         result.x.copy(),
         result.fun,
         session.bounds,
+        sign=run["sign"],
         weight_decay=run["sign"] * run["weight_decay"],
         rates=session.work[RATE].copy() if has_rates else None,
         acts_as_operator=named == "l-bfgs-b" if named else session.bounds is not None,
@@ -231,7 +260,7 @@ def _answer(
 
 def _finish(session: Session, status: int) -> Result:
     if status == BAD_START:
-        raise ValueError(f"{MESSAGES[BAD_START]} Its value there is {session.runs['value'][0]}.")
+        raise BadStart(f"{MESSAGES[BAD_START]} Its value there is {session.runs['value'][0]}.")
     return Result(session.result(status))
 
 

@@ -106,3 +106,70 @@ def test_what_a_method_prints_and_returns(capsys):
 def test_trust_constr_passes_the_state_and_stops_on_true():
     result = minimize(rosen, START, method="trust-constr", callback=lambda x, state: state.nit == 3)
     assert (result.success, result.niter) == (False, 3)
+
+
+def spread(p):
+    return np.inf if p[1] <= 0 else (4 + (p[0] - 3) ** 2) / (2 * p[1] ** 2) + np.log(p[1])
+
+
+@pytest.mark.parametrize("name", ["Nelder-Mead", "BFGS"])
+@pytest.mark.parametrize("x0", [[0, 0], [1, -2]])
+def test_a_named_method_steps_away_from_a_start_that_is_not_finite(name, x0):
+    seen = []
+    result = minimize(lambda p: seen.append(p) or spread(p), x0, method=name, jac="2-point")
+    assert result.success and result.x == pytest.approx([3, 2], rel=1e-4)
+    assert result.nfev == len(seen)
+    assert minimize(spread, x0, method=name, options={"maxfev": 9}).nfev <= 9
+
+
+def test_it_steps_away_from_a_constraint_or_a_gradient_that_is_not_finite():
+    product = {"type": "ineq", "fun": lambda x: np.log(x).sum()}
+    result = minimize(lambda x: x @ x, [0, 0], method="COBYLA", constraints=product)
+    assert result.success and result.x == pytest.approx([1, 1])
+
+    def roots(x):
+        with np.errstate(divide="ignore"):
+            return -np.sqrt(x).sum(), -0.5 / np.sqrt(x)
+
+    result = minimize(roots, [0, 0], jac=True, method="L-BFGS-B", bounds=[(0, 1)] * 2)
+    assert result.success and result.fun == -2
+
+
+def test_a_start_with_nothing_finite_near_it_fails_as_in_scipy():
+    result = minimize(lambda x: np.inf, [1, 2], method="trust-constr", bounds=[(0, 1)] * 2)
+    assert (result.success, result.status, result.fun) == (False, 8, np.inf)
+    assert result.x.tolist() == [1, 1] and np.isnan(result.hess_inv.todense()).all()
+
+
+def test_a_simplex_overrides_a_start_outside_it():
+    options = {"initial_simplex": [[6], [7]]}
+    result = minimize(lambda x: -np.cos(x[0]), [0], method="Nelder-Mead", options=options)
+    assert result.x == pytest.approx([2 * np.pi])
+
+
+@pytest.mark.parametrize("constraints", [(), {"type": "ineq", "fun": lambda x: 9 - x @ x}])
+def test_f_target_ends_a_run_with_success(constraints):
+    options = {"f_target": 1.0}
+    result = minimize(rosen, START, method="COBYLA", constraints=constraints, options=options)
+    assert (result.success, result.message, result.maxcv) == (True, "Reached f_target.", 0)
+    assert 0.1 < result.fun <= 1
+
+
+def test_the_entries_of_each_method_are_there():
+    for name, key in ("Nelder-Mead", "initial_simplex"), ("Powell", "direc"):
+        result = minimize(rosen, START, method=name, options={"maxfev": 9})
+        again = result.direc if key == "direc" else result.final_simplex[0]
+        assert minimize(rosen, result.x, method=name, options={key: again}).success
+    result = minimize(rosen, START, method="trust-exact", **derivatives("trust-exact"))
+    np.testing.assert_allclose(result.hess, rosen_hess([1.0, 1.0]))
+    states = []
+    result = minimize(
+        rosen,
+        START,
+        method="trust-constr",
+        bounds=[(None, np.array([0.5])), (np.array([0]), 2)],
+        callback=lambda x, state: states.append((state.niter, state.constr_violation)),
+    )
+    assert result.constr_violation == 0 and result.optimality < 1e-5
+    np.testing.assert_allclose(result.v, [[1, 0]], atol=1e-5)
+    assert states[-1] == (result.nit, 0)

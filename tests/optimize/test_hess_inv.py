@@ -131,3 +131,12 @@ def test_it_is_never_that_of_other_data():
     np.testing.assert_allclose([r.hess_inv[0, 0] for r in traced], [1, 0.5], rtol=1e-6)
     with pytest.warns(RuntimeWarning, match="before changing the data"):
         assert np.isnan(called[0].hess_inv).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_variable_that_curves_down_to_its_bound_is_held(sign):
+    def fun(p):
+        return sign * ((p[0] - p[1]) ** 2 + np.log(1 + p[1]))
+
+    result = minimize(fun, [1, 1], bounds=[(None, None), (0, 9)], options={"maximize": sign < 0})
+    np.testing.assert_allclose(result.hess_inv, [[sign / 2, 0], [0, 0]], atol=1e-6)

@@ -13,18 +13,21 @@ from fastada.inputs.arrays import Array
 from fastada.inputs.bounds import Box
 from fastada.optimize.constraints.driver import Search
 from fastada.optimize.constraints.functions import Caller
-from fastada.optimize.constraints.problem import BadStart, Interrupted, Point, Problem, first_row
+from fastada.optimize.constraints.problem import Interrupted, Point, Problem, first_row
 from fastada.optimize.constraints.reading import Constraint, Matrix, as_slsqp_lists
 from fastada.optimize.constraints.replay import kernels
 from fastada.optimize.constraints.scaling import guess_sizes
+from fastada.optimize.conventions import WITHOUT_DERIVATIVES
 from fastada.optimize.kernels import solver_tier
 from fastada.optimize.objective import Objective, why_not_traced
-from fastada.optimize.observers import Observer
+from fastada.optimize.observers import Observer, is_observed
 from fastada.optimize.settings import Settings
+from fastada.optimize.start import BadStart
 from fastada.optimize.traced import DOUBTFUL
 from fastada.solvers.status import BAD_START, CONVERGED, LIMIT, MESSAGES
 from fastada.tracing.elementwise.graph import Untraceable
 
+_LONG_STEP = 1e-5  # A longer `eps` is given to look past steps or noise.
 #: A constrained run cannot be resumed.
 CONSTRAINED_MESSAGES = MESSAGES | {
     LIMIT: "Reached the limit on iterations or evaluations. Raise maxiter or maxfun."
@@ -60,13 +63,13 @@ def minimize_constrained(
     bounds: Box | None,
     settings: Settings,
     callback: Function | None = None,
-    is_observed: bool = True,
+    may_observe: bool = True,
 ) -> OptimizeResult:
     """Solve one problem, in the current tier. `jac` is the argument as it was given."""
-    is_observed &= callback is not None or settings.disp or settings.keeps_history
+    is_watched = may_observe and is_observed(callback, settings)
     # Trials go where NumPy would warn, and the scales divide by zero on purpose.
     with (
-        closing(Observer(callback, settings)) if is_observed else nullcontext() as observer,
+        closing(Observer(callback, settings)) if is_watched else nullcontext() as observer,
         np.errstate(all="ignore"),
     ):
         run = _Run(objective, constraints, start, bounds, settings, observer)
@@ -88,8 +91,7 @@ class _Run:
         observer: Observer | None,
     ) -> None:
         run = settings.new_run("secant", start.size, False, True)[0]
-        self._settings, self._has_bounds = settings, bounds is not None
-        self._tol = float(run["tol"])
+        self._settings, self._tol = settings, float(run["tol"])
         first = Constraint("The objective", *objective)
         bounds = bounds or (np.full(start.size, -np.inf), np.full(start.size, np.inf))
         x0 = np.minimum(np.maximum(start.ravel(), bounds[0]), bounds[1])
@@ -114,7 +116,8 @@ class _Run:
 
     def _search(self) -> tuple[Search, int]:
         search = Search(self._problem, self._settings.method, self._tol)
-        expects_roughness = self._settings.named in ("cobyla", "cobyqa")
+        is_step_long = self._settings.options.get("difference_step", 0.0) > _LONG_STEP
+        expects_roughness = is_step_long or self._settings.named in WITHOUT_DERIVATIVES
         try:
             status = search.run(expects_roughness) if self._problem.maxiter else LIMIT
         except Interrupted as interruption:
@@ -127,7 +130,8 @@ class _Run:
 
     def _show(self, observer: Observer, point: Point) -> bool:
         x, value = point.x.reshape(self._caller.shape), self._caller.sign * point.values.item(0)
-        return observer.see(x, value, self._problem.nit, self._problem.nfev)
+        violation = float(self._problem.violations(point.values).max())
+        return observer.see(x, value, self._problem.nit, self._problem.nfev, violation)
 
     def _result(self, search: Search, status: int, **entries: object) -> OptimizeResult:
         problem, point = self._problem, self._problem.point
@@ -162,11 +166,8 @@ class _Run:
     def _as_trust_constr(
         self, search: Search, values: Array, jacobian: Matrix
     ) -> dict[str, object]:
-        """Its lists have an array for each constraint, and then for the bounds."""
-        x = self._problem.point.x
+        """Its lists have an array for each constraint."""
         ends = np.cumsum(self._problem.counts)[:-1]
         v, constr = (np.split(rows, ends)[1:] for rows in (-search.multipliers, values))
-        slope, held = self._problem.split_slopes(x, jacobian, search.multipliers)
-        if self._has_bounds:
-            v, constr = [*v, -held], [*constr, x.copy()]
-        return {"v": v, "constr": constr, "lagrangian_grad": slope, "optimality": abs(slope).max()}
+        slopes = first_row(jacobian) - search.multipliers @ jacobian
+        return {"v": v, "constr": constr, "lagrangian_grad": slopes}

@@ -15,6 +15,7 @@ from fastada.optimize.constraints.differences import errors_of, forward_differen
 from fastada.optimize.constraints.functions import Caller, Given, Traced, stacked
 from fastada.optimize.constraints.reading import Constraint, Matrix, read_limits
 from fastada.optimize.constraints.replay import Replay
+from fastada.optimize.start import BadStart
 from fastada.optimize.undefined import is_undefined
 from fastada.solvers.status import LIMIT, STOPPED
 
@@ -242,14 +243,6 @@ class Problem:
                 raise
             return self.lower[rows] * np.nan
 
-    def split_slopes(
-        self, x: FloatArray, jacobian: Matrix, multipliers: FloatArray
-    ) -> tuple[FloatArray, FloatArray]:
-        """Return the part of the Lagrangian's gradient that no bound holds, and the rest."""
-        slopes, (lower, upper) = first_row(jacobian) - multipliers @ jacobian, self.bounds
-        held = slopes * (((x == lower) & (slopes > 0.0)) | ((x == upper) & (slopes < 0.0)))
-        return slopes - held, held
-
     def violations(self, values: FloatArray) -> FloatArray:
         return np.maximum(np.maximum(self.lower - values, values - self.upper), 0.0)
 
@@ -265,7 +258,3 @@ def dense(matrix: Matrix) -> FloatArray:
 
 def first_row(matrix: Matrix) -> FloatArray:
     return dense(matrix[:1])[0]
-
-
-class BadStart(ValueError):
-    """A function has no finite value at the start."""

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from fastada.inputs.arrays import FloatArray
+from fastada.inputs.bounds import held_slopes
 from fastada.numerics.scalars import EPS
 from fastada.optimize.constraints.functions import ignores_x
-from fastada.optimize.constraints.problem import Point, Problem
+from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.scaling import Scales
 from fastada.tracing.nearby import inside, step_from
 
@@ -38,7 +39,8 @@ def reaches(problem: Problem, bound: float, scales: Scales, tol: float) -> bool:
 def do_slopes_cancel(problem: Problem, multipliers: FloatArray, scales: Scales, tol: float) -> bool:
     """Whether the Lagrangian's gradient (12.34a) is negligible beside the objective's."""
     jacobian = problem.jacobian(problem.point, scales.sizes)
-    unbalanced, _ = problem.split_slopes(problem.point.x, jacobian, multipliers)
+    unbalanced = first_row(jacobian) - multipliers @ jacobian
+    unbalanced -= held_slopes(problem.point.x, unbalanced, problem.bounds)
     share = min(math.sqrt(max(tol / 10, 100 * problem.errors.precision)), 0.1)
     return bool(np.linalg.norm(unbalanced * scales.sizes) < share * scales.slopes[0])
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastada.inputs.arrays import Array
 from fastada.optimize.constraints.interface import constrained_tier, minimize_constrained
-from fastada.optimize.constraints.problem import BadStart
 from fastada.optimize.constraints.reading import Constraint
 from fastada.optimize.many.batch import Batch, Progress
+from fastada.optimize.start import BadStart
 from fastada.solvers.status import BAD_START, EVALUATE
 
 
@@ -35,7 +35,7 @@ def solve_constrained(
             ]
             problem = objective, jac, own, batch.starts[row], batch.bounds_of(row), batch.settings
             try:
-                result = minimize_constrained(*problem, is_observed=False)
+                result = minimize_constrained(*problem, may_observe=False)
             except BadStart:
                 batch.status[row] = BAD_START
             except Exception as error:

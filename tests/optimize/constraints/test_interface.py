@@ -244,3 +244,21 @@ def test_each_problem_of_a_batch_has_its_own_constraints_and_ending():
     np.testing.assert_allclose(result.multipliers[:2], [[1], [6]])
     np.testing.assert_allclose(result.maxcv, [0, 0, 5, np.nan, np.nan], atol=1e-15)
     assert "1 of 5: The constraints appear to be infeasible" in result.message
+
+
+def test_with_no_method_maxiter_counts_slsqps_iterations():
+    arguments = PROGRAMS["hs100"].arguments()[0]
+    count = scipy.optimize.minimize(**arguments).nit
+    result = minimize(**arguments, options={"maxiter": count})
+    assert result.success and result.nit > count
+
+
+def test_a_long_eps_looks_past_steps():
+    result = minimize(
+        lambda x: (int(x[0]) - 30) ** 2 + (int(x[1]) - 10) ** 2,
+        [5, 5],
+        method="SLSQP",
+        constraints={"type": "ineq", "fun": lambda x: 30 - x.sum()},
+        options={"eps": 1},
+    )
+    assert result.success and result.fun <= 61
