@@ -15,7 +15,15 @@ from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search
 from fastada.fitting.supports import edges_hold, with_edges
 from fastada.solvers.levenberg.state import X
-from fastada.solvers.status import BAD_START, CONVERGED, FLAT, LIMIT, NOT_FINITE, STALLED
+from fastada.solvers.status import (
+    BAD_START,
+    CONVERGED,
+    FLAT,
+    LIMIT,
+    NOT_FINITE,
+    NOT_SMOOTH,
+    STALLED,
+)
 
 #: Returns the events' terms summed, in the current tier.
 Summed = Callable[[Parameters], Objective]
@@ -25,7 +33,7 @@ _SMALL_MISFIT, _LARGE_MISFIT = 1.2, 3.0
 # A rise in the cost that means nothing, a seventieth of a standard error.
 _LEVEL = 1e-4
 _SMALL_RISE = 0.01
-_CONFIRMED = 0.25  # A fall in the cost, over 0.7 standard errors.
+_CONFIRMED = 0.5  # The fall in the cost over one standard error.
 
 
 class Maximum(NamedTuple):
@@ -47,7 +55,9 @@ class _LikelihoodSearch(Search):
         if found.distance < _CONFIRMED:
             found.w[X] = x
             return found
-        return super()._settle(wide, found, x)
+        settled = super()._settle(wide, found, x)
+        is_sound = settled and (int(settled.run.note) & BY_HESSIAN or settled.distance < _CONFIRMED)
+        return settled if is_sound else None
 
 
 def maximise(
@@ -85,6 +95,7 @@ def _within_bounds(
                 search, found, status = other, better, CONVERGED
     if status in (CONVERGED, STALLED) and _recedes(search, found, parameters):
         status = FLAT
+    status = NOT_SMOOTH if status == STALLED and search.is_noisy else status
     return Maximum(status, found, search, parameters)
 
 

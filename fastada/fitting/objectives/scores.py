@@ -33,7 +33,7 @@ _MAX_RESCALINGS = 12
 _ROUNDING = 20.0  # In units of the values' precision.
 # The most that the events' squared second differences may be, beside their squared first ones.
 # A quarter of that ratio is what a curved valley adds to the Hessian.
-_STRAIGHT = 0.3
+_STRAIGHT, _SHORTER = 0.3, 1 / 3
 _HUGE = 1e4  # For a log-density, as far from the maximum.
 
 
@@ -70,7 +70,7 @@ class DifferencedLikelihood(Objective):
         centre, values, changes, bends = straddled(logpdf, p, values, steps, 2)
         products, second = changes @ changes.T, np.diag(-bends.sum(axis=1))
         # Long steps leave a curved valley, and the cost then rises as their fourth power. First
-        # differences hardly feel that, so the Hessian is withheld and the scores serve instead.
+        # differences over shorter steps hardly feel that, so the scores serve for the Hessian.
         limits = _STRAIGHT * products.diagonal()
         is_straight = bool(np.all(np.sum(bends * bends, axis=1) < limits))
         for j, i in combinations(range(n), 2):
@@ -79,6 +79,10 @@ class DifferencedLikelihood(Objective):
                 bend = (values - logpdf(centre + both)) + (values - logpdf(centre - both))
                 second[i, j] = second[j, i] = (bend.sum() - second[i, i] - second[j, j]) / 2
                 is_straight = bend @ bend < 2 * (limits[i] + limits[j])
+        if not is_straight:
+            steps = steps * _SHORTER
+            changes = straddled(logpdf, centre, values, steps, 1).changes
+            products = changes @ changes.T
         inverse, lower = np.linalg.inv(steps), np.tril_indices(n)
         curvature = inverse @ (second if is_straight else products) @ inverse.T
         sums[GRADIENT : GRADIENT + n] = curvature @ (p - centre) - inverse @ changes.sum(axis=1)

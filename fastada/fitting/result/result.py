@@ -23,7 +23,7 @@ from fastada.fitting.result.table import Table, table_of
 from fastada.inputs.kinds import LAZY
 from fastada.solvers.status import CONVERGED
 
-NOISY = "The model has noise of its own, so these errors are good to about 20%."
+NOISY = "The model has noise of its own, so these errors are good to about 30%."
 _NOT_KEPT = (
     "this result was pickled without its model or its data. They are kept if the model can be "
     "imported, as a lambda cannot, and the data are in memory and not large: fit again"
