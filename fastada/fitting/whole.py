@@ -1,6 +1,7 @@
 """One fit of a model that works on its arrays as a whole, from its record."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,14 @@ import numpy as np
 from fastada.fitting.data.observations import Observations
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points, is_finite
-from fastada.fitting.objectives.kept import keep, newly_recorded, recalled
+from fastada.fitting.objectives.kept import (
+    Kept,
+    hides_nothing,
+    keep,
+    may_keep,
+    newly_recorded,
+    recalled,
+)
 from fastada.fitting.objectives.objective import Loss
 from fastada.fitting.objectives.recorded import (
     OtherBranch,
@@ -40,23 +48,23 @@ class WholeFit:
     ) -> None:
         self._model, self._data, self._parameters = model, data, parameters
         self._loss, self._search = loss, search
-        self._x, self._kept = data.model_input()
+        self._x, self._counted = data.model_input()
         if not is_finite(data.points.cleaned().x):
             raise Untraceable("xdata is not finite")
 
     def recall(self) -> Found | None:
         """Fit the record of an earlier call, or return None if the model needs a new one."""
         is_small = self._data.points.size <= _FEW_POINTS
-        if not (recorded := recalled(self._model, self._x, self._parameters, is_small)):
+        if not (kept := recalled(self._model, self._x, self._parameters, is_small)):
             return None
-        replay = Replay(recorded, self._loss)
+        replay = Replay(kept.recorded, self._loss)
         try:
-            if recorded.recording.record.has_guards:
+            if kept.recorded.recording.record.has_guards:
                 replay.outputs(self._parameters.start)
         except OtherBranch:
             return None
         try:
-            return self._fit(replay)
+            return self._fit(replay, kept)
         except OtherBranch:  # A new record would be left in the same way.
             raise
         except Untraceable:
@@ -65,12 +73,13 @@ class WholeFit:
     def trace(self) -> Found:
         return self._fit(Replay(newly_recorded(self._model, self._x, self._parameters), self._loss))
 
-    def _fit(self, replay: Replay) -> Found:
+    def _fit(self, replay: Replay, kept: Kept | None = None) -> Found:
         recorded, parameters = replay.recorded, self._parameters
         try:
             search, found = self._search(self._objective(replay))
         except OtherBranch:
-            self._confirm(replay, parameters.start)  # The next fit finds that out without a trace.
+            # The next fit finds that out without a trace.
+            self._confirm(replay, parameters.start, kept)
             raise
         if found.status == BAD_START:
             raise Untraceable("the exact derivatives are not finite at p0")
@@ -81,14 +90,29 @@ class WholeFit:
             lower, upper = parameters.start.copy(), parameters.start.copy()
             lower[parameters.free], upper[parameters.free] = parameters.lower, parameters.upper
             replay.confirm_beside(self._model, self._x, answer, (lower, upper))
-        self._confirm(replay, answer)
+        self._confirm(replay, answer, kept)
         return search, found
 
-    def _confirm(self, replay: Replay, point: Floats) -> None:
-        keep(self._model, replay.recorded, point, replay.confirm(self._model, self._x, point))
+    def _confirm(self, replay: Replay, point: Floats, kept: Kept | None) -> None:
+        values = replay.confirm(self._model, self._x, point)
+        with suppress(Untraceable):  # The fit did not need the point at which that arose.
+            if kept := kept or self._to_keep(replay, point, values):
+                keep(self._model, kept)
+
+    def _to_keep(self, replay: Replay, point: Floats, values: Floats) -> Kept | None:
+        """Where a part of the model is absent at `point`, try halfway back to the start."""
+        recorded, free = replay.recorded, self._parameters.free
+        if not may_keep(recorded):
+            return None
+        if not hides_nothing(point[free], replay.outputs(point)):
+            point = (point + self._parameters.start) / 2
+            if not hides_nothing(point[free], replay.outputs(point)):
+                return None
+            values = replay.confirm(self._model, self._x, point)
+        return Kept(recorded.detached(), point, values.tobytes())
 
     def _objective(self, replay: Replay) -> UnderLoss:
-        points, factor, kept = self._data.points.cleaned(), self._data.factor, self._kept
+        points, factor, kept = self._data.points.cleaned(), self._data.factor, self._counted
         if replay.recorded.count != (points.size if kept is None else len(kept)):
             raise replay.recorded.doubt("does not return one number for each point")
         numbers = slice(None) if kept is None else kept

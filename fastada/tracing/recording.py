@@ -81,9 +81,9 @@ class Recording:
         )
         return self.replay(nudged, inputs) if count else None
 
-    def copy(self) -> "Recording":
-        """Return one with its own memory, for another thread."""
-        return Recording(self.record, (self.output, self.count), self.size, self.forms)
+    def copy(self, record: Record | None = None) -> "Recording":
+        """Return one with its own memory, for another thread or for a copy of the `record`."""
+        return Recording(record or self.record, (self.output, self.count), self.size, self.forms)
 
     def load(self, inputs: Sequence[np.ndarray]) -> None:
         values, start = self.program.values, FIRST + self.size

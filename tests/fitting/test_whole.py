@@ -83,6 +83,32 @@ def test_a_kept_record_misses_no_change(traces):
     assert len(traces) == 4
 
 
+@pytest.mark.parametrize("start", [1, 0])
+def test_a_kept_record_misses_no_change_to_a_part_that_is_absent(start):
+    basis = np.ones((len(T), 2))
+
+    def model(t, offset, height):
+        return basis @ np.array([offset, height])
+
+    for centre in 2, 5, 8:
+        basis[:, 1] = centre * np.exp(-((T - centre) ** 2))
+        popt, pcov = curve_fit(model, T, model(T, 2, 0), [1, start], 1.0, absolute_sigma=True)
+        assert_allclose(popt, [2, 0], atol=1e-12)
+        assert_allclose(pcov, np.linalg.inv(basis.T @ basis))
+
+
+def test_a_kept_record_has_its_own_copy_of_a_large_array(traces):
+    table = np.random.default_rng(0).normal(size=(len(T), 100))
+
+    def model(t, rate):
+        return table @ np.exp(-rate * t[:100])
+
+    for rate in 1, 2, 3:
+        table[5, 1] += rate == 3
+        assert_allclose(curve_fit(model, T, model(T, rate), [1.5])[0], rate)
+    assert len(traces) == 2
+
+
 def test_a_tiny_model_that_never_repeats_is_seldom_traced(traces):
     for x in T * np.linspace(1, 2, 100)[:, None]:
         assert_allclose(curve_fit(lifetime, x, lifetime(x, 9, 2, 3), [8, 1, 2])[0], [9, 2, 3])

@@ -6,6 +6,7 @@ whole grid whichever points are left out.
 """
 
 import math
+from copy import copy as shallow_copy
 from functools import cached_property
 from typing import Any
 
@@ -81,6 +82,16 @@ class RecordedModel:
 
     def other_branch(self) -> OtherBranch:
         return OtherBranch(f"{self._place} has a branch or a mask that changes during the fit")
+
+    def detached(self) -> "RecordedModel":
+        """Return one with copies of the user's large arrays, which this reads in place."""
+        if not self.recording.record.data:
+            return self
+        twin, record = shallow_copy(self), shallow_copy(self.recording.record)
+        record.data = [array.copy() for array in record.data]
+        twin.recording = self.recording.copy(record)
+        vars(twin).pop("_words", None)
+        return twin
 
     @cached_property
     def _words(self) -> NDArray[np.int32]:
