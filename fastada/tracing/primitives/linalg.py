@@ -18,6 +18,7 @@ from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.primitives.calls import step
 from fastada.tracing.primitives.creation import asarray
 from fastada.tracing.primitives.reductions import Axis, total
+from fastada.tracing.record.program import TwoWay
 from fastada.tracing.record.record import CURRENT
 
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
@@ -42,13 +43,17 @@ def _solve(a: Floats, b: Floats) -> tuple:
         share = dgetrs(factors, pivots, g, trans=1)[0] if a.ndim == 2 else np.linalg.solve(a.mT, g)
         return -share @ x.mT, share
 
+    def push(da: Floats, db: Floats) -> tuple:
+        change = db - da @ x
+        return (dgetrs(factors, pivots, change)[0] if a.ndim == 2 else np.linalg.solve(a, change),)
+
     if a.ndim > 2:
         x = np.linalg.solve(a, b)
-        return x, pull_back
+        return x, TwoWay(pull_back, push)
     factors, pivots, x, singular_at = dgesv(a, b)
     if singular_at:
         raise np.linalg.LinAlgError("singular matrix")
-    return x, pull_back
+    return x, TwoWay(pull_back, push)
 
 
 def _with_columns(solve: Function, a: Any, b: Any) -> Any:
@@ -72,7 +77,9 @@ def solve(a: Any, b: Any, *, assume_a: Any = None, check_finite: bool = True) ->
 
 def _inverse(a: Floats) -> tuple:
     inverse = np.linalg.inv(a)
-    return inverse, lambda g: (-inverse.mT @ g @ inverse.mT,)
+    return inverse, TwoWay(
+        lambda g: (-inverse.mT @ g @ inverse.mT,), lambda da: (-inverse @ da @ inverse,)
+    )
 
 
 @rule(np.linalg.inv, linalg.inv)
@@ -179,13 +186,18 @@ def _least_squares(rcond: Any, a: Floats, b: Floats) -> tuple:
         share, beyond = inverse.T @ g, g - inverse @ (a @ g)
         return (b - a @ x) @ (inverse @ share).T - share @ x.T + inverse.T @ x @ beyond.T, share
 
+    def push(da: Floats, db: Floats) -> tuple:
+        turn = da.T @ (inverse.T @ x)
+        change = db - da @ x + inverse.T @ (da.T @ (b - a @ x)) - a @ turn
+        return inverse @ change + turn, 0.0
+
     u, s, vt, failed = dgesdd(a, full_matrices=0)
     if failed:
         raise np.linalg.LinAlgError("the singular value decomposition did not converge")
     rank = np.count_nonzero(s > rcond * s[0])
     inverse = vt[:rank].T / s[:rank] @ u[:, :rank].T
     x = vt[:rank].T @ (u[:, :rank].T @ b / s[:rank, None])
-    return x, float(rank), pull_back
+    return x, float(rank), TwoWay(pull_back, push)
 
 
 @rule(np.linalg.lstsq)
@@ -260,7 +272,8 @@ def _singular_values(a: Floats) -> tuple:
 
 
 def _exponential(a: Floats) -> tuple:
-    return linalg.expm(a), lambda g: (linalg.expm_frechet(a.T, g, compute_expm=False),)
+    frechet = partial(linalg.expm_frechet, compute_expm=False)
+    return linalg.expm(a), TwoWay(lambda g: (frechet(a.T, g),), lambda da: (frechet(a, da),))
 
 
 @rule(linalg.expm)

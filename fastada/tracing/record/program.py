@@ -38,6 +38,16 @@ class Call(NamedTuple):
     structure: str = ""
 
 
+class TwoWay(NamedTuple):
+    """A `Pullback` that can also `push` the tangents of a call's operands to its results."""
+
+    pull_back: Pullback
+    push: Callable[..., Sequence[Any]]
+
+    def __call__(self, *adjoints: Floats) -> Sequence[Floats | None]:
+        return self.pull_back(*adjoints)
+
+
 class Code:
     """What a program is made from. See `steps` for the format."""
 
@@ -157,11 +167,13 @@ class Program:
         moving = [k for k, tangent in enumerate(tangents) if tangent is not None and tangent.any()]
         if not moving:
             return [0.0] * len(results)
-        if call.structure == LINEAR:
+        if call.structure == LINEAR or isinstance(pull_back, TwoWay):
             given = [
                 np.zeros_like(a) if t is None else t
                 for a, t in zip(operands, tangents, strict=True)
             ]
+            if isinstance(pull_back, TwoWay):
+                return pull_back.push(*given)
             return call.function(*given)[:-1]
         if call.structure == MULTILINEAR:
             terms = (
