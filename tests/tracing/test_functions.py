@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.fft
-from scipy import integrate, interpolate, linalg, sparse, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, signal, sparse, special, stats
 from scipy.spatial.distance import cdist, pdist, squareform
 
 from fastada import value_and_grad
@@ -27,6 +27,10 @@ GAPS = pd.Series(np.where(V > 1, np.nan, V))
 MASKED = np.ma.masked_array(V, V > 1)
 SPLINE = interpolate.CubicSpline(GRID, np.sin(3 * GRID))
 LINE = interpolate.interp1d(GRID, np.sin(3 * GRID))
+CUBIC = interpolate.interp1d(GRID, np.sin(3 * GRID), "cubic", bounds_error=False, fill_value=0)
+B_SPLINE = interpolate.make_interp_spline(GRID, np.sin(3 * GRID), 4)
+SMOOTH = interpolate.UnivariateSpline(GRID, np.sin(3 * GRID), s=0.01, ext="const")
+TCK = interpolate.splrep(GRID, np.sin(3 * GRID))
 VECTORISED = np.vectorize(lambda t, a: math.exp(a * t) if t > 0 else 0.0)
 MATRIX = np.matrix(B)
 BIG, TALL = rng.normal(size=(400, 300)), rng.normal(size=30_000)
@@ -193,7 +197,14 @@ integrate.trapezoid(x, V)
 integrate.cumulative_trapezoid(x, initial=0); integrate.simpson(x[:9], x=GRID)
 squareform(np.arange(3.0)) * x[0]
 np.interp(x, GRID, GRID**2); np.interp(2 * x - 1, GRID, x[:9]); np.interp(V, np.cumsum(x) - 2, x)
-SPLINE(x); LINE(x)
+SPLINE(x); LINE(x); CUBIC(2 * x - 1); B_SPLINE(2 * x - 1); B_SPLINE(M(x), 1); SMOOTH(2 * x - 1)
+interpolate.splev(2 * x - 1, TCK); interpolate.splev(2 * x - 1, TCK, ext=1)
+ndimage.gaussian_filter1d(x, 0.8); ndimage.gaussian_filter1d(x, 9, order=1, mode="nearest")
+ndimage.gaussian_filter(M(x), 1.2); ndimage.gaussian_filter(M(x), (0, 0.7), mode="mirror")
+ndimage.convolve1d(M(x), x[:2], 0, mode="wrap"); ndimage.correlate1d(x, V[:5], origin=1)
+ndimage.convolve(M(x), B[:2]); ndimage.correlate(B, M(x)[:2, :2], mode="constant", cval=1)
+signal.convolve2d(M(x), B); signal.convolve2d(B, M(x), "same", "symm"); Z(x).view(float)
+signal.convolve2d(M(x)[:2, :2], B, "valid"); np.linalg.lstsq(np.outer(x[:4], x[4:7]), M(x).T)[0]
 np.convolve(x, V[:5]); np.convolve(x[:4], x, "same"); np.convolve(x, x[:3], "valid")
 np.correlate(x, x[:4], "full")
 np.correlate(x[:4], x, "same"); np.convolve(np.resize(x, 900), np.resize(x, 400))
@@ -254,6 +265,7 @@ FUNCTIONS = {
     for text in line.split(";")
 } | {f.__name__: f for f in (assigned, into_real_arrays, added_at, with_out, with_a_new_column)}
 IMPORTED = cmath, copy, math, scipy, integrate, linalg, special, stats, cdist, pdist, squareform
+FILTERS = ndimage, signal
 
 
 def as_objective(function):

@@ -207,6 +207,8 @@ class StandIn:
             return self[...]
         if np.dtype(dtype) == np.complex128:
             return self[..., ::2] + 1j * self[..., 1::2]
+        if self.dtype.kind == "c" and np.dtype(dtype) == np.float64:
+            return call(np.stack, [self.real, self.imag], -1).reshape(*self.shape[:-1], -1)
         return Unknown(f"views a variable as {np.dtype(dtype)}")
 
     def item(self, *index: Any) -> Any:

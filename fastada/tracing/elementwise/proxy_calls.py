@@ -37,8 +37,11 @@ def _apply(function: Any, args: tuple, options: dict[str, Any]) -> Any:
             raise refusal(f"the model may catch an error from math.{function.__name__}")
         return UFUNCS[function](*args)
     owner = getattr(function, "__self__", function)
-    if (getattr(owner, "__module__", None) or "").startswith(("scipy.stats", "scipy._")):
+    module = getattr(owner, "__module__", None) or ""
+    if module.startswith(("scipy.stats", "scipy._")):
         return by_source(function, args, options)
+    if module.startswith("scipy.ndimage"):  # It would take a proxy for an image with no axes.
+        raise refusal("the model calls scipy.ndimage, which is not elementwise")
     args, options = unwrap(args), {name: unwrap(value) for name, value in options.items()}
     if function in _RULES:
         return _RULES[function](*args, **options)

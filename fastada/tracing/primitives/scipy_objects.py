@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from math import factorial
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,10 @@ def find_rule(owner: Any, name: str, sandbox: Any) -> Function | None:
         return getattr(_MultivariateNormal(*frozen), name, None)
     if _is_instance(owner, "scipy.interpolate", "PPoly") and name == "__call__":
         return partial(_piecewise_polynomial, owner)
+    if _is_instance(owner, "scipy.interpolate", "BSpline") and name == "__call__":
+        return partial(_b_spline, owner)
+    if _is_instance(owner, "scipy.interpolate", "UnivariateSpline") and name == "__call__":
+        return lambda x, nu=0: _splev(x, owner._eval_args, nu, owner.ext)
     if isinstance(owner, np.vectorize):
         return partial(_each, owner.pyfunc)
     if owner is np.r_ or owner is np.c_:
@@ -62,6 +67,7 @@ _HELPERS: dict[str, Function] = {
     "xp_promote": lambda _: lambda *values, **_: _as_arrays(values),
     "_asarray": lambda _: lambda array, dtype=None, **_: call(np.asarray, array, dtype),
     "_asarray_validated": lambda _: lambda array, **_: call(np.asarray, array),
+    "splev": lambda _: _splev,
     "apply_where": lambda sandbox: sandbox.rebuilt(distributions.apply_where),
     "_lazywhere": lambda sandbox: sandbox.rebuilt(distributions.lazywhere),
 }
@@ -110,6 +116,25 @@ def _piecewise_polynomial(spline: Any, x: Any, nu: int = 0) -> Any:
     if spline.extrapolate:
         return total
     return call(np.where, (x < spline.x[0]) | (x > spline.x[-1]), np.nan, total)
+
+
+def _b_spline(spline: Any, x: Any, nu: int = 0) -> Any:
+    """Each piece is its Taylor polynomial about its left end."""
+    k, knots = spline.k, np.unique(spline.t[spline.k : len(spline.t) - spline.k])
+    terms = [spline(knots[:-1], order) / factorial(order) for order in range(k, -1, -1)]
+    pieces = sys.modules["scipy.interpolate"].PPoly(np.array(terms), knots, spline.extrapolate)
+    return _piecewise_polynomial(pieces, x, nu)
+
+
+def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+    """Beyond the knots, `ext` chooses to extrapolate, to give 0, to raise, or to stay level."""
+    b_spline, tck = sys.modules["scipy.interpolate"].BSpline, getattr(tck, "tck", tck)
+    spline, x = b_spline(*map(np.asarray, tck[:2]), tck[2]), call(np.asarray, x)
+    low, high = spline.t[spline.k], spline.t[-spline.k - 1]
+    if ext == 2:
+        return Unknown("calls a spline that raises beyond its knots, which is not traced")
+    values = _b_spline(spline, call(np.clip, x, low, high) if ext else x, der)
+    return call(np.where, (x < low) | (x > high), 0.0, values) if ext == 1 else values
 
 
 def _lengths(gaps: Any, metric: str) -> Any:

@@ -20,6 +20,7 @@ from fastada.tracing.arrays.base import (
 )
 from fastada.tracing.arrays.tables import labelled
 from fastada.tracing.primitives import scipy_objects
+from fastada.tracing.primitives.filters import find_filter
 from fastada.tracing.primitives.products import outer
 from fastada.tracing.primitives.signals import FOURIER
 from fastada.tracing.record.record import CURRENT
@@ -66,6 +67,8 @@ def by_source(function: Any, args: tuple, options: dict[str, Any]) -> Any:
     is_readable = not module.startswith(_ITERATIVE) or name.startswith("rosen")
     record, title = CURRENT.get(), type(owner).__name__ if name == "__call__" else name
     level = max(map(_level, (*args, *options.values())))
+    if level == ACTIVE and (special := find_filter(module, name, sandbox.convert)):
+        return special(*args, **options)
     is_readable &= level > CONSTANT
     if is_readable and not record.refusal and sandbox.reading.count(source) < 2:
         sandbox.reading.append(source)

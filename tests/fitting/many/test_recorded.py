@@ -79,9 +79,19 @@ def test_an_edge_is_left_to_the_search_of_single_fits():
     assert_allclose(curve_fit_many(model, T, y, [4, 1]).x, [[6, 2]] * 5, atol=0.08)
 
 
+def test_a_filter_that_leaves_most_series_as_they_are():
+    def model(t, height, centre):
+        return ndimage.median_filter(height / (1 + (4 * (t - centre)) ** 2), 3)
+
+    centres = np.where(np.arange(40) == 7, T[60], -0.5)
+    y = [model(T, 2, centre) for centre in centres]
+    result = curve_fit_many(model, T, y, [1.8, centres + 0.01])
+    assert_allclose(result.x[:, 0], 2, 1e-6)
+
+
 def test_a_large_batch_in_the_loop_warns_at_once_and_names_the_line():
     def model(t, width):
-        return ndimage.gaussian_filter1d(t * width, 2)
+        return ndimage.maximum_filter1d(t * width, 3)
 
     line = model.__code__.co_firstlineno + 1
     with pytest.raises(optimize.OptimizeWarning, match=f"Python loop.*line {line}"):  # noqa: SIM117
