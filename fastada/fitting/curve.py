@@ -49,8 +49,8 @@ def curve_fit(
 ) -> tuple[Any, ...]:
     """Fit ``f(xdata, *params)`` to `ydata`, as `scipy.optimize.curve_fit` does.
 
-    An elementwise NumPy model is traced, which gives exact derivatives and fused passes over
-    the data. Any other model is differenced.
+    A NumPy model is traced, which gives exact derivatives, and if it is elementwise, fused passes
+    over the data. Any other model is differenced.
 
     Parameters
     ----------

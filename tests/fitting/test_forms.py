@@ -106,6 +106,13 @@ def test_masked_and_chunked_images():
     assert_allclose(lazy.x[1, 2].compute(), expected, rtol=1e-5)
 
 
+def test_ravelled_images_in_chunks():
+    da, y = pytest.importorskip("dask.array"), images(4).reshape(4, -1)
+    given = lambda xy, *p: spot(xy, *p).ravel(), tuple(GRID)
+    lazy = curve_fit_many(*given, da.from_array(y, (2, -1)), [4, 0.5, 0.5])
+    assert_allclose(lazy.x.compute(), curve_fit_many(*given, y, [4, 0.5, 0.5]).x, rtol=1e-5)
+
+
 def test_an_x_for_each_series_is_no_grid():
     x = np.broadcast_to(W, (2, 3, 15))
     assert_allclose(curve_fit_many(lambda w, a: a * w, x, 2 * x).x, np.full((2, 3, 1), 2))

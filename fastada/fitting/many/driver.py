@@ -136,9 +136,12 @@ def _fit_by_kernel(job: Job, results: Results, progress: Progress, gpu: Any) -> 
     try:
         trace = job.trace()
         return _fit_traced(job, trace, results, progress, gpu) if is_short else None
-    except Untraceable:
-        if job.stack.points > SMALL or gpu is not None or is_plain():
+    except Untraceable as refusal:
+        if job.stack.points > SMALL or gpu is not None:
             raise
+        if is_plain():
+            cause = "only elementwise models are traced until the solver is compiled"
+            raise Untraceable(f"{cause}, and {refusal}") from None
     return fit_recorded(job, results, progress)
 
 

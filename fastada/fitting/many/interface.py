@@ -46,8 +46,8 @@ def curve_fit_many(
     Parameters
     ----------
     f : callable
-        The model of one series, as for `curve_fit`. An elementwise NumPy model runs compiled,
-        on all cores or on a GPU. Any other runs in a Python loop.
+        The model of one series, as for `curve_fit`. A NumPy model runs compiled on all cores,
+        or if it is elementwise on a GPU. One that cannot be traced runs in a Python loop.
     xdata : array_like or object
         Shared, of shape (m,) or (k, m); or for each fit, of shape (..., m) or (..., k, m).
     ydata : array_like of shape (..., m)

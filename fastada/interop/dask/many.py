@@ -145,7 +145,7 @@ def lazy_result(fits: da.Array, example: OptimizeResult, **notes: object) -> Laz
 def _tables(given: Arguments) -> Tables:
     y, (lower, upper) = as_array(given.ydata), sides_of(given.bounds)
     x = as_array(given.xdata)
-    if isinstance(given.xdata, tuple) and np.ndim(x) == y.ndim + 1:
+    if isinstance(given.xdata, tuple) and np.shape(x)[y.ndim :] == y.shape[-1:]:
         x = np.moveaxis(x, 0, -2)  # Each variable was given in the shape of ydata.
     limits = []
     for label, value in ("p0", given.p0), ("bounds", lower), ("bounds", upper):
