@@ -347,15 +347,23 @@ def _judge(run: SecantRun, w: Work) -> int:
     if doubtful and not (own.measured or at_zero):
         return _repeat(run, w, 1, _SAMPLE)
     own.slope = found.slope
-    if stationary and found.shape <= PLATEAU:
-        status = stationary_status(run, found, matrix, w)
+    status = stationary_status(run, found, matrix, w) if stationary else STALLED
+    # By values, a gap between two close kinks looks like a bowl, although it may slope lengthwise.
+    gap = (
+        run.check.examination.probe.by_values
+        and found.shape == BOWL
+        and run.check.axes.irregular > 1
+    )
+    gap &= status == CONVERGED and found.height < abs(run.value) and not at_zero
+    if stationary and found.shape <= PLATEAU and not gap:
         if status != CONVERGED or found.shape == PLATEAU or not found.curved:
             return _repeat(run, w, _REPEATS if found.shape > PARABOLA else 0, status)
         done = own.refuted or close(run, run.newton, matrix, w, -0.5 * found.slope) == DONE
         return CONVERGED if done else _SEARCH
     # Four values around a kink that is just off X can lie on a parabola.
     mimic = run.differencing and found.shape == PARABOLA and found.gain < 100.0 * found.height
-    if found.shape == KINK or ((found.shape == BOWL or mimic) and (own.refuted or own.stalls > 1)):
+    stuck = (found.shape == BOWL or mimic) and (own.refuted or own.stalls > 1)
+    if found.shape == KINK or gap or stuck:
         own.phase = BUNDLE
         return _after_bundle(run, w, begin_bundle(run, run.bundle, w, found.height, matrix.gamma))
     # A wrong gradient can creep downhill for ever.

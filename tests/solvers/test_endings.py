@@ -163,6 +163,18 @@ def test_a_kink_with_a_redundant_parameter_and_no_gradient(seed):
     assert_reaches(result, np.abs(y - np.median(y, axis=1, keepdims=True)).sum())
 
 
+def test_a_gap_between_close_kinks_is_no_bowl():
+    rng = np.random.default_rng(921)
+    design = rng.normal(size=(40, 3))
+    design *= np.sign(design @ [1, 1, 0] + rng.normal(size=40))[:, None]
+
+    def fun(x):
+        short = np.maximum(0, 1 - design @ x)
+        return 0.5 * x @ x + short.sum(), x - (short > 0) @ design
+
+    assert_reaches(solve(fun, np.zeros(3), False), solve(fun, np.zeros(3), True).fun)
+
+
 def test_absolute_errors_on_timestamps_are_solved_or_reported():
     solved = 0
     for rng in map(np.random.default_rng, range(12)):
