@@ -1,5 +1,5 @@
 """The built-in schedules for `lr` and `rho`."""
 
-from fastada.rules.schedules import InverseSqrt, OneMinusInverse
+from fastada.rules.schedules import Cosine, InverseSqrt, OneMinusInverse
 
-__all__ = ["InverseSqrt", "OneMinusInverse"]
+__all__ = ["Cosine", "InverseSqrt", "OneMinusInverse"]

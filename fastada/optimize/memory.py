@@ -47,7 +47,7 @@ _NUMBERS = {
     "stepped": ("fixed.stepped", "stepped"),
     "latest_value": ("fixed.latest", "latest"),
     "small_gradient": ("fixed.trigger", "trigger"),
-    "window": ("anneal.window", "window"),
+    "window": ("anneal.progress.window", "window"),
 }
 # For each vector: the controls that keep it, its first row and number of rows, and its first
 # row in version 1.
@@ -67,8 +67,6 @@ _VECTORS = {
     "rule_state": ("fixed", state.ITERATE_STATE, 3, 19),
     "latest_iterate": ("fixed", state.LATEST, 1, 22),
     "step_lengths": ("anneal", stochastic.LENGTH, 1, 16),
-    "average": ("anneal", stochastic.MEAN, 1, 14),
-    "mixing_times": ("anneal", stochastic.MEMORY, 1, 15),
 }
 
 

@@ -35,6 +35,9 @@ _GENERAL = {
 # These shape the rule's rate, which every control uses. Its other options set the step.
 _SHAPING = {"rho", "decay", "centered"}
 _MAX_DRAWS = 1000  # For the means that a noisy run reports at a limit.
+# Those who name these methods for a noisy objective expect a few thousand evaluations.
+_DIRECT = "nelder-mead", "powell", "cobyla", "cobyqa"
+_DIRECT_TOL, _DIRECT_MAXITER = 0.07, 2000
 MAX_SCHEDULED = MAX_DIFFERENCED = 10**6
 
 
@@ -64,6 +67,9 @@ class Settings:
         self._built: dict[str, tuple[Rule, NDArray[Any]]] = {}
         self._build(self.control)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Settings, (self.method, self.options)
+
     def rule(self, control: str) -> Rule:
         return self._build(control)[0]
 
@@ -82,8 +88,8 @@ class Settings:
             require_few_enough(size)
             # Differences of a noisy objective would be meaningless, so that is looked for first.
             run["differencing"] = run["thorough"] = True
-            run["request"]["keep_steps"] = control == "anneal"
-            if source == "3-point" or control == "anneal":
+            run["request"]["values_only"] = control == "anneal"
+            if source == "3-point":
                 run["request"]["scheme"] = CENTRAL
         return runs
 
@@ -135,14 +141,16 @@ class Settings:
         run["precision"], run["weight_decay"] = EPS, self.penalty
         run["sign"] = -1.0 if flag("maximize", given.get("maximize", False)) else 1.0
         run["watch_noise"] = control == "secant" and "control" not in given
-        tol = defaults.tol
-        if control != "anneal":
+        tol, maxiter = defaults.tol, defaults.maxiter
+        if control == "anneal" and self.named in _DIRECT:
+            tol, maxiter = _DIRECT_TOL, _DIRECT_MAXITER
+        elif control != "anneal":
             tol, run["rough_tol"] = relative_tolerances(given, tol)
             for name in ("fatol", "gtol", "xatol"):
                 run[name] = given.get(name, 0.0)
             run["difference_step"] = given.get("difference_step", 0.0)
         run["tol"] = NON_NEGATIVE.number("tol", given.get("tol", tol))
-        run["maxiter"] = read_limit("maxiter", given.get("maxiter", defaults.maxiter), 0)
+        run["maxiter"] = read_limit("maxiter", given.get("maxiter", maxiter), 0)
         run["maxfun"] = read_limit("maxfun", given.get("maxfun", math.inf), 1)
         if "memory" in given:
             whole_number("memory", given["memory"], 1, MAX_PAIRS)

@@ -1,7 +1,7 @@
 """Schedules for `lr` and `rho`: functions of the step number t, which counts from 1.
 
-With both, RMSProp's expected squared gradient norm falls as O(log t / sqrt t) on smooth
-non-convex problems (Zou et al., CVPR 2019).
+With `InverseSqrt` and `OneMinusInverse`, RMSProp's expected squared gradient norm falls as
+O(log t / sqrt t) on smooth non-convex problems (Zou et al., CVPR 2019).
 """
 
 import math
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fastada.rules.options import NON_NEGATIVE, Domain
 
 _ABOVE_ZERO_UP_TO_ONE = Domain("in (0, 1]", math.nextafter(0.0, 1.0), 1.0)
+_AT_LEAST_ONE = Domain("at least 1", 1.0, 2.0**63)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,45 @@ class InverseSqrt:
 
 
 @dataclass(frozen=True)
+class Cosine:
+    """Half a cosine wave, from `lr` down to `final` (Loshchilov and Hutter, 2017).
+
+    Step t has ``final + (lr - final) * (1 + cos(pi * (t - 1) / steps)) / 2``, as under torch's
+    ``CosineAnnealingLR``. After `steps` steps it stays at `final`, where torch's rises again.
+
+    Parameters
+    ----------
+    lr : float
+        The value at the first step.
+    steps : int
+        How many steps the fall takes.
+    final : float
+        The value after them.
+
+    Examples
+    --------
+    >>> [round(Cosine(0.1, 2)(t), 3) for t in (1, 2, 3, 4)]
+    [0.1, 0.05, 0.0, 0.0]
+    """
+
+    lr: float
+    steps: int
+    final: float = 0.0
+
+    def __post_init__(self) -> None:
+        steps = _AT_LEAST_ONE.number("steps", self.steps)
+        if not steps.is_integer():
+            raise ValueError(f"steps must be a whole number, got {self.steps!r}")
+        object.__setattr__(self, "lr", NON_NEGATIVE.number("lr", self.lr))
+        object.__setattr__(self, "steps", int(steps))
+        object.__setattr__(self, "final", NON_NEGATIVE.number("final", self.final))
+
+    def __call__(self, t: int) -> float:
+        share = (1 + math.cos(math.pi * min((t - 1) / self.steps, 1))) / 2
+        return self.final + (self.lr - self.final) * share
+
+
+@dataclass(frozen=True)
 class OneMinusInverse:
     """The schedule ``1 - b0 / t``, for `rho`.
 
@@ -61,4 +101,4 @@ class OneMinusInverse:
 
 
 # The schedules that a checkpoint can rebuild from their fields.
-SCHEDULES = {schedule.__name__: schedule for schedule in (InverseSqrt, OneMinusInverse)}
+SCHEDULES = {schedule.__name__: schedule for schedule in (Cosine, InverseSqrt, OneMinusInverse)}

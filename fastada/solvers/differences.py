@@ -126,8 +126,6 @@ def _take_offset(run: Core, own: Differences, w: Work, change: float) -> bool:
 
 def _fit_step(run: Core, own: Differences, w: Work, first: float, second: float) -> float:
     """From the first and second differences, return a factor to try again with, or 1."""
-    if run.request.keep_steps:
-        return 1.0
     j, noise = own.variable, value_noise(run, own.centre)
     # Cancellation may leave errors on the scale of the whole fall, so a long step is given
     # the benefit of the doubt.

@@ -102,6 +102,7 @@ def _take(run: Machine, w: Work, value: float) -> int:
         run.stage = STARTING
         if answers_differently(run, w, value, 0.0):
             return NOISY
+        run.noise = 2.0 * abs(value - run.value)  # Differences must clear even a little.
     elif run.stage == FRESH:
         _note_start(run, w, value)
         if not math.isfinite(value):
@@ -137,4 +138,4 @@ def _note_start(run: Core, w: Work, value: float) -> None:
         if run.difference_step > 0.0:
             fill_row(w, DIFFERENCE, run.difference_step)
     copy_row(w, TRIAL_G, G)
-    want_gradient(run, True)
+    want_gradient(run, not run.request.values_only)

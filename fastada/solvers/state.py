@@ -44,8 +44,8 @@ class Request:
     floor: float
     ceiling: float
     scheme: int
-    #: Whether the differences' steps are left alone, for the control to set.
-    keep_steps: bool
+    #: Whether the control takes its own differences, and so wants no gradient even at the start.
+    values_only: bool
 
 
 class Core:

@@ -55,6 +55,11 @@ def test_an_old_noisy_run_resumes(released):
     np.testing.assert_allclose(result.x, 1, atol=0.03)
 
 
+def test_an_old_result_can_be_pickled_again(released):
+    again = pickle.loads(pickle.dumps(released["differences"]))
+    assert minimize(rosen, START, options={"resume": again}).success
+
+
 def test_an_old_run_is_refused_for_another_job(released):
     with pytest.raises(ValueError, match="resume needs the same"):
         minimize(rosen, START, jac=rosen_der, options={"resume": released["secant"]})

@@ -39,7 +39,7 @@ def test_a_resumed_run_is_bit_identical(rule, options, tmp_path):
 
 
 def test_dicts_match_by_key_with_their_rates(tmp_path):
-    rates = {"w": schedules.InverseSqrt(0.1), ("b", 0): 0.5}
+    rates = {"w": schedules.InverseSqrt(0.1), ("b", 0): schedules.Cosine(0.5, 20)}
     first = AdaDelta({"w": draw(2), ("b", 0): draw(3)}, lr=rates)
     first.step(first.params)
     first.save(tmp_path / "state")

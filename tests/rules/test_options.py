@@ -8,7 +8,7 @@ import pytest
 import fastada
 from fastada.rules import RULES
 from fastada.rules.element import LR
-from fastada.rules.schedules import InverseSqrt, OneMinusInverse
+from fastada.rules.schedules import Cosine, InverseSqrt, OneMinusInverse
 
 
 @pytest.mark.parametrize("method", RULES)
@@ -69,3 +69,14 @@ def test_coefficients_vary_only_with_a_schedule_decay_or_bias_correction():
 def test_bad_schedules_are_refused(schedule, value):
     with pytest.raises(ValueError, match="must be"):
         schedule(value)
+
+
+def test_the_cosine_schedule_falls_and_stays():
+    rates = [Cosine(5, 4, final=1)(t) for t in range(1, 8)]
+    assert rates == pytest.approx([5, 3 + 2**0.5, 3, 3 - 2**0.5, 1, 1, 1])
+
+
+@pytest.mark.parametrize("arguments", [(-1, 9), (1, 0), (1, 2.5), (1, 9, -1)])
+def test_a_bad_cosine_schedule_is_refused(arguments):
+    with pytest.raises(ValueError, match="must be"):
+        Cosine(*arguments)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import rosen, rosen_der
 from scipy.special import expit
 
 from fastada import minimize
@@ -84,13 +85,11 @@ def test_noise_in_one_variable_only():
     np.testing.assert_allclose(result.x, 1, atol=0.03)
 
 
-def test_a_curved_valley_is_followed_or_reported():
-    from scipy.optimize import rosen, rosen_der
-
+def test_a_curved_valley_is_followed():
     rng = np.random.default_rng(0)
     result = minimize(rosen, [-1.2, 1.0], jac=lambda x: rosen_der(x) + 0.1 * rng.normal(size=2))
-    assert not result.success or np.allclose(result.x, 1, atol=0.03)
-    np.testing.assert_allclose(result.x, 1, atol=0.1)
+    assert result.success
+    np.testing.assert_allclose(result.x, 1, atol=0.01)
 
 
 def test_many_variables():
@@ -137,7 +136,8 @@ def test_correlated_noise_does_not_hide_a_slope_along_a_valley():
         return residual @ residual / 10, residual @ design[rows] / 5
 
     result = minimize(batch, [0.0, 0.0], jac=True, options={"maxiter": 80_000})
-    assert not result.success or np.mean((design @ result.x - y) ** 2) < 1.3
+    assert result.success
+    assert result.x[1] == pytest.approx(np.linalg.lstsq(design, y)[0][1], abs=0.002)
 
 
 @pytest.mark.parametrize("private", [0.0, 1e-3])
@@ -269,3 +269,67 @@ def test_a_symmetric_start_with_noise_in_the_values_alone(fun, x0, bounds):
     assert result.success
     assert result.derivatives == "traced"
     assert fun(result.x) < 1e-8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_budget_is_enough_for_correlated_variables_in_mixed_units(seed):
+    rng = np.random.default_rng(seed)
+    design = rng.normal(3, 1, (200, 5)) * np.geomspace(0.01, 100, 5)
+    y = design @ np.geomspace(100, 0.01, 5) + rng.normal(size=200)
+
+    def batch(x):
+        rows = rng.integers(200, size=10)
+        residual = design[rows] @ x - y[rows]
+        return residual @ residual / 10, residual @ design[rows] / 5
+
+    result = minimize(batch, np.zeros(5), jac=True, options={"maxfun": 2000})
+    assert np.mean((design @ (result.x - np.linalg.lstsq(design, y)[0])) ** 2) < 0.005
+
+
+@pytest.mark.parametrize("gradient", [True, False])
+def test_a_valley_that_ends_on_a_bound(gradient):
+    rng, hessian = np.random.default_rng(0), 0.95 + 0.05 * np.eye(4)
+
+    def fun(x):
+        assert x[0] >= 1 and x[3] == 0.5
+        value = 50 * x @ hessian @ x + 0.01 * rng.normal()
+        return (value, hessian @ (100 * x + rng.normal(size=4))) if gradient else value
+
+    bounds = [(1, None), (None, None), (-9, 9), (0.5, 0.5)]
+    result = minimize(fun, [8, -5, 2, 0.5], jac=gradient, bounds=bounds, tol=0.03)
+    assert result.success
+    np.testing.assert_allclose(result.x, [1, -1.425 / 1.95, -1.425 / 1.95, 0.5], atol=0.01)
+    assert result.jac[0] == pytest.approx(100 * hessian[0] @ result.x, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("fun", "x0"),
+    [
+        (rosen, [-1.2, 1, 0]),
+        (lambda x: (x[0] * x[1] - 1) ** 2 + (x[0] - x[1]) ** 2, [0, 0]),
+        (lambda x: (x[0] - 1) ** 2 + (x[1] / 1e5 - 3) ** 2, [0, 0]),
+        (lambda x: (x[0] * 1e6 - 1) ** 2 + (x[1] - x[0] * 1e6) ** 2, [0, 0]),
+        (lambda x: (x[0] + x[1] - 3) ** 2, [0, 0, 0]),
+        (lambda x: x[0] - np.log(x[0]) - 1 + x[1] ** 2 if x[0] > 0 else np.nan, [30, 1]),
+    ],
+    ids=["valley", "saddle", "large units", "small units", "redundant", "undefined"],
+)
+def test_values_alone_go_far_below_their_noise(fun, x0):
+    rng = np.random.default_rng(0)
+    result = minimize(lambda x: fun(x) + 0.01 * rng.normal(), x0, tol=0.03)
+    assert result.success
+    assert fun(result.x) < 1e-3
+
+
+def test_noisy_values_alone_are_no_success():
+    rng = np.random.default_rng(0)
+    assert minimize(lambda x: rng.normal(), [1.0, 2.0], tol=0.05).status == 6
+
+
+@pytest.mark.parametrize("options", [{}, {"maxfev": 300}])
+def test_those_who_name_nelder_mead_do_not_wait(options):
+    rng = np.random.default_rng(0)
+    noisy = lambda x: rosen(x) + 0.01 * rng.normal()  # noqa: E731
+    result = minimize(noisy, [-1.2, 1], method="Nelder-Mead", options=options)
+    assert result.success or options
+    assert rosen(result.x) < 0.01 and result.nfev < 3000

@@ -7,6 +7,7 @@ from fastada.optimize.session import Session
 from fastada.optimize.sums.mean import Mean
 from fastada.optimize.sums.sampling import Sample, random_signs
 from fastada.solvers.secant import REFRESHING
+from fastada.solvers.stochastic.sweeps import FIRST_CENTRE
 
 
 class SampleObjective:
@@ -50,5 +51,5 @@ class SampleObjective:
 
 
 def wants_new_batch(run: np.void) -> bool:
-    """Whether this evaluation starts a gradient. Its finite differences share its batch."""
-    return not (run["differences"]["busy"] or run["anneal"]["repeating"])
+    """Whether this evaluation starts a gradient or a sweep, whose differences share its batch."""
+    return not run["differences"]["busy"] and run["anneal"]["sweeps"]["stage"] == FIRST_CENTRE

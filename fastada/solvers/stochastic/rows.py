@@ -1,15 +1,25 @@
 """The rows of the "anneal" control, which are those that the other controls use otherwise."""
 
-from fastada.solvers.state import DIRECTION, FIRST_PAIR, SIZE
+from fastada.solvers.state import BEND, DIFFERENCE, DIRECTION, FIRST_PAIR, SIZE, TRIAL_G
 
-LENGTH = DIRECTION  # Of each variable's steps.
-MEAN = LENGTH + 1  # The last window's average.
-BEST = LENGTH + 2  # The average of the window with the lowest values.
-MEMORY = LENGTH + 3  # The steps that a variable needs to forget, over the last window's size.
-ORIGIN = LENGTH + 4  # Where this window began.
-SUM, SUM_SQUARES, STEP_SQUARES = range(LENGTH + 5, LENGTH + 8)  # Measured from there.
-ITERATE = LENGTH + 8  # Where the steps go on from, after a test of the average,
-PENDING = LENGTH + 9  # and the trial that a limit interrupted.
-RESPONSE = SIZE  # Summed second differences. The sizes are needed only at the start.
+# For each variable:
+LENGTH = DIRECTION  # How far a step moves it.
+MEAN = LENGTH + 1  # The average of the iterates, which is the answer.
+BEST = LENGTH + 2  # That average after the window with the lowest values.
+PENDING = LENGTH + 3  # The trial that a limit interrupted.
+ALIGNED = LENGTH + 4  # 1 if its axis is a direction of the basis, and no other moves it. Else 0.
 
-assert PENDING < FIRST_PAIR
+# For each direction, in units of its length:
+SLOPE = LENGTH + 5
+SLOPES, SLOPE_SQUARES = LENGTH + 6, LENGTH + 7  # Summed over a window or a test.
+
+# With a gradient, also for each direction:
+STEP = TRIAL_G
+POSITION = LENGTH + 8  # From where the window began.
+POSITIONS, POSITION_SQUARES, STEP_SQUARES = SIZE, DIFFERENCE, BEND
+
+# Without one:
+CENTRE = POSITION  # The iterate, which the probes surround.
+SECOND_DIFFERENCES, THIRD_DIFFERENCES = POSITIONS, POSITION_SQUARES
+
+assert POSITION < FIRST_PAIR

@@ -1,68 +1,75 @@
-"""Test whether fresh gradients at a point average to zero, within their standard error."""
+"""Test whether fresh slopes at a point average to zero, within their standard error.
+
+Along a narrow valley each variable's noise is large, yet a combination of them has almost none,
+and a slope there can be certain. So the test is made along the directions of the basis.
+"""
 
 import math
 
 from fastada.backends.vectors import lanes, summing_op, vector_op
-from fastada.solvers.state import LOWER, START, TRIAL, TRIAL_G, UPPER, Core, G, Work, X
-from fastada.solvers.stochastic.rows import LENGTH, MEAN, MEMORY, SUM, SUM_SQUARES
-from fastada.solvers.stochastic.whitening import block_size, count_significant
+from fastada.solvers.state import LOWER, START, UPPER, Work
+from fastada.solvers.stochastic.rows import ALIGNED, LENGTH, MEAN, SLOPE, SLOPE_SQUARES, SLOPES
 
-DRIFTING = 0.2  # A variable that needs this share of a window to forget is still on its way.
+_PINNED = 1e-8
 
 
 @vector_op
-def add_gradient(w: Work) -> None:
-    for i in lanes(w):
-        w[SUM, i] += w[TRIAL_G, i]
-        w[SUM_SQUARES, i] += w[TRIAL_G, i] ** 2
+def add_slopes(w: Work) -> None:
+    for j in lanes(w):
+        w[SLOPES, j] += w[SLOPE, j]
+        w[SLOPE_SQUARES, j] += w[SLOPE, j] ** 2
 
 
 @summing_op
-def adopt_mean(w: Work, count: float) -> tuple[float, float]:
-    """Make the trial X, with the mean gradient, and leave each one's deviation in SUM.
-
-    Return the noise's total work over a step, and how many variables have any gradient.
-    """
-    work = responding = 0.0
+def count_loose(w: Work, tol: float) -> float:
+    """Count the variables that do more than dither in their last digits."""
+    count = 0.0
     for i in lanes(w):
-        w[X, i], w[G, i] = w[TRIAL, i], w[SUM, i] / count
-        w[SUM, i] = math.sqrt(max(w[SUM_SQUARES, i] / count - w[G, i] ** 2, 0.0))
-        work += w[SUM, i] * w[LENGTH, i]
-        responding += 1.0 if w[SUM_SQUARES, i] > 0.0 else 0.0
-    return work, responding
+        count += 0.0 if _is_pinned(w, i, tol) or w[LOWER, i] == w[UPPER, i] else 1.0
+    return count
 
 
-def is_level(run: Core, w: Work, count: int, work: float, moments: int) -> bool:
-    """Test the mean of `count` gradients. `moments` is how many the second moments are over."""
-    # The largest of n standard normal variables is about sqrt(2 log n).
-    errors = (3.0 + math.sqrt(2.0 * math.log(w.shape[1]))) / math.sqrt(count)
-    # After a short window, too few are drawn to tell a slope from noise.
-    errors = errors if moments else 0.0
-    if _count_sloping(w, errors, work / w.shape[1], run.tol**4) > 0.0:
-        return False
-    block = block_size(run, w) if moments else 0
-    return not block or count_significant(w, block, SUM, errors / math.sqrt(moments)) == 0.0
-
-
-def is_pinned(w: Work, i: int, tol: float) -> bool:
-    """Whether a variable only dithers in its last digits, as it does when noise dies away."""
+def _is_pinned(w: Work, i: int, tol: float) -> bool:
     mean, start = abs(w[MEAN, i]), abs(w[START, i])
     if start == 0.0 and mean <= w[LENGTH, i]:  # From zero to zero, it shows no size.
         start = 1.0
-    size = max(mean, 1e-3 * start)
-    return w[LENGTH, i] <= tol * size and w[MEMORY, i] < DRIFTING
+    return w[LENGTH, i] <= min(tol**4, _PINNED) * max(mean, 1e-3 * start)
+
+
+def _deviation(w: Work, j: int, count: float) -> float:
+    return math.sqrt(max(w[SLOPE_SQUARES, j] / count - (w[SLOPES, j] / count) ** 2, 0.0))
+
+
+@summing_op
+def sum_deviations(w: Work, count: float) -> tuple[float, float]:
+    """Return the noise's total work over a step, and how many directions have any slope."""
+    work = responding = 0.0
+    for j in lanes(w):
+        work += _deviation(w, j, count)
+        responding += 1.0 if w[SLOPE_SQUARES, j] > 0.0 else 0.0
+    return work, responding
+
+
+def standard_errors(w: Work, count: float) -> float:
+    """Return the share of their deviation that the mean of `count` slopes may be, by chance."""
+    # The largest of n standard normal variables is about sqrt(2 log n).
+    return (3.0 + math.sqrt(2.0 * math.log(w.shape[1]))) / math.sqrt(count)
 
 
 @vector_op
-def _count_sloping(w: Work, errors: float, work: float, tol: float) -> float:
-    """Test each variable alone. Leave in SUM the gradient of those that can move, else NaN."""
-    count = 0.0
-    for i in lanes(w):
-        g, length = w[G, i], w[LENGTH, i]
-        room = w[X, i] - w[LOWER, i] if g > 0.0 else w[UPPER, i] - w[X, i]
-        # A variable with an exact gradient is still shaken by the noise in the others.
-        level = abs(g) <= errors * max(w[SUM, i], work / length)
-        settled = room <= 10.0 * length or is_pinned(w, i, tol)
-        count += 0.0 if level or settled else 1.0
-        w[SUM, i] = math.nan if settled else g
-    return count
+def count_sloping(
+    w: Work, count: float, share: float, work: float, margin: float, tol: float
+) -> float:
+    """Count the directions whose mean slope exceeds `share` of their noise, or of the mean `work`.
+
+    One that leads to a bound within `margin` lengths does not count.
+    """
+    sloping = 0.0
+    for j in lanes(w):
+        slope = w[SLOPES, j] / count
+        room = w[MEAN, j] - w[LOWER, j] if slope > 0.0 else w[UPPER, j] - w[MEAN, j]
+        # A direction with an exact slope is still shaken by the noise in the others.
+        level = abs(slope) <= share * max(_deviation(w, j, count), work)
+        settled = w[ALIGNED, j] and (room <= margin * w[LENGTH, j] or _is_pinned(w, j, tol))
+        sloping += 0.0 if level or settled else 1.0
+    return sloping

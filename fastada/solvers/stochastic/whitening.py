@@ -1,59 +1,58 @@
-"""Test a mean gradient against noise that is correlated between variables.
+"""Turn the basis until the noise in the slopes along its directions is uncorrelated.
 
-Along a narrow valley each variable's noise is large, yet a combination of them has almost
-none, and a slope there can be certain. The gradients' second moments are kept for blocks of
-neighbouring variables, in the rows that the secant control uses for its pairs.
+The rule then runs in the eigenbasis of the gradients' covariance, as Adam does in SOAP (Vyas et
+al., 2024). A rotation leaves the covariance of the steps, B B', as it was.
 """
 
 import math
 
 from fastada.backends.vectors import lanes, vector_op
-from fastada.numerics.cholesky import eliminate, explained
-from fastada.solvers.points import fill_row
-from fastada.solvers.state import FIRST_PAIR, TRIAL_G, Core, Work
+from fastada.solvers.state import Work
+from fastada.solvers.stochastic.basis import BASIS, block_of, rotate
+from fastada.solvers.stochastic.rows import ALIGNED, SLOPE, SLOPES
 
-_MAX_VARIABLES = 10_000
-
-
-def block_size(run: Core, w: Work) -> int:
-    """Return how many variables are tested together, or 0 if there are too many to test."""
-    return min(2 * run.memory, w.shape[1]) if w.shape[1] <= _MAX_VARIABLES else 0
-
-
-def clear_moments(w: Work, block: int) -> None:
-    for k in range(block):
-        fill_row(w, FIRST_PAIR + k, 0.0)
+_SIGNIFICANT = 4.5  # A squared correlation, times the number of gradients, that is not chance.
+_CYCLES = 3
 
 
 @vector_op
-def add_moments(w: Work, block: int) -> None:
-    for i in lanes(w):
-        first = i - i % block
-        for k in range(i - first + 1):
-            w[FIRST_PAIR + i - first, first + k] += w[TRIAL_G, first + k] * w[TRIAL_G, i]
+def add_products(w: Work, block: int, keep: bool) -> None:
+    """Add the products of the slopes to their sums so far, or unless `keep`, to zero."""
+    for j in lanes(w):
+        first, size = block_of(w, j, block)
+        for k in range(size):
+            total = w[BASIS + block + k, j] if keep else 0.0
+            w[BASIS + block + k, j] = total + w[SLOPE, first + k] * w[SLOPE, j]
 
 
 @vector_op
-def count_significant(w: Work, block: int, mean: int, limit: float) -> float:
-    """Whiten the row `mean` by Cholesky's method, in place, and count what exceeds `limit`.
+def whiten(w: Work, block: int, count: float, factors: int) -> None:
+    """Diagonalise the covariance by Jacobi's method. The directions have grown by `factors`."""
+    # With many blocks, most of the correlation lies outside them, and chance has more tries.
+    chance = _SIGNIFICANT * (1.0 + math.log(w.shape[1] / block)) / count
+    for lane in lanes(w):
+        if lane % block == 0:
+            first, size = block_of(w, lane, block)
+            top = BASIS + block - first  # The covariance of i and j is w[top + i, j].
+            for i in range(first, first + size):
+                for j in range(first, first + size):
+                    centred = w[top + i, j] - w[SLOPES, i] * w[SLOPES, j] / count
+                    w[top + i, j] = centred * w[factors, i] * w[factors, j]
+            for _ in range(_CYCLES):
+                for i in range(first, first + size):
+                    for j in range(first, i):
+                        least = chance * abs(w[top + i, i] * w[top + j, j])
+                        if w[top + i, j] ** 2 > least and w[ALIGNED, i] + w[ALIGNED, j] == 0.0:
+                            _decorrelate(w, block, i, j)
 
-    Variables whose mean is NaN are left out.
-    """
-    count = 0.0
-    for first in lanes(w):
-        if first % block == 0:
-            for i in range(first, min(first + block, w.shape[1])):
-                count += 1.0 if abs(_whiten(w, first, i, mean)) > limit else 0.0
-    return count
 
-
-def _whiten(w: Work, first: int, i: int, mean: int) -> float:
-    """Leave in `mean` the part that the earlier variables do not explain. Return its z-score."""
-    own, left = FIRST_PAIR + i - first, w[mean, i]
-    eliminate(w, FIRST_PAIR, first, i - first)
-    variance = w[own, i] - explained(w, FIRST_PAIR, first, i - first)
-    for k in range(first, i):
-        left -= w[own, k] * w[mean, k]
-    usable = variance > 1e-12 * w[own, i] and not math.isnan(left)
-    w[own, i], w[mean, i] = variance if usable else 0.0, left if usable else 0.0
-    return left / math.sqrt(variance) if usable else 0.0
+def _decorrelate(w: Work, block: int, i: int, j: int) -> None:
+    first, size = block_of(w, i, block)
+    top = BASIS + block - first
+    twice, gap = 2.0 * w[top + i, j], w[top + i, i] - w[top + j, j]
+    tan = twice / (gap + math.copysign(math.hypot(gap, twice), gap))
+    cos = 1.0 / math.sqrt(1.0 + tan * tan)
+    rotate(w, block, i, j, cos, cos * tan)
+    for k in range(first, first + size):
+        a, b = w[top + i, k], w[top + j, k]
+        w[top + i, k], w[top + j, k] = cos * (a + tan * b), cos * (b - tan * a)
