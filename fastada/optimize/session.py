@@ -18,7 +18,7 @@ from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solv
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
 from fastada.optimize.paused import FORMAT, VERSION, Paused
-from fastada.optimize.settings import Settings
+from fastada.optimize.settings import WITHOUT_DERIVATIVES, Settings
 from fastada.optimize.undefined import OUT_OF_RANGE, counts_as_nan
 from fastada.solvers.machine import FRESH, STARTING, take_over
 from fastada.solvers.secant import refresh

@@ -35,8 +35,8 @@ _GENERAL = {
 # These shape the rule's rate, which every control uses. Its other options set the step.
 _SHAPING = {"rho", "decay", "centered"}
 _MAX_DRAWS = 1000  # For the means that a noisy run reports at a limit.
+WITHOUT_DERIVATIVES = "nelder-mead", "powell", "cobyla", "cobyqa"
 # Those who name these methods for a noisy objective expect a few thousand evaluations.
-_DIRECT = "nelder-mead", "powell", "cobyla", "cobyqa"
 _DIRECT_TOL, _DIRECT_MAXITER = 0.07, 2000
 MAX_SCHEDULED = MAX_DIFFERENCED = 10**6
 
@@ -142,7 +142,7 @@ class Settings:
         run["sign"] = -1.0 if flag("maximize", given.get("maximize", False)) else 1.0
         run["watch_noise"] = control == "secant" and "control" not in given
         tol, maxiter = defaults.tol, defaults.maxiter
-        if control == "anneal" and self.named in _DIRECT:
+        if control == "anneal" and self.named in WITHOUT_DERIVATIVES:
             tol, maxiter = _DIRECT_TOL, _DIRECT_MAXITER
         elif control != "anneal":
             tol, run["rough_tol"] = relative_tolerances(given, tol)

@@ -63,7 +63,9 @@ from fastada.solvers.stochastic.whitening import add_products, whiten
 _FIRST_WINDOW, _GROWTH = 8, 1.27
 _TELLING = 32  # In a shorter window, a direction may race or drift by chance.
 _FIRST_LENGTH = 0.05  # Of a variable's size.
-_MEMORY, _POWER = 0.55, 0.64  # A direction should forget in _MEMORY * window**_POWER steps.
+# A direction should forget in _MEMORY * window**_POWER steps. Separate blocks disturb each other,
+# and so need shorter ones.
+_MEMORY, _MEMORY_IN_BLOCKS, _POWER = 0.4, 0.65, 0.64
 _GAIN = 0.65  # The share of the way to that length which one window goes, in logarithms.
 _POOLING = 0.35  # The weight of the mean over all directions in each one's change.
 _DRIFTING = 0.2  # A direction that needs this share of a window to forget is still on its way.
@@ -188,7 +190,7 @@ def _close_window(run: Core, progress: Progress, own: Windows, w: Work, block: i
     size, values, was_long = float(progress.window), progress.values, is_long(run, progress)
     risen = values.mean > progress.lowest + progress.deviation
     own.caution = min(own.caution * (2.0 if risen else 1.0), _most_caution(progress))
-    target = own.caution * _MEMORY * size**_POWER
+    target = own.caution * (_MEMORY if block == w.shape[1] else _MEMORY_IN_BLOCKS) * size**_POWER
     moved, racing, drifting, changes, temperature = _measure(w, size, own.cooled / size, target)
     _revise_lengths(w, block, changes / max(moved, 1.0))
     review_bounds(w, block, TRIAL, _MARGIN)
