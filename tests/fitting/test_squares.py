@@ -214,6 +214,29 @@ def test_sparse_problems(case, options, monkeypatch):
     assert traced.active_mask.any() == ("bounds" in options)
 
 
+@pytest.mark.parametrize("size", [2, 200])
+@pytest.mark.parametrize("guard", ["nan_to_num", "where", "if"])
+def test_a_special_case_at_the_start_hides_no_slope(size, guard):
+    """As in Rodrigues' formula. The prior makes zero look like a clear minimum."""
+
+    def sine(x):
+        if guard == "if":
+            return 0 * x if not x.any() else np.sin(x)
+        if guard == "where":
+            return np.where(abs(x) < 1e-12, 0, np.sin(x))
+        return np.sin(abs(x)) * np.nan_to_num(x / abs(x))
+
+    angles = np.linspace(-0.5, 0.4, size)
+    result = least_squares(lambda x: np.r_[sine(x) - np.sin(angles), 1e-4 * x], np.zeros(size))
+    assert result.success and result.derivatives == "traced"
+    np.testing.assert_allclose(result.x, angles, atol=1e-7)
+
+
+def test_a_start_at_the_tip_of_a_cone_is_left():
+    result = least_squares(lambda x: [np.hypot(*x) - 2, *(1e-4 * x)], [0, 0])
+    assert np.hypot(*result.x) == pytest.approx(2)
+
+
 def test_a_slope_that_is_zero_at_the_start_is_kept():
     fun, x0, _ = shared_rate(100, 12)
     zeros = np.r_[1.0, np.zeros(200)]  # With no heights, the rate has no effect.

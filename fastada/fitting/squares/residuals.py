@@ -14,6 +14,7 @@ from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.objective import Objective
 from fastada.inputs.masks import masked_as_nan
 from fastada.numerics.scalars import EPS
+from fastada.tracing.nearby import inside, step_from
 from fastada.tracing.recording import Recording, Signature
 from fastada.tracing.sparsity import Colouring, find_pattern
 from fastada.tracing.vector import TracedVector
@@ -23,6 +24,9 @@ Rows: TypeAlias = Floats | csr_array
 #: Up to so many variables, sparsity saves too little.
 MOST_ALWAYS_DENSE = 30
 _OPERATOR_BLOCK = 64
+_BESIDE = EPS**0.5  # Relative: as far as a difference would look.
+_SLIGHT = 1e-5  # Of the change over such a step.
+_BETTER = 100  # Where the residuals only bend, the slopes at both ends miss alike.
 
 
 class Function(NamedTuple):
@@ -124,13 +128,33 @@ class Traced(Source):
     def rows(self, x: Floats, values: Floats) -> Rows:
         if x is not self._latest:
             self.values(x)
+        rows = self._replayed_rows()
+        return self._replayed_rows() if self._is_special(x, values, rows) else rows
+
+    def _replayed_rows(self) -> Rows:
         recording = self.tracer.recordings[0]
-        if recording is not self._coloured and len(x) > MOST_ALWAYS_DENSE:
+        if recording is not self._coloured and recording.size > MOST_ALWAYS_DENSE:
             self._coloured, pattern = recording, find_pattern(recording)
             self._colouring = None if pattern is None else Colouring(pattern)
         if self._colouring is None:
             return self.tracer.push()
         return self._colouring.expanded(self.tracer.push(self._colouring.directions))
+
+    def _is_special(self, x: Floats, values: Floats, rows: Rows) -> bool:
+        """Replay a step off the start and the bounds. Do only the slopes there explain the change?
+
+        A special case such as ``if angle == 0`` hides slopes, and so would never be left.
+        """
+        given, step = self.residuals, abs(step_from(x, _BESIDE))
+        step *= (abs(x - given.start) < step) | (x == given.lower) | (x == given.upper)
+        if not np.count_nonzero(step):
+            return False
+        beside, self._latest = inside(x, step, (given.lower, given.upper)), None
+        change, step = given.checked(self.tracer.evaluate(beside)) - values, beside - x
+        miss = np.linalg.norm(change - step @ rows)
+        if not _SLIGHT * np.linalg.norm(change) < miss < np.inf:
+            return False
+        return bool(_BETTER * np.linalg.norm(change - self.tracer.push(step[None])[0]) < miss)
 
     def confirm(self, x: Floats) -> None:
         if not self.tracer.watched:
