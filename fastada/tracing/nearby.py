@@ -8,6 +8,9 @@ from fastada.inputs.bounds import Box
 from fastada.tracing.elementwise.interpreter import Floats
 from fastada.tracing.record.ties import GOLDEN
 
+#: The relative step off a special case: as far as a difference would look.
+BESIDE = 1.5e-8
+
 
 def step_from(x: Floats, length: float) -> Floats:
     """Return a step whose elements are about `length` times those of `x`, or of 1 for zeros."""

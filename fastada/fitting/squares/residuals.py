@@ -14,7 +14,7 @@ from fastada.fitting.data.points import Floats
 from fastada.fitting.objectives.objective import Objective
 from fastada.inputs.masks import masked_as_nan
 from fastada.numerics.scalars import EPS
-from fastada.tracing.nearby import inside, step_from
+from fastada.tracing.nearby import BESIDE, inside, step_from
 from fastada.tracing.recording import Recording, Signature
 from fastada.tracing.sparsity import Colouring, find_pattern
 from fastada.tracing.vector import TracedVector
@@ -24,8 +24,7 @@ Rows: TypeAlias = Floats | csr_array
 #: Up to so many variables, sparsity saves too little.
 MOST_ALWAYS_DENSE = 30
 _OPERATOR_BLOCK = 64
-_BESIDE = EPS**0.5  # Relative: as far as a difference would look.
-_SLIGHT = 1e-5  # Of the change over such a step.
+_SLIGHT = 1e-5  # Of the change over a step beside a special case.
 _BETTER = 100  # Where the residuals only bend, the slopes at both ends miss alike.
 
 
@@ -145,7 +144,7 @@ class Traced(Source):
 
         A special case such as ``if angle == 0`` hides slopes, and so would never be left.
         """
-        given, step = self.residuals, abs(step_from(x, _BESIDE))
+        given, step = self.residuals, abs(step_from(x, BESIDE))
         step *= (abs(x - given.start) < step) | (x == given.lower) | (x == given.upper)
         if not np.count_nonzero(step):
             return False
