@@ -1,7 +1,6 @@
 """One run of the solver, from its start to its result."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from fastada.optimize.kernels import Solver, as_machine, cpu_solver, hosted_solv
 from fastada.optimize.memory import recall, remember
 from fastada.optimize.objective import Reader, Source
 from fastada.optimize.paused import FORMAT, VERSION, Paused
-from fastada.optimize.settings import WITHOUT_DERIVATIVES, Settings
+from fastada.optimize.settings import Settings
 from fastada.optimize.undefined import OUT_OF_RANGE, counts_as_nan
 from fastada.solvers.machine import FRESH, STARTING, take_over
 from fastada.solvers.secant import refresh
@@ -143,9 +142,9 @@ class Session(Reader):
             if status == NOISY:
                 if not self._start_again("anneal"):
                     return LIMIT
-                # Before its first step a call has no digits of either tier, and may choose again.
+                # Many steps are to come, so a plain call chooses its tier again.
                 self._plain = None
-                with nullcontext() if run["nit"] else self.choose_tier():
+                with self.choose_tier():
                     return self.solve(loop, observe)
             if observe and run["nit"] > iterations and observe(self):
                 return STOPPED

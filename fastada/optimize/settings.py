@@ -15,6 +15,7 @@ from fastada.inputs.options import DEFAULT_RULE, read_limit, read_rule, whole_nu
 from fastada.optimize.conventions import (
     METHODS,
     TOLERANCES,
+    WITHOUT_DERIVATIVES,
     relative_tolerances,
     scipys_name,
     translate,
@@ -35,8 +36,7 @@ _GENERAL = {
 # These shape the rule's rate, which every control uses. Its other options set the step.
 _SHAPING = {"rho", "decay", "centered"}
 _MAX_DRAWS = 1000  # For the means that a noisy run reports at a limit.
-WITHOUT_DERIVATIVES = "nelder-mead", "powell", "cobyla", "cobyqa"
-# Those who name these methods for a noisy objective expect a few thousand evaluations.
+# Those who name a method without derivatives for a noisy objective expect a short run.
 _DIRECT_TOL, _DIRECT_MAXITER = 0.07, 2000
 MAX_SCHEDULED = MAX_DIFFERENCED = 10**6
 

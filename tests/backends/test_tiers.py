@@ -286,6 +286,13 @@ def test_value_and_grad_takes_up_the_compiled_code(cold):
             stamps.note_cached(recipe)
 
 
+def test_noise_found_after_some_steps_is_annealed_by_compiled_code(cold):
+    rng = np.random.default_rng(0)
+    noisy = lambda x: (x @ x, 2 * x + rng.normal(size=2))  # noqa: E731
+    seen = tiers_seen(noisy, [90.0, 20.0], jac=True, options={"maxfun": 200})
+    assert seen[0] and not seen[-1]
+
+
 def test_noise_found_before_the_first_step_gives_the_compiled_digits(cold, monkeypatch):
     def solve():
         rng = np.random.default_rng(0)
