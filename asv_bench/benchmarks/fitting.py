@@ -72,7 +72,7 @@ def make_fit_with(library: str, option: str, size: int, **settings: Any) -> Call
 
 
 def _opaque(model: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *p: model(x, *np.frombuffer(np.array(p).tobytes()))
+    return lambda x, *p: model(x, *np.frombuffer(np.array(p, float).tobytes()))
 
 
 def _every(period: int, y: np.ndarray, change: float) -> np.ndarray:
