@@ -36,12 +36,18 @@ class RecordedSeries:
 
     def _x_of(self, row: int) -> Any:
         stack = self._job.stack
-        return self._x[0] if self._x else stack.model_x(stack.x_of(row))
+        if self._x:
+            return self._x[0]
+        if stack.count:
+            return stack.model_x(stack.x_of(row))
+        # A lazy call only asks whether the model can be traced, which any grid shows.
+        return stack.model_x(np.tile(np.linspace(1, 2, stack.points), (stack.x_rows, 1)))
 
     def _trace(self) -> tuple[int, Floats]:
         """Trace the first of a few fits at whose start the model is defined."""
         stack, doubt = self._job.stack, Untraceable("no series has a finite p0 and a whole xdata")
-        count = 1 if stack.tables.start.is_shared and self._x else stack.count
+        are_alike = stack.tables.start.is_shared and (self._x or not stack.count)
+        count = 1 if are_alike else stack.count
         for row in range(0, count, -(-count // _CONFIRMED) or 1):
             start, x = clean(stack.tables.start.floats(row, row + 1)[0]), self._x_of(row)
             if is_finite(start) and (self._x or x.shape[-1] == stack.points):

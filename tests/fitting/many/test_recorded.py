@@ -99,6 +99,14 @@ def test_a_large_batch_in_the_loop_warns_at_once_and_names_the_line():
             curve_fit_many(model, T, np.tile(T, (5000, 1)))
 
 
+def test_chunks_with_their_own_x_are_said_to_be_traced():
+    da, x = pytest.importorskip("dask.array"), np.array([T, 2 * T])
+    y = da.from_array(np.array([lifetime(t, 100, 2, 3) for t in x]), (1, -1))
+    result = curve_fit_many(lifetime, x, y, [90, 1.5, 2]).compute()
+    assert result.reason is None
+    assert_allclose(result.x, [[100, 2, 3]] * 2)
+
+
 @pytest.mark.parametrize("shared", [None, [1]])
 def test_each_series_may_have_its_own_x(shared):
     rng = np.random.default_rng(0)
