@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg, optimize
+from scipy import linalg, ndimage, optimize
 
 from asv_bench.problems.array_models import MODELS, RESPONSE, T, lifetime
 from fastada import curve_fit
@@ -56,6 +56,16 @@ def test_a_large_model_is_traced_and_a_factorisation_is_not():
     t, noise = np.linspace(0, 10, 300_000), np.resize(NOISE, 300_000)
     model = lambda t, a, k: a * np.cumsum(np.exp(-k * t)) * t[1]  # noqa: E731
     assert_scipys(model, t, model(t, 3, 0.5) + noise, [2, 1])
+
+
+@pytest.mark.parametrize(("side", "derivatives"), [(12, "traced"), (64, "differences")])
+def test_a_blurred_image(side, derivatives):
+    def model(xy, height, k):
+        return ndimage.gaussian_filter(height * np.exp(-k * (xy[0] + xy[1] ** 2)), 1.5).ravel()
+
+    grid = np.indices((side, side)) / side
+    y = model(grid, 3, 2) + np.resize(NOISE, side**2)
+    assert_scipys(model, grid, y, [2, 1], derivatives)
 
 
 def test_a_loop_is_traced_once_and_repeats_its_results(traces):

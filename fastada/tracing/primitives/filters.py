@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from math import prod
 from operator import add
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from fastada.backends.linking import Function
 from fastada.tracing.arrays.base import COMPLEX, Unknown, call, contents
 from fastada.tracing.arrays.complexes import shape_of
+from fastada.tracing.record.record import CURRENT, LARGE
 
 #: NumPy's names for SciPy's ways to extend an array.
 _PADDING = {
@@ -22,6 +24,10 @@ def _correlated(image: Any, weights: Any, ends: Sequence[Any], mode: str, fill: 
     """Pad by `ends`, and return the weighted sum over each whole window."""
     if mode not in _PADDING or contents((weights,)) & COMPLEX:
         return Unknown("calls a filter with options that are not traced")
+    # A fit takes a filter for each parameter either way, and a large one is faster in SciPy.
+    if not (record := CURRENT.get()).may_call and prod(shape_of(image)) >= LARGE:
+        record.is_hopeless = True
+        record.refuse("filters an image so large that differences are faster")
     image = call(np.pad, image, ends, _PADDING[mode], constant_values=fill)
     # In the flattened image, each row of the weights meets one run. Some windows straddle rows.
     places = np.arange(image.size).reshape(image.shape)
