@@ -13,7 +13,7 @@ from asv_bench.problems.nist import nist_datasets
 from fastada import curve_fit, curve_fit_many, fit, fit_likelihood
 from fastada.backends.devices import on_host
 from fastada.fitting.data.parameters import read_parameters
-from fastada.fitting.starts import guard
+from fastada.fitting.starts import guard, search
 from fastada.fitting.starts.formula import Formula
 from fastada.fitting.starts.sample import CERTAIN, LIKELY, Abscissae
 from fastada.tracing.elementwise.model import record
@@ -298,3 +298,37 @@ def test_likelihoods():
         expected = fit_likelihood(logpdf, events, truth, **options)
         assert not expected.searched
         assert fit_likelihood(logpdf, events, **options).fun == pytest.approx(expected.fun)
+
+
+@pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy"])
+def test_a_robust_fit_finds_the_peak_and_not_an_outlier(loss):
+    y = Y.copy()
+    y[[17, 40, 101]] += [1e-4, 3e-5, 2e-4]
+    assert_as_from(PEAK, gaussian, X, y, loss=loss, f_scale=2e-7)
+
+
+def test_shallow_dips_within_a_common_factor():
+    def dips(x, level, a1, m1, a2, m2, a3, m3, width):
+        terms = (a / (1 + ((x - m) / width) ** 2) for a, m in [(a1, m1), (a2, m2), (a3, m3)])
+        return level * (1 - sum(terms))
+
+    truth = [1e5, 0.01, 7700, 0.012, 7950, 0.009, 8200, 40]
+    assert_as_from(truth, dips, X, dips(X, *truth) + 20 * NOISE)
+    assert_as_from(truth, dips, X, dips(X, *truth) + 20 * NOISE, bounds=(0, np.inf))
+
+
+def test_a_width_is_positive_before_a_shift_is():
+    def fano(x, centre, width, q, height):
+        e = (x - centre) / width
+        return height * (q + e) ** 2 / (1 + e * e)
+
+    truth = [8300, 40, -2.7, 1]
+    assert_as_from(truth, fano, X, fano(X, *truth) + 0.1 * NOISE)
+
+
+def test_a_search_ends_when_every_descent_confirms_the_answer_from_ones(monkeypatch):
+    rounds, draw = [], search._draw
+    monkeypatch.setattr(search, "_draw", lambda *given: rounds.append(1) or draw(*given))
+    x = np.linspace(0, 4, 8)
+    assert_as_from([2.5, 1.3, 0.5], decay, x, decay(x, 2.5, 1.3, 0.5) + 0.05 * NOISE[:8])
+    assert len(rounds) == 1

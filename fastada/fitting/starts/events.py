@@ -102,7 +102,7 @@ class Events(Landscape):
             self._traced = TracedDensity(density, sample, parameters)
             graph = TracedModel(density.terms(is_called=False)[0], sample, parameters, 0)
             formula = Formula(graph.trace, parameters)
-            formula.linear = []
+            formula.linear, formula.scaled = [], []
         super().__init__(Abscissae(sample.x, points.count), parameters, formula)
         self.linear, self.patience = [], max(len(self.start) - 1, 1)
 

@@ -136,8 +136,13 @@ class Landscape(ABC):
         gram = products[:, :, 1:] * scales[:, None] + _RIDGE * np.eye(len(self.linear))
         gram[~np.isfinite(lengths).all(axis=1)] = np.eye(len(self.linear))
         best = -np.linalg.solve(gram, products[:, :, :1])[..., 0] * scales
-        p[self.linear] = best = np.clip(best, *self.bounds[self.linear].T).T
-        return basis[0] + np.einsum("id,idm->dm", best, basis[1:])
+        p[self.linear] = np.clip(best, *self.bounds[self.linear].T).T
+        factors = np.ones(p.shape)
+        if self.formula and self.formula.scaled:
+            factors[self.formula.scaled] = p[self.formula.factor]
+            best /= factors[self.linear].T
+            p[self.linear] = np.clip(best, *self.bounds[self.linear].T).T
+        return basis[0] + np.einsum("id,idm->dm", (p * factors)[self.linear], basis[1:])
 
 
 def linear_by_trial(values: Callable[[Floats], Floats], draws: Floats) -> list[int]:

@@ -44,7 +44,10 @@ def natural(land: Landscape, free: Floats, may_reorder: bool) -> Floats:
         )
     # A width or a rate decides the sign of its amplitude, and that trades with half a turn.
     weights = np.ones(len(free))
-    weights[nonlinear], weights[trading] = 3, 0
+    weights[nonlinear] = 3
+    if land.formula:  # A place or a shift may have either sign, so it yields to a width.
+        weights[[i for i in land.formula.shifts if i in nonlinear]] = 2
+    weights[trading] = 0
 
     def rank(x: Floats) -> tuple[float, ...]:
         distance = np.nansum((x - land.start) ** 2 / (x * x + land.start**2))

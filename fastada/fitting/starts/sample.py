@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import median_filter, morphological_gradient
 from scipy.spatial import KDTree
 
 from fastada.fitting.data.points import Floats, Points
@@ -17,6 +18,7 @@ FEWEST_SPARE = 16  # With fewer points to spare, residuals cannot show that a fi
 _OVERSAMPLING = 4  # Frequencies of a periodogram, for each cycle over the data.
 BETWEEN = 0.0, 0.19, 0.47, 0.73, 1.0  # In gaps. Uneven, so that no frequency hides from them too.
 _MAX_CYCLES = 2**14
+_WINDOW, _SPIKE = 5, 6.0  # Points, and median deviations from their median.
 #: Signs of a pattern, in standard deviations. Noise shows them once in 30 and once in 2,000 tests.
 LIKELY, CERTAIN = 1.8, 3.3
 
@@ -122,6 +124,15 @@ class Abscissae:
             return [as_given, (slice(None), KDTree(places).query(places, [2])[1][:, 0])]
         is_sorted = not np.count_nonzero(self.order[1:] < self.order[:-1])
         return [as_given] if is_sorted else [as_given, (self.order[1:], self.order[:-1])]
+
+    def despiked(self, y: Floats) -> Floats:
+        """Pull in values that stand apart from their neighbours, as Hampel's filter does."""
+        order = self.order if len(self.x) == 1 else np.arange(self.size)
+        trend = median_filter(y[order], _WINDOW, mode="mirror")
+        excess, calm = y[order] - trend, np.empty(self.size)
+        reach = morphological_gradient(trend, _WINDOW) + _SPIKE * np.median(abs(excess))
+        calm[order] = trend + np.clip(excess, -reach, reach)
+        return calm
 
     def is_white(self, residuals: Floats, limit: float, may_repeat: bool = True) -> bool:
         """Are neighbours uncorrelated, in value and in sign, and is there no period?

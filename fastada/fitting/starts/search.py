@@ -46,13 +46,16 @@ class Best(NamedTuple):
     origin: Floats = np.empty(0)  # Where its descent began.
 
 
-def descend(land: Landscape, start: Floats, best: Best) -> Best:
-    """Return the better of `best` and the minimum that `start` leads to."""
+def descend(land: Landscape, start: Floats, best: Best, ends: list[float] | None = None) -> Best:
+    """Return the better of `best` and the minimum that `start` leads to. `ends` gets its score."""
     with suppress(Exception):  # The user's model may refuse any point, in any way.
         found = land.descend(start, _EVALUATIONS)
         if found.status == LIMIT and (best.found is None or found.value < best.found.value):
             found = land.descend(start, patience(len(start)))  # A runaway shows only from afar.
-        if found.status != BAD_START and (score := land.score(found)) < best.score - TIE:
+        score = math.inf if found.status == BAD_START else land.score(found)
+        if ends is not None:
+            ends.append(score)
+        if score < best.score - TIE:
             return Best(found, score, found.is_clear and land.is_explained(found.x), start)
     return best
 
@@ -69,14 +72,25 @@ def search(land: Landscape, best: Best) -> Best:
         dice = Dice(rng, count, land.x, land.signal(base), land.level)
         p, before = _draw(land, dice, base), best.score
         costs = land.costs(p, dice.points(_SCORED_POINTS * (1 + turn // 2 % 2)))
+        ends: list[float] = []
         for done, k in enumerate(costs.argsort(kind="stable")[:descents]):
             is_enough = best.is_sure and size <= SIMPLE and done >= _FEWEST_DESCENTS
             if math.isfinite(costs[k]) and not is_enough:
-                best = descend(land, p[:, k], best)
+                best = descend(land, p[:, k], best, ends)
+        if not turn and len(ends) == descents and _is_confirmed(land, best, ends):
+            break
         idle = 0 if best.score < before - _PROGRESS else idle + 1
         if idle >= _rounds_to_wait(land, best):
             break
     return _across_kinks(land, best) if land.formula and land.formula.has_kinks else best
+
+
+def _is_confirmed(land: Landscape, best: Best, ends: list[float]) -> bool:
+    """Have all the descents of a simple model come to the minimum that its start led to?"""
+    is_simple = best.origin is land.start and len(land.nonlinear) <= SIMPLE
+    if not (is_simple and best.found and best.found.is_clear):
+        return False
+    return max(ends) < best.score + TIE and not land.is_poor(best.found.x)
 
 
 def _rounds_to_wait(land: Landscape, best: Best) -> int:

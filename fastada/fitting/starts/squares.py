@@ -69,6 +69,9 @@ class Squares(Landscape):
         x = Abscissae(
             rows if len(rows) else np.arange(len(self._y), dtype=float)[None], self._count
         )
+        if self._loss.kind > POISSON:  # Or the best answer could be a narrow peak on one outlier.
+            self._y = x.despiked(self._y)
+            self._points = Points(self._points.model_x(), self._y, self._points.sigma)
         super().__init__(x, parameters, self._summand and Formula(self._summand.trace, parameters))
         sigma, factor = self._points.sigma, problem.data.factor
         if self._loss.kind == POISSON:
