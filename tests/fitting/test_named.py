@@ -49,3 +49,13 @@ def test_further_arguments_are_named_by_their_index():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         curve_fit(decay, X, X, **options)
+
+
+def test_constraints_within_a_start_are_not_ignored():
+    lmfit = pytest.importorskip("lmfit")
+    p0, y = lmfit.create_params(height=3, rate=1, base=0), decay(X, 2, 1.3)
+    np.testing.assert_allclose(curve_fit(decay, X, y, p0)[0], [2, 1.3, 0.25])
+    for constraint in {"vary": False}, {"min": 0}, {"expr": "height / 3"}:
+        p0.add("rate", 1, **constraint)
+        with pytest.raises(ValueError, match=r"'rate'.* has constraints"):
+            curve_fit(decay, X, y, p0)

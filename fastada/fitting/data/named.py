@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
+from operator import attrgetter
 from types import FunctionType
 
 import numpy as np
@@ -19,6 +20,8 @@ from fastada.fitting.data.parameters import (
 )
 from fastada.inputs.arrays import as_numbers
 from fastada.inputs.bounds import read_sides, require_room, sides_of
+
+_CONSTRAINTS = attrgetter("vary", "min", "max")
 
 
 def all_names(model: Model, count: int) -> list[str]:
@@ -45,6 +48,7 @@ def read_named(model: Model, p0: object, bounds: object, fixed: object) -> Param
     if not isinstance(p0, Mapping):
         return read_parameters(model, p0, bounds, fixed)
     _require_known("p0", p0, names)
+    _refuse_constraints(p0)
     lower, upper, _ = np.broadcast_arrays(
         *read_sides("bounds", sides_of(bounds), (len(names),)), np.empty(len(names))
     )
@@ -105,6 +109,16 @@ def _sides(names: list[str], bounds: Mapping[str, object]) -> tuple[list[float],
 def _require_known(label: str, given: Mapping[str, object], names: list[str]) -> None:
     if unknown := [name for name in given if name not in names]:
         raise ValueError(f"{label} names {unknown[0]!r}, but the parameters are {names}")
+
+
+def _refuse_constraints(p0: Mapping[str, object]) -> None:
+    """lmfit's `Parameters` are a dict of starts too, but may say more than their values."""
+    for name, value in p0.items():
+        if hasattr(value, "vary") and _CONSTRAINTS(value) != (True, -math.inf, math.inf):
+            raise ValueError(
+                f"p0[{name!r}] has constraints of its own, which are not read: "
+                "give its value in p0, and the rest in bounds and fixed"
+            )
 
 
 def _number(label: str, value: object) -> float:
