@@ -231,7 +231,10 @@ def _errors(sigma: ArrayLike | None, count: int) -> NDArray[Any]:
 
 def _refined(curve: _Function, x: Floats, fitted: Floats, shown: Floats) -> tuple[Floats, Floats]:
     """Evaluate the model between the data too, unless that changes its values at the data."""
-    fine = np.union1d(shown, np.linspace(shown.min(), shown.max(), _CURVE_POINTS))
+    places, shares = np.unique(shown), np.linspace(0, 1, _CURVE_POINTS)
+    # Some follow the data's own spacing, which may be logarithmic.
+    between = np.interp(shares, np.linspace(0, 1, len(places)), places)
+    fine = np.unique(np.r_[places, between, np.linspace(places[0], places[-1], _CURVE_POINTS)])
     # A convolution, a running sum or a model that holds an array makes sense only on its own x.
     with contextlib.suppress(ValueError, IndexError):
         values, is_shown = np.broadcast_to(curve(fine), fine.shape), np.isin(x, shown)
