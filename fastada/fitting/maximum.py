@@ -13,7 +13,7 @@ from fastada.fitting.objectives.losses import LOG_DENSITY
 from fastada.fitting.objectives.objective import Loss, Objective
 from fastada.fitting.search.descent import Descent, FitSettings
 from fastada.fitting.search.host import Search
-from fastada.fitting.supports import edges_hold, with_edges
+from fastada.fitting.supports import edges_hold, is_at_jump, with_edges
 from fastada.solvers.levenberg.state import X
 from fastada.solvers.status import (
     BAD_START,
@@ -41,6 +41,7 @@ class Maximum(NamedTuple):
     found: Descent
     search: Search
     parameters: Parameters
+    is_at_jump: bool = False
 
     @property
     def curvature(self) -> str | None:
@@ -96,6 +97,11 @@ def _within_bounds(
     if status in (CONVERGED, STALLED) and _recedes(search, found, parameters):
         status = FLAT
     status = NOT_SMOOTH if status == STALLED and search.is_noisy else status
+    # Differences across a jump would pass for a steep slope, and give a tiny error.
+    is_suspect = status == STALLED or (status == CONVERGED and search.objective.may_be_noisy)
+    is_suspect = is_suspect and may_kink and not search.is_noisy
+    if is_suspect and is_at_jump(search, found._replace(status=status)):
+        return Maximum(NOT_SMOOTH, found, search, parameters, is_at_jump=True)
     return Maximum(status, found, search, parameters)
 
 

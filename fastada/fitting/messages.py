@@ -16,3 +16,7 @@ MESSAGES = {
     "bounds that keep it defined.",
     status.BAD_START: "The cost or its derivatives are NaN or infinite at p0.",
 }
+AT_JUMP = (
+    "A parameter moves a step in the density, so the likelihood jumps at each event. Fix that "
+    "parameter, or give the step a width."
+)

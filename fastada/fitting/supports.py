@@ -1,7 +1,8 @@
 """A maximum on the edge of a density's support, as for the start of a shifted exponential.
 
 The likelihood rises until the edge meets an event, and is zero beyond. Where one parameter places
-the edge, that is a bound on it, which bisection finds.
+the edge, that is a bound on it, which bisection finds. A step within the support has no such
+remedy, and is only recognised.
 """
 
 import math
@@ -13,8 +14,11 @@ from fastada.fitting.data.points import Floats
 from fastada.fitting.search.descent import Descent
 from fastada.fitting.search.host import Search
 from fastada.solvers.levenberg.state import DIAGONAL, LOWER, UPPER, G
+from fastada.solvers.status import CONVERGED
 
-_HALVINGS = 64
+_HALVINGS, _JUMP_HALVINGS = 64, 30
+_REACH, _STALLED_REACH = 4.0, 1e-3  # In errors. A descent that stalls has crept up to its jump.
+_LEAST_JUMP = 0.01
 _SLIVER = 1e-9  # Of a parameter's own error.
 _LEAST_POLE = 0.01  # A rise in the cost over a sliver, which no finite slope gives.
 
@@ -55,6 +59,31 @@ def edges_hold(search: Search, found: Descent, given: Parameters) -> bool:
             ):
                 return False
     return True
+
+
+def is_at_jump(search: Search, found: Descent) -> bool:
+    """Has a descent ended beside a jump in the cost, as where a step in the density meets an event?
+
+    A minimum whose cost bears out its errors on both sides has not.
+    """
+    x, least = found.x, max(_LEAST_JUMP, found.run.noise)
+    reaches = (_REACH if found.status == CONVERGED else _STALLED_REACH) * _own_errors(found)
+    for i, reach in enumerate(reaches.tolist()):
+        ends = np.clip([x[i] - reach, x[i] + reach], *found.w[[LOWER, UPPER], i]).tolist()
+        costs = [_cost(search, x, i, end) for end in ends] if reach < math.inf else []
+        if not costs or (found.status == CONVERGED and min(costs) > found.value + 1):
+            continue
+        for end, cost in zip(ends, costs, strict=True):
+            places, values = [x[i], end], [found.value, cost]
+            for _ in range(_JUMP_HALVINGS):  # Halving an interval does not divide a jump.
+                if not least < abs(values[1] - values[0]) < math.inf:
+                    break
+                value = _cost(search, x, i, middle := places[0] / 2 + places[1] / 2)
+                side = int(abs(value - values[1]) < abs(value - values[0]))
+                places[side], values[side] = middle, value
+            else:
+                return True
+    return False
 
 
 def _own_errors(found: Descent) -> Floats:

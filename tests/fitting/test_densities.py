@@ -191,6 +191,21 @@ def test_a_jump_that_moves_is_differenced(below):
     assert "jump" in fit_likelihood(shape, 9 + EVENTS, [1], support=(0, 30), maxfev=1).reason
 
 
+@pytest.mark.parametrize("support", [None, (0, 10)])
+def test_a_step_that_moves_is_named_and_gets_no_false_error(support):
+    def step(x, place, rise):
+        return np.where(x < place, 0, rise) - np.log(place + (10 - place) * np.exp(rise))
+
+    events = np.random.default_rng(1).uniform(
+        np.repeat([0, 4], [40, 180]), np.repeat([4, 10], [40, 180])
+    )
+    result = fit_likelihood(step, events, [4.5, 0.5], support=support)
+    assert not result.success
+    assert "moves a step" in result.message
+    fixed = fit_likelihood(step, events, [4, 0.5], support=support, fixed="place")
+    assert_allclose([fixed.x[1], fixed.stderr[1]], [np.log(3), np.sqrt(1 / 40 + 1 / 180)], 1e-5)
+
+
 def test_a_shape_that_ends_at_a_place_that_moves():
     def shape(x, centre, half):
         return np.log(1 - ((x - centre) / half) ** 2)

@@ -99,7 +99,8 @@ def _adapt(
     for _ in range(_MAX_ROUNDS):
         widths = ends - starts
         x = starts[:, None] + widths[:, None] * _NODES
-        x[:, -1] = ends
+        # Each panel sees only its own side of a jump at its edge.
+        x[:, 0], x[:, -1] = np.nextafter(starts, ends), np.nextafter(ends, starts)
         logs = np.fmax(log_shape(x.ravel()), -math.inf).reshape(x.shape)
         tops, log_widths = logs.max(axis=1), np.log(widths)
         after = np.searchsorted(x.ravel(), probes).clip(1, x.size - 1)

@@ -12,6 +12,7 @@ from fastada.fitting.data.named import all_names
 from fastada.fitting.data.parameters import Model, Parameters
 from fastada.fitting.data.points import Floats, Points
 from fastada.fitting.maximum import Maximum, Summed
+from fastada.fitting.messages import AT_JUMP
 from fastada.fitting.objectives.densities import Density, TracedDensity
 from fastada.fitting.objectives.objective import Objective
 from fastada.fitting.objectives.remote import RemotePoints
@@ -44,7 +45,7 @@ def conclude(
     traced: TracedDensity | None,
     reason: str | None,
 ) -> FitResult:
-    (density, *_), (status, found, search, parameters) = request, best
+    (density, *_), (status, found, search, parameters, _) = request, best
     logpdf, data, weights = request.given
     covariance, size = found.inverse, len(found.x)
     units = np.ones(size)
@@ -68,7 +69,7 @@ def conclude(
         is_noisy=search.is_noisy,
         is_frozen=request.is_copy and traced is not None,
     )
-    return new_result(
+    result = new_result(
         all_names(logpdf, len(parameters.start)),
         status,
         solution,
@@ -87,6 +88,9 @@ def conclude(
         derivatives="traced" if traced else "differences",
         reason=reason,
     )
+    if best.is_at_jump:
+        result["message"] = AT_JUMP
+    return result
 
 
 def _sandwich(best: Maximum, summed: Objective) -> Floats:

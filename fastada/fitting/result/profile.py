@@ -70,7 +70,7 @@ def _limits(solution: Solution, i: int, quantile: float) -> tuple[float, float, 
     profile = _Profile(solution, search, i, least, unit)
     lower = profile.limit(-1, quantile) if math.isnan(lower) else lower
     upper = profile.limit(1, quantile) if math.isnan(upper) else upper
-    return lower, upper, profile.lowest
+    return lower, upper, profile.lowest + 2 * run.noise / unit  # Rounding is no better fit.
 
 
 class _Profile:
