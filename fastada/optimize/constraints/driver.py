@@ -15,7 +15,12 @@ from fastada.optimize.constraints.lagrangian import LOWER, MULTIPLIERS, UPPER, n
 from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.projection import project
 from fastada.optimize.constraints.scaling import Scales, first_scales, later_scales, pulls
-from fastada.optimize.constraints.subproblems import Minimum, minimize_lagrangian, solve_sequential
+from fastada.optimize.constraints.subproblems import (
+    MOST_STEPS,
+    Minimum,
+    minimize_lagrangian,
+    solve_sequential,
+)
 from fastada.optimize.constraints.termination import (
     LEAST_TOL,
     allowance,
@@ -39,17 +44,20 @@ from fastada.solvers.status import (
 from fastada.tracing.nearby import inside, step_from
 
 #: SQP's cubic work pays at once up to the first number of variables. Up to the second, it pays
-#: when the multipliers have had `_SLOW_ROUNDS`.
+#: when the multipliers have had `_SLOW_ROUNDS`, or the n**2 / 10 evaluations that it would cost.
 MOST_SEQUENTIAL, _MOST_DENSE = 100, 1000
 _MOST_ROUNDS, _SLOW_ROUNDS = 40, 12
 _PATIENCE = 3  # How often anything may fail before it is given up.
 #: The penalties where every spread is 1: at first, at least to confirm a point, and at most.
 _FIRST_PENALTY, _CONFIRMING_PENALTY, _LAST_PENALTY = 10.0, 1e3, 1e13
 _PROGRESS, _GROWTH = 0.25, 10.0  # A residual must fall to this share, or its penalty grows so.
+_SHARED_GROWTH = 3.0  # That of all the other penalties, if any grows.
 #: The residual, in spreads, at which a round has strayed: from any start, and a stationary one.
 _LEASH, _SHORT_LEASH = 1.0, 0.01
 _NUDGE, _FAR = 1e-3, 1e3  # In sizes.
+_NEAR = 1e-10  # In spreads. A violation so small is no evidence of infeasibility.
 _NOISY = 1e-6  # Relative noise at which short steps no longer find the way.
+_LOOSEST = 1e-6  # The accuracy that will do, if differences keep failing to reach `tol`.
 _DOUBTS = STALLED, NOT_SMOOTH, FLAT, NOT_FINITE
 
 
@@ -72,6 +80,8 @@ class Search:
         self._is_stationary = False
         #: The rounds in a row that came no nearer to the constraints.
         self._stalls = 0
+        #: The most iterations of a round.
+        self._maxiter = MOST_STEPS
 
     def run(self, expects_roughness: bool) -> int:
         """Return the status. One who `expects_roughness` asks for no more than values can show."""
@@ -99,6 +109,8 @@ class Search:
             return BAD_START
         self._scales = self._first = scales
         tries, doubts = _PATIENCE if size <= MOST_SEQUENTIAL else 0, 0
+        if MOST_SEQUENTIAL < size <= _MOST_DENSE:
+            self._maxiter = min(size**2 // 10, MOST_STEPS - 1)
         for count in range(_MOST_ROUNDS):
             if tries and not self._is_stationary:
                 self._try_sequential()
@@ -116,8 +128,11 @@ class Search:
                 return status
             if self._penalties.max() > _LAST_PENALTY:
                 break
-            if count == _SLOW_ROUNDS and size <= _MOST_DENSE:
-                tries = 1
+            is_slow = self._maxiter < MOST_STEPS and problem.nfev > size**2 / 10
+            if is_slow or (count == _SLOW_ROUNDS and size <= _MOST_DENSE):
+                tries, self._maxiter = 1, MOST_STEPS
+            if problem.is_differenced and size <= MOST_SEQUENTIAL:  # There are kinks or jumps.
+                self._tol = max(self._tol, min(10 * self._tol, _LOOSEST))
         return self._give_up()
 
     def _take_round(self) -> int | None:
@@ -128,7 +143,7 @@ class Search:
         if self._is_stationary and self._reaches(minimum):
             return status
         if status == WRONG_GRADIENT:
-            return status
+            return None if self._problem.finds_noise(minimum.point, self._scales.sizes) else status
         if self._is_unbounded(minimum):
             return UNBOUNDED
         errors = abs(minimum.residuals) / self._scales.spreads
@@ -138,7 +153,9 @@ class Search:
             return None
         self.multipliers, self._is_stationary = minimum.multipliers, False
         self._problem.iterate(minimum.point)
-        self._penalties[errors > _PROGRESS * self._error] *= _GROWTH
+        is_slow = errors > _PROGRESS * self._error
+        # Along a chain of constraints, the residual would only move on to the next.
+        self._penalties *= np.where(is_slow, _GROWTH, _SHARED_GROWTH if is_slow.any() else 1.0)
         self._stalls = self._stalls + 1 if errors.max() > self._error / 2 else 0
         self._error = errors.max()
         return status if self._closes_gap(minimum) else None
@@ -155,7 +172,11 @@ class Search:
         problem, lowest = self._problem, self._lowest
         self._rescale()
         before = problem.point, self._scales, self._scaled_at
-        found, multipliers = solve_sequential(problem, problem.point, self._scales, self._tol)
+        # Sizes that have shrunk with x would make a poor first matrix, and a large one learns slowly.
+        scales = self._scales if len(problem.point.x) <= MOST_SEQUENTIAL else self._first
+        found, multipliers = solve_sequential(problem, problem.point, scales, self._tol)
+        if multipliers is None and problem.finds_noise(found, self._scales.sizes):
+            found, multipliers = solve_sequential(problem, found, scales, self._tol)
         # Far away, rounding could hide that the constraints contradict each other.
         if multipliers is not None or (abs(found.x) < _FAR * self._scales.sizes).all():
             held = 0.0 * self.multipliers if multipliers is None else multipliers
@@ -194,7 +215,7 @@ class Search:
         values = abs(problem.start.values.item(0)), abs(problem.point.values.item(0))
         spread = min(self._scales.spreads.item(0), max(values))
         tol = self._tol if self._is_stationary else self._tol / 10  # Its error adds to the gap.
-        return minimize_lagrangian(problem, table, x, spread, self._method, tol)
+        return minimize_lagrangian(problem, table, x, spread, self._method, tol, self._maxiter)
 
     def _is_sound(self, minimum: Minimum, table: FloatArray) -> bool:
         """Whether the solver's doubt of a minimum comes from the inequalities alone.
@@ -237,9 +258,13 @@ class Search:
         return minimum.status == UNBOUNDED or not error <= leash
 
     def _closes_gap(self, minimum: Minimum) -> bool:
-        """Whether the minimum's projection reaches the bound. If so, that becomes the point."""
+        """Whether a feasible point reaches the bound. If so, that becomes the point."""
         problem = self._problem
         self._rescale()
+        # At a kink, a projection loses more than an earlier point may have to gain.
+        if abs(self._lowest - minimum.value) <= self._allowance():
+            problem.point = self._best
+            return True
         # This term is the gap, where the penalties outweigh the objective's curvature.
         if minimum.penalty > self._allowance():
             return False
@@ -279,7 +304,8 @@ class Search:
         problem.iterate(minimum.point)
         self._rescale()
         projected = project(problem, minimum.point, self._scales, none)
-        if not self._is_feasible(projected):
+        is_near = problem.violations(projected.values) <= _NEAR * self._scales.spreads
+        if not (self._is_feasible(projected) or is_near.all()):
             return WRONG_GRADIENT if minimum.status == WRONG_GRADIENT else INFEASIBLE
         problem.point = projected
         return 0
@@ -292,6 +318,7 @@ class Search:
         is_lost = not self._is_feasible(projected) and self._lowest == math.inf
         if is_lost and (status := self._restore_feasibility()):
             return status
-        problem.point = self._best
+        if self._lowest < math.inf:
+            problem.point = self._best
         status = self._minimum.status if self._minimum else STALLED
         return status if status in _DOUBTS else STALLED

@@ -64,7 +64,7 @@ class Problem:
         self._latest: FloatArray | None = x0
         self.traced: Traced | None = None
         self._wide_steps: FloatArray | None = None
-        self.errors, self._is_noise_known = errors_of(caller.precision), False
+        self.errors = errors_of(caller.precision)
         self.use_differences()
 
     def use_differences(self) -> None:
@@ -74,6 +74,7 @@ class Problem:
             self.traced = self._latest = None
         self._regroup([Given(functions, self.caller) for functions in (given, rest) if functions])
         self.is_differenced = bool(rest)  # They are the last group.
+        self._is_noise_known = False
 
     def trace(self, may_change: bool) -> None:
         """Trace the functions that have no `jac`, or raise `Untraceable`."""
@@ -218,13 +219,21 @@ class Problem:
             values[self._groups[-1][1]] = self.traced.confirm(point.x)
         return values
 
+    def finds_noise(self, point: Point, sizes: FloatArray) -> bool:
+        """Measure it, unless it is known. Return whether that shows more than rounding."""
+        if self._is_noise_known or (self.traced and len(self._groups) == 1):
+            return False
+        noise = relative_noise(self._probe, *point, np.maximum(sizes, abs(point.x)), self.bounds)
+        has_constraints = self._groups[-1][0].functions[-1] is not self.caller.objective
+        self.errors = errors_of(
+            self.caller.precision, noise, self.is_differenced and has_constraints
+        )
+        self._is_noise_known = True
+        return self.errors.precision > self.caller.precision
+
     def _differences(self, point: Point, rows: slice | np.ndarray, sizes: FloatArray) -> FloatArray:
         x, values, sizes = point.x, point.values[rows], np.maximum(sizes, abs(point.x))
-        if not self._is_noise_known:
-            noise = relative_noise(self._probe, *point, sizes, self.bounds)
-            has_constraints = self._groups[-1][0].functions[-1] is not self.caller.objective
-            self.errors = errors_of(self.caller.precision, noise, has_constraints)
-            self._is_noise_known = True
+        self.finds_noise(point, sizes)
         # An objective that turns into a penalty, such as 1e10, changes by more than itself.
         jump = math.inf if self.caller.objective.has_jac else abs(values[0])
         steps = math.sqrt(self.errors.precision) * sizes

@@ -5,6 +5,7 @@ from scipy.sparse import issparse
 from scipy.sparse.linalg import lsmr
 
 from fastada.inputs.arrays import FloatArray
+from fastada.numerics.scalars import EPS
 from fastada.optimize.constraints.problem import Point, Problem
 from fastada.optimize.constraints.reading import Matrix
 from fastada.optimize.constraints.scaling import Scales
@@ -23,14 +24,17 @@ def project(problem: Problem, point: Point, scales: Scales, multipliers: FloatAr
     floor = np.where(multipliers, pinned, problem.lower)
     ceiling = np.where(multipliers, pinned, problem.upper)
     is_held, best, least = (multipliers != 0.0) | (floor == ceiling), point, np.inf
+    is_cut = False
     for _ in range(_MOST_STEPS):
         x, values = point
         errors = np.minimum(np.maximum(values, floor), ceiling) - values
-        if not (error := np.abs(errors / spreads).max()) < least:
+        if (error := np.abs(errors / spreads).max()) < least:
+            best, least = point, error
+        elif not (is_cut and error < np.inf):  # After a bound has cut a step, the next may gain.
             break
-        best, least = point, error
         jacobian = problem.jacobian(point, scales.sizes)
-        if (abs(errors) <= _ROUNDING * problem.errors.rows * (abs(jacobian) @ abs(x))).all():
+        terms = abs(jacobian) @ abs(x) + EPS * spreads
+        if (abs(errors) <= _ROUNDING * problem.errors.rows * terms).all():
             break
         is_held |= errors != 0.0
         rows, sizes = is_held.nonzero()[0], scales.sizes * ((lower < x) & (x < upper))
@@ -38,7 +42,9 @@ def project(problem: Problem, point: Point, scales: Scales, multipliers: FloatAr
         if not np.isfinite(block.sum()):
             break
         step = _shortest(block, errors[rows] / spreads[rows], problem.errors.resolution)
-        point = problem.at(np.minimum(np.maximum(x + sizes * step, lower), upper))
+        target = x + sizes * step
+        point = problem.at(np.minimum(np.maximum(target, lower), upper))
+        is_cut = bool(np.count_nonzero(point.x != target))
     return best
 
 

@@ -10,9 +10,9 @@ from fastada.optimize.constraints.problem import Point, Problem, first_row
 from fastada.optimize.constraints.reading import Matrix
 from fastada.tracing.nearby import inside, step_from
 
-_SHRINKAGE = (
-    1e-5  # The most that a size falls from its first. Near zero, x says nothing of its units.
-)
+#: Near zero, x says nothing of its units. So a size falls at most to this share of its first,
+#: and a constraint's spread at most to this share of where the others' fall would leave it.
+_SHRINKAGE, _UNEVEN_SHRINKAGE = 1e-5, 0.01
 _PROBE = 0.01  # The step that shows curvature, as a share of the sizes.
 _MOST_CURVED = 100.0  # The most curvature over the sizes, against a row's terms.
 _MOST_FITTED, _MOST_FITS = 100, 4  # The variables that are probed alone, and the probes of each.
@@ -64,8 +64,11 @@ def later_scales(problem: Problem, point: Point, earlier: Scales, first: Scales)
     jacobian = problem.jacobian(point, earlier.sizes)
     _, reach = _reach(problem, point, squares := jacobian * jacobian)
     sizes = np.maximum(np.fmin(reach, earlier.sizes), _SHRINKAGE * first.sizes)
-    sizes = np.maximum(sizes, abs(point.x))
-    return _measure(problem, point, jacobian, squares, sizes)
+    scales = _measure(problem, point, jacobian, squares, np.maximum(sizes, abs(point.x)))
+    spreads, firsts = scales.spreads[1:], first.spreads[1:]
+    kept = min((spreads / firsts).max(initial=0.0), 1.0)
+    np.maximum(spreads, _UNEVEN_SHRINKAGE * kept * firsts, out=spreads)
+    return scales
 
 
 def pulls(problem: Problem, point: Point, scales: Scales) -> FloatArray:

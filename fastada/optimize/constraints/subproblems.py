@@ -29,6 +29,8 @@ from fastada.solvers.status import (
     WRONG_GRADIENT,
 )
 
+MOST_STEPS = 15_000  # Of one round.
+
 
 def solve_sequential(
     problem: Problem, point: Point, scales: Scales, tol: float
@@ -78,7 +80,13 @@ class Minimum(NamedTuple):
 
 
 def minimize_lagrangian(
-    problem: Problem, table: FloatArray, start: FloatArray, spread: float, method: str, tol: float
+    problem: Problem,
+    table: FloatArray,
+    start: FloatArray,
+    spread: float,
+    method: str,
+    tol: float,
+    maxiter: int = MOST_STEPS,
 ) -> Minimum:
     """Minimize within the bounds. Errors in the value are judged against `spread`."""
     is_exact, compiled = not problem.is_differenced, kernels()
@@ -87,7 +95,7 @@ def minimize_lagrangian(
     run, trial = runs[0], w[state.TRIAL]
     # The last evaluation is kept for the values at the answer.
     run["precision"], run["maxfun"] = problem.errors.precision, problem.maxfun - problem.nfev - 1
-    status, is_first = EVALUATE, True
+    run["maxiter"], status, is_first = maxiter, EVALUATE, True
     while status in (EVALUATE, ITERATED):
         x, values = problem.at(trial.copy(), is_probe=True)
         value = augment(table, values)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import scipy.optimize
 from scipy import sparse
+from scipy.integrate import solve_ivp
 from scipy.optimize import LinearConstraint, NonlinearConstraint, linprog
 
 from asv_bench.problems import constrained
@@ -272,3 +274,47 @@ def test_a_large_infeasible_problem_says_so():
     ball = NonlinearConstraint(lambda x: x @ x, 0, 1)
     constraints = [ball, LinearConstraint(np.ones(200), 20, 20)]
     assert minimize(np.sum, np.ones(200), constraints=constraints).status == INFEASIBLE
+
+
+def test_a_given_gradient_of_single_precision_is_not_called_wrong():
+    def fun(x):
+        offsets = x.astype("f4") - np.arange(5, dtype="f4")
+        return float(np.sum(offsets**4)), 4 * offsets.astype(float) ** 3
+
+    result = minimize(fun, np.zeros(5), jac=True, constraints=LinearConstraint(np.ones(5), 1, 1))
+    assert result.success and result.fun == pytest.approx(5 * 1.8**4, rel=1e-6)
+
+
+@pytest.mark.parametrize("steps", [40, 83])
+def test_a_long_trajectory_that_dies_away_is_found_in_few_evaluations(steps):
+    """Its later states and rows are all but zero, which says nothing of their units."""
+    drift, push = np.array([[1, 0.1], [0, 1]]), np.array([0.005, 0.1])
+
+    def defects(z):
+        states = np.vstack([[1, 0], z[: 2 * steps].reshape(-1, 2)])
+        return states[1:] - states[:-1] @ drift.T - z[2 * steps :, None] * push
+
+    weights = np.repeat([1, 0.01], [2 * steps, steps])
+    result = minimize(lambda z: weights @ z**2, np.zeros(3 * steps), constraints=equal(defects))
+    cost = np.zeros((2, 2))
+    for _ in range(steps):  # Riccati's recursion.
+        cost = cost + np.eye(2)
+        cost = (
+            drift.T
+            @ (cost - np.outer(cost @ push, cost @ push) / (0.01 + push @ cost @ push))
+            @ drift
+        )
+    assert result.success and result.fun == pytest.approx(cost[0, 0], rel=2e-9)
+    assert result.nfev < 10_000
+
+
+def test_the_small_jumps_of_an_adaptive_solver_are_not_chased():
+    def miss(pushes):
+        def swing(t, y):
+            return y[1], np.interp(t, np.linspace(0, 3, 3), pushes) - np.sin(y[0])
+
+        return solve_ivp(swing, (0, 3), [0, 0]).y[:, -1] - [1, 0]
+
+    arguments = {"fun": lambda u: u @ u, "x0": np.zeros(3), "constraints": equal(miss)}
+    result = minimize(**arguments, options={"maxfun": 5000})
+    assert result.success and result.fun <= scipy.optimize.minimize(**arguments).fun + 1e-5
