@@ -80,8 +80,8 @@ class Search:
         self._is_stationary = False
         #: The rounds in a row that came no nearer to the constraints.
         self._stalls = 0
-        #: The most iterations of a round.
-        self._maxiter = MOST_STEPS
+        #: The most iterations of a round, and the rounds that have ended in the solver's doubt.
+        self._maxiter, self._rough_rounds = MOST_STEPS, 0
 
     def run(self, expects_roughness: bool) -> int:
         """Return the status. One who `expects_roughness` asks for no more than values can show."""
@@ -109,8 +109,11 @@ class Search:
             return BAD_START
         self._scales = self._first = scales
         tries, doubts = _PATIENCE if size <= MOST_SEQUENTIAL else 0, 0
-        if MOST_SEQUENTIAL < size <= _MOST_DENSE:
-            self._maxiter = min(size**2 // 10, MOST_STEPS - 1)
+        is_deferred = MOST_SEQUENTIAL < size <= _MOST_DENSE
+        if is_costly := problem.is_differenced and size <= MOST_SEQUENTIAL:
+            self._maxiter = 200 + 50 * size
+        elif is_deferred:
+            self._maxiter = min(size**2 // 10, MOST_STEPS)
         for count in range(_MOST_ROUNDS):
             if tries and not self._is_stationary:
                 self._try_sequential()
@@ -128,12 +131,24 @@ class Search:
                 return status
             if self._penalties.max() > _LAST_PENALTY:
                 break
-            is_slow = self._maxiter < MOST_STEPS and problem.nfev > size**2 / 10
+            is_slow = is_deferred and problem.nfev > size**2 / 10
+            if is_slow:
+                is_deferred, self._maxiter = False, MOST_STEPS
             if is_slow or (count == _SLOW_ROUNDS and size <= _MOST_DENSE):
-                tries, self._maxiter = 1, MOST_STEPS
-            if problem.is_differenced and size <= MOST_SEQUENTIAL:  # There are kinks or jumps.
-                self._tol = max(self._tol, min(10 * self._tol, _LOOSEST))
+                tries = 1
+            if is_costly and self._is_too_rough():
+                break
         return self._give_up()
+
+    def _is_too_rough(self) -> bool:
+        """Ask less of the next round of differences. Return whether to take no more.
+
+        A smooth problem would seldom need another. The many small jumps of an adaptive ODE solver
+        would use up them all.
+        """
+        self._tol = max(self._tol, min(10 * self._tol, _LOOSEST))
+        self._rough_rounds += self._minimum is not None and self._minimum.status in _DOUBTS
+        return self._rough_rounds >= _PATIENCE and self._lowest < math.inf
 
     def _take_round(self) -> int | None:
         """Minimize, and update the multipliers or the penalties. Return a status, if any."""
@@ -172,7 +187,7 @@ class Search:
         problem, lowest = self._problem, self._lowest
         self._rescale()
         before = problem.point, self._scales, self._scaled_at
-        # Sizes that have shrunk with x would make a poor first matrix, and a large one learns slowly.
+        # Sizes that have shrunk with x make a poor first matrix, and a large one learns slowly.
         scales = self._scales if len(problem.point.x) <= MOST_SEQUENTIAL else self._first
         found, multipliers = solve_sequential(problem, problem.point, scales, self._tol)
         if multipliers is None and problem.finds_noise(found, self._scales.sizes):
