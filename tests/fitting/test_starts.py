@@ -307,6 +307,14 @@ def test_a_robust_fit_finds_the_peak_and_not_an_outlier(loss):
     assert_as_from(PEAK, gaussian, X, y, loss=loss, f_scale=2e-7)
 
 
+def test_a_robust_batch_follows_a_peak_among_outliers():
+    rng, centres = np.random.default_rng(0), np.linspace(7200, 8800, 20)
+    y = rng.normal(gaussian(X, 4e-6, centres[:, None], 40, 1e-6), 1e-7)
+    y[np.arange(20), rng.integers(len(X), size=20)] += 1e-4
+    result = curve_fit_many(gaussian, X, y, loss="soft_l1", f_scale=2e-7)
+    assert_allclose(result.x[:, 1], centres, atol=5)
+
+
 def test_shallow_dips_within_a_common_factor():
     def dips(x, level, a1, m1, a2, m2, a3, m3, width):
         terms = (a / (1 + ((x - m) / width) ** 2) for a, m in [(a1, m1), (a2, m2), (a3, m3)])

@@ -12,11 +12,12 @@ from fastada.fitting.many.stack import Chunk
 from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.starts.draws import Flags
 from fastada.fitting.starts.formula import Formula
-from fastada.fitting.starts.sample import BETWEEN, Indices, turns_too_often
+from fastada.fitting.starts.sample import BETWEEN, Indices, turns_too_often, without_outliers
 from fastada.fitting.starts.squares import EXACT, HALF_COUNT
 from fastada.tracing import Untraceable
 
 _BLOCK = 2**15  # Points that are evaluated at once.
+_FAR = 25.0  # A squared residual, in units of f_scale, beyond which all outliers count alike.
 
 
 class Curves:
@@ -32,6 +33,16 @@ class Curves:
     def patterns(self, rows: Indices, p: Floats) -> Floats:
         """Measure the residuals' pattern: infinity for no answer, and minus that for no noise."""
         return np.concatenate([self._patterns(rows[k], p[k]) for k in self._blocks(len(rows))])
+
+    def inlying_costs(self, rows: Indices, p: Floats) -> Floats:
+        """Return Cauchy's cost, capped so that fitting one outlier gains less than a true peak."""
+        costs, scale = np.empty(len(rows)), self._job.options.loss.scale
+        for k in self._blocks(len(rows)):
+            x, y, sigma = (self._take(array, rows[k]) for array in self._chunk[:3])
+            values = self._values(x, p[k])
+            terms = np.log1p(np.minimum(((y - values) / sigma / scale) ** 2, _FAR))
+            costs[k] = np.where(np.isnan(values).all(axis=1), math.nan, np.nansum(terms, axis=1))
+        return costs
 
     def are_aliases(self, rows: Indices, p: Floats) -> Flags:
         flags = np.zeros(len(rows), bool)
@@ -67,7 +78,7 @@ class Curves:
         residuals /= np.sqrt(values + HALF_COUNT) if kind == POISSON else sigma
         if x.shape[1] == 1 and (x[..., 1:] < x[..., :-1]).any():
             residuals = np.take_along_axis(residuals, x[:, 0].argsort(axis=1), axis=1)
-        found = correlations(np.sign(residuals) if kind > POISSON else residuals)
+        found = correlations(without_outliers(residuals) if kind > POISSON else residuals)
         found[is_exact], found[np.isnan(values).all(axis=1)] = -math.inf, math.inf
         return found
 

@@ -17,6 +17,7 @@ from fastada.fitting.many.job import Job
 from fastada.fitting.many.looped import problem_of
 from fastada.fitting.many.results import Results, new_results
 from fastada.fitting.many.stack import Chunk, Table
+from fastada.fitting.objectives.losses import POISSON
 from fastada.fitting.problem import Problem
 from fastada.fitting.starts.curve import best_fit
 from fastada.fitting.starts.natural import natural
@@ -120,7 +121,10 @@ class _Part:
         limit = min(filter(None, (most, job.options.maxfev)), default=None)
         new = new_results((len(rows),), job.stack.size, job.covariance, job.dtype)
         self._fit_rows(job._replace(options=job.options._replace(maxfev=limit)), new)
-        gains = np.nan_to_num(self._spare / 2 * np.log(old.fun[rows] / new.fun), nan=math.inf)
+        before, after = old.fun[rows], new.fun
+        if job.options.loss.kind > POISSON:
+            before, after = (self._curves.inlying_costs(rows, x) for x in (old.x[rows], new.x))
+        gains = np.nan_to_num(self._spare / 2 * np.log(before / after), nan=math.inf)
         gains += 2 * DOUBT * self._curves.are_aliases(rows, old.x[rows])
         gains -= 2 * DOUBT * self._curves.are_aliases(rows, new.x)
         is_rescue = (old.status[rows] != CONVERGED) & np.isfinite(new.stderr).all(axis=1)

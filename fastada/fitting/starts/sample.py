@@ -47,6 +47,14 @@ def _taken(points: Points, index: Indices | slice) -> Points:
     return sample
 
 
+def without_outliers(residuals: Floats) -> Floats:
+    """Clip each row's lone outliers, which would hide any pattern, to the size of a neighbour."""
+    sizes = abs(residuals)
+    neighbours = np.maximum(np.roll(sizes, 1, axis=-1), np.roll(sizes, -1, axis=-1))
+    limits = np.maximum(3 * np.median(sizes, axis=-1, keepdims=True), neighbours)
+    return np.clip(residuals, -limits, limits)
+
+
 def turns_too_often(values: Floats) -> NDArray[np.bool_]:
     """Is a curve an alias: does it turn more than once from each point to the next?
 
@@ -128,7 +136,7 @@ class Abscissae:
     def despiked(self, y: Floats) -> Floats:
         """Pull in values that stand apart from their neighbours, as Hampel's filter does."""
         order = self.order if len(self.x) == 1 else np.arange(self.size)
-        trend = median_filter(y[order], _WINDOW, mode="mirror")
+        trend = median_filter(y[order], _WINDOW)
         excess, calm = y[order] - trend, np.empty(self.size)
         reach = morphological_gradient(trend, _WINDOW) + _SPIKE * np.median(abs(excess))
         calm[order] = trend + np.clip(excess, -reach, reach)

@@ -32,6 +32,7 @@ from fastada.fitting.starts.sample import (
     Indices,
     sample_of,
     turns_too_often,
+    without_outliers,
 )
 from fastada.fitting.starts.search import DOUBT
 from fastada.tracing import Untraceable
@@ -106,10 +107,8 @@ class Squares(Landscape):
         if self._loss.kind == POISSON:
             return residuals / np.sqrt(model + HALF_COUNT)
         residuals *= self._weights
-        if self._loss.kind > POISSON and free is not None:  # Outliers would hide any pattern.
-            limit = 3 * np.median(abs(residuals))
-            return np.clip(residuals, -limit, limit)
-        return residuals
+        is_robust = self._loss.kind > POISSON and free is not None
+        return without_outliers(residuals) if is_robust else residuals
 
     def descend(self, start: Floats, most: int) -> Descent:
         summand, options, parameters = self._summand, self._problem.options, self.parameters
