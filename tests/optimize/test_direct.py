@@ -202,3 +202,13 @@ def test_does_not_creep_along_the_edge_of_a_likelihoods_support(penalty):
     result = minimize(fun, [0.0, 100.0], method="Nelder-Mead", options={"maxfev": 5000})
     assert result.success
     np.testing.assert_allclose(result.x, [y.min(), y.mean() - y.min()], rtol=1e-3)
+
+
+def test_a_step_that_is_a_bound_alone_is_a_success():
+    result = minimize(
+        lambda x: 50 / int(x[0]) + (x[1] - 0.7) ** 2,
+        [5, 0.2],
+        method="Nelder-Mead",
+        bounds=[(1, 50), (0, 2)],
+    )
+    assert result.success and result.x == pytest.approx([50, 0.7], abs=1e-3)

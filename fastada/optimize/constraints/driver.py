@@ -148,7 +148,7 @@ class Search:
         """
         self._tol = max(self._tol, min(10 * self._tol, _LOOSEST))
         self._rough_rounds += self._minimum is not None and self._minimum.status in _DOUBTS
-        return self._rough_rounds >= _PATIENCE and self._lowest < math.inf
+        return self._rough_rounds >= (_PATIENCE if self._lowest < math.inf else 2 * _PATIENCE)
 
     def _take_round(self) -> int | None:
         """Minimize, and update the multipliers or the penalties. Return a status, if any."""

@@ -5,6 +5,7 @@ takes its shape. Only the order of the values is used, so steps, kinks and penal
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -62,13 +63,18 @@ class Distribution:
         return (1.0 - rate) * path + math.sqrt(rate * (2.0 - rate) * self.mass) * step
 
 
-def evolve(values: Values, sigma: float, rng: np.random.Generator) -> float:
+def evolve(
+    values: Values, sigma: float, rng: np.random.Generator, held: Sequence[int] = ()
+) -> float:
     """Search around the best point, at first within `sigma` of each variable's length.
 
     Return the value that the generations settled on, or infinity if they did not.
     """
     origin, lengths = values.x.copy(), values.lengths()
     free = lengths > 0.0
+    free[list(held)] = False
+    if not free.any():
+        return values.best
     lengths, n = lengths[free], int(free.sum())
     lower, upper = ((bound - origin)[free] / lengths for bound in (values.lower, values.upper))
     own, patience, leaders = Distribution(n, sigma), 3 + n // 2, []

@@ -115,7 +115,7 @@ def _search(values: Values, status: int, is_asked: bool) -> tuple[list[Axis], bo
     for _ in range(_ROUNDS):
         if not (axes and all(axis.is_resolved for axis in axes)):
             break
-        settled = evolve(values, sigma, rng)
+        settled = evolve(values, sigma, rng, _alone_on_bounds(values, axes))
         before, x, axes = values.best, values.x.copy(), poll(values)
         # A wide search that has settled elsewhere says nothing of the best point.
         is_elsewhere = sigma == _WIDE and 10.0 * values.tolerance < settled - before < math.inf
@@ -125,3 +125,10 @@ def _search(values: Values, status: int, is_asked: bool) -> tuple[list[Axis], bo
         moved = abs(values.x - x)[lengths > 0.0] / lengths[lengths > 0.0]
         sigma = min(max(moved.max(), _NARROW), _NEAR)
     return axes, False
+
+
+def _alone_on_bounds(values: Values, axes: list[Axis]) -> list[int]:
+    """Return the variables whose step is a bound alone, as for int(x). No search settles there."""
+    is_on_bound = (values.x == values.lower) | (values.x == values.upper)
+    pairs = zip(np.flatnonzero(values.lengths()).tolist(), axes, strict=True)
+    return [i for i, axis in pairs if is_on_bound[i] and not (axis.is_continuous or axis.has_step)]
