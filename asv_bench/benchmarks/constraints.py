@@ -110,6 +110,9 @@ def _peer_ratio(arguments: dict, method: str, ours: float) -> str:
             raise StopIteration
 
     with warnings.catch_warnings(action="ignore"):
-        scipy.optimize.minimize(**arguments, method=method, callback=stop_in_time)
+        try:
+            scipy.optimize.minimize(**arguments, method=method, callback=stop_in_time)
+        except ValueError:  # trust-constr can break down on NaN of its own making.
+            return "raises"
     seconds = time.perf_counter() - start
     return f"{'over ' * (seconds > PATIENCE_SECONDS)}{seconds / ours:.0f}x"

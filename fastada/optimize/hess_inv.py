@@ -127,6 +127,13 @@ class InverseHessian(np.ndarray):
     #: Whether ``*`` is the product of matrices. No array that is made from this one inherits it.
     acts_as_operator = False
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """NumPy's own would drop `acts_as_operator`."""
+        return np.ndarray.view, (np.array(self), InverseHessian), self.acts_as_operator
+
+    def __setstate__(self, acts_as_operator: bool) -> None:  # type: ignore[override]
+        self.acts_as_operator = acts_as_operator
+
     def todense(self) -> FloatArray:
         return np.array(self)
 

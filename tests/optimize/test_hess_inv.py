@@ -99,6 +99,7 @@ def test_the_idioms_of_bfgs_and_of_l_bfgs_b():
     limited = minimize(rosen, [0, 0], method="L-BFGS-B").hess_inv
     for product in limited(v), limited * v, limited @ v, limited.matvec(v), limited.todense() @ v:
         np.testing.assert_allclose(product, right @ v, rtol=1e-5)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(limited)) * v, right @ v, rtol=1e-5)
     np.testing.assert_allclose(np.diag(limited) * v, right.diagonal() * v, rtol=1e-5)
     np.testing.assert_allclose(minimize(rosen, [0, 0]).hess_inv * v, right * v, rtol=1e-5)
 

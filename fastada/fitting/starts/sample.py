@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import median_filter, morphological_gradient
 from scipy.spatial import KDTree
 
 from fastada.fitting.data.points import Floats, Points
@@ -135,6 +134,8 @@ class Abscissae:
 
     def despiked(self, y: Floats) -> Floats:
         """Pull in values that stand apart from their neighbours, as Hampel's filter does."""
+        from scipy.ndimage import median_filter, morphological_gradient  # Slow to import.
+
         order = self.order if len(self.x) == 1 else np.arange(self.size)
         trend = median_filter(y[order], _WINDOW)
         excess, calm = y[order] - trend, np.empty(self.size)
