@@ -152,11 +152,13 @@ def test_interleaved_parameters_do_not_overlap():
 def test_no_memory_beyond_the_state(order, dtype):
     x, g = np.zeros((1000, 1000), order=order), np.ones((1000, 1000), dtype, order)
     AdaDelta(x).step(g)  # Compiling allocates.
-    tracemalloc.start()
-    AdaDelta(x).step(g)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2.02 * x.nbytes
+    peaks = []
+    for _ in range(3):  # tracemalloc counts other threads too, such as the test runner's.
+        tracemalloc.start()
+        AdaDelta(x).step(g)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert np.median(peaks) < 2.02 * x.nbytes
 
 
 SHARED = np.zeros(6)
